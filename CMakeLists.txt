@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.25)
+project(doppio VERSION 0.1.0 DESCRIPTION "A fast runtime for Caffe2 nets" LANGUAGES CXX)
+
+option(DOPPIO_BUILD_TESTS "Build Doppio's own tests" ${PROJECT_IS_TOP_LEVEL})
+option(DOPPIO_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
+set(DOPPIO_FAMILIES "all" CACHE STRING "The folders of operators/ to build, or all")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+# Hot loops are vectorised by hand, so -O3 would add only build time and size.
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+include(cmake/dependencies.cmake)
+include(cmake/compiler_options.cmake)
+
+add_library(doppio_library)
+set_target_properties(doppio_library PROPERTIES OUTPUT_NAME doppio)
+doppio_compiler_options(doppio_library)
+target_compile_features(doppio_library PUBLIC cxx_std_20)
+target_compile_definitions(doppio_library PRIVATE DOPPIO_BUILDING)
+target_include_directories(doppio_library
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/core/include>
+  PRIVATE ${PROJECT_SOURCE_DIR})
+
+# Operators register themselves, so nothing refers to their objects, and a plain static link would
+# drop them.
+add_library(doppio INTERFACE)
+add_library(doppio::doppio ALIAS doppio)
+target_link_libraries(doppio INTERFACE $<LINK_LIBRARY:WHOLE_ARCHIVE,doppio_library>)
+
+add_subdirectory(proto)
+add_subdirectory(core)
+add_subdirectory(operators)
+add_subdirectory(tools)
+if(DOPPIO_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "doppio/blob.h"
+
+namespace doppio {
+
+using BlobMap = std::map<std::string, Blob, std::less<>>;
+using TensorMap = std::map<std::string, Tensor, std::less<>>;
+
+}  // namespace doppio

@@ -1,0 +1,7 @@
+#pragma once
+
+// All that a program needs to load and run nets.
+#include "doppio/limits.h"
+#include "doppio/net_file.h"
+#include "doppio/predictor.h"
+#include "doppio/workspace.h"

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "doppio/export.h"
+
+// All that differs between operating systems. Paths are UTF-8. Failures are Errors that name the
+// path and the system's reason.
+
+namespace doppio::platform {
+
+// The CPUs and the bytes of memory that this process may use, container limits included.
+DOPPIO_API int CpuCount();
+DOPPIO_API int64_t MemoryAvailable();
+
+// Blocks of at least this size come from AllocatePages, in multiples of it.
+inline constexpr size_t kHugePageBytes = size_t{2} << 20;
+// Memory straight from the system, in huge pages where it has them. Null if there is none.
+void* AllocatePages(size_t bytes);
+void FreePages(void* pages, size_t bytes);
+
+// A file's content, mapped read-only for as long as `owner` lives. What cannot be mapped, such as a
+// pipe, is read instead. The file may be replaced meanwhile only by renaming.
+struct MappedFile {
+  std::span<const std::byte> bytes;
+  std::shared_ptr<const void> owner;
+};
+DOPPIO_API MappedFile MapFile(const std::string& path);
+
+// Writes a file aside, and on Commit flushes it to the disk and renames it over `path`. Until then,
+// and after any failure, the old file is whole. A device or a pipe is written directly.
+class DOPPIO_API AtomicFile {
+ public:
+  explicit AtomicFile(const std::string& path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  void Write(std::span<const std::byte> bytes);
+  void Commit();
+
+ private:
+  struct Data;
+  std::unique_ptr<Data> data_;
+};
+
+// Loads a shared library for the rest of the process's life.
+DOPPIO_API void LoadPlugin(const std::string& path);
+
+// The program's arguments as UTF-8.
+DOPPIO_API std::vector<std::string> Utf8Arguments(int argc, char** argv);
+
+DOPPIO_API bool StandardErrorIsTerminal();
+
+}  // namespace doppio::platform
