@@ -1,5 +1,10 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 list(FILTER sources EXCLUDE REGEX "/core/testing/")
+if(WIN32)
+  list(FILTER sources EXCLUDE REGEX "/core/platform/posix/")
+else()
+  list(FILTER sources EXCLUDE REGEX "/core/platform/windows/")
+endif()
 target_sources(doppio_library PRIVATE ${sources})
 target_link_libraries(doppio_library
   PUBLIC Threads::Threads

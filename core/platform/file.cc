@@ -1,0 +1,80 @@
+#include "core/platform/file.h"
+
+#include <atomic>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "doppio/error.h"
+
+namespace doppio::platform {
+namespace {
+
+// The system would stop reading the name at a null, and open some other file.
+const std::string& Checked(const std::string& path) {
+  DOPPIO_CHECK(!path.empty() && path.find('\0') == std::string::npos, "expected a path, got ",
+               Quoted(path));
+  return path;
+}
+
+}  // namespace
+
+void File::Check(bool succeeded, const char* action) const {
+  if (succeeded) return;
+  const std::string reason = LastFailure();
+  Fail("cannot ", action, " ", path_, ": ", reason);
+}
+
+std::string File::NameAside(int64_t process) const {
+#ifdef _WIN32
+  constexpr const char* kSeparators = "/\\:";
+#else
+  constexpr const char* kSeparators = "/";
+#endif
+  static std::atomic<uint64_t> names_used = 0;  // A counter only; it orders nothing.
+  return Text(target_.substr(0, target_.find_last_of(kSeparators) + 1), ".doppio-", process, "-",
+              names_used++, ".tmp");
+}
+
+MappedFile MapFile(const std::string& path) {
+  File file(Checked(path), File::Use::kRead);
+  if (std::optional<MappedFile> mapped = file.Map()) return *std::move(mapped);
+
+  constexpr size_t kChunk = size_t{1} << 16;
+  // The vector needs three times its size while it grows, and a device may never end.
+  const int64_t limit = MemoryAvailable() / 4;
+  const auto content = std::make_shared<std::vector<std::byte>>();
+  size_t size = 0;
+  while (true) {
+    content->resize(size + kChunk);
+    const size_t count = file.ReadSome(std::span(*content).subspan(size));
+    if (count == 0) return {std::span(*content).first(size), content};
+    size += count;
+    DOPPIO_CHECK(std::cmp_less_equal(size, limit), "cannot read ", path, ": it exceeds ", limit,
+                 " bytes, the most that memory allows for a stream");
+  }
+}
+
+struct AtomicFile::Data : File {
+  using File::File;
+};
+
+AtomicFile::AtomicFile(const std::string& path)
+    : data_(std::make_unique<Data>(Checked(path), File::Use::kReplace)) {}
+
+AtomicFile::~AtomicFile() = default;
+
+void AtomicFile::Write(std::span<const std::byte> bytes) {
+  DOPPIO_CHECK(data_, "cannot write to a file that was committed or has failed");
+  // A failure drops the replacement, so that a part of it can never be committed.
+  std::unique_ptr<Data> file = std::move(data_);
+  while (!bytes.empty()) bytes = bytes.subspan(file->WriteSome(bytes));
+  data_ = std::move(file);
+}
+
+void AtomicFile::Commit() {
+  DOPPIO_CHECK(data_, "cannot commit a file that was committed or has failed");
+  std::exchange(data_, nullptr)->Commit();
+}
+
+}  // namespace doppio::platform

@@ -1,0 +1,77 @@
+#include <dlfcn.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/platform/cgroup.h"
+#include "core/platform/platform.h"
+#include "doppio/error.h"
+
+namespace doppio::platform {
+namespace {
+
+const CgroupLimits& ContainerLimits() {
+  static const CgroupLimits limits = ReadCgroupLimits("");
+  return limits;
+}
+
+int64_t CpusAllowed() {
+#ifdef __linux__
+  cpu_set_t cpus;
+  if (sched_getaffinity(getpid(), sizeof(cpus), &cpus) == 0) return CPU_COUNT(&cpus);
+#endif
+  return sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+}  // namespace
+
+int CpuCount() {
+  return static_cast<int>(std::clamp<int64_t>(CpusAllowed(), 1, ContainerLimits().cpus));
+}
+
+int64_t MemoryAvailable() {
+  int64_t bytes = ContainerLimits().memory_bytes;
+  const int64_t pages = sysconf(_SC_PHYS_PAGES);
+  if (pages > 0) bytes = std::min<int64_t>(bytes, pages * sysconf(_SC_PAGESIZE));
+  rlimit address_space = {};
+  if (getrlimit(RLIMIT_AS, &address_space) == 0 && std::cmp_less(address_space.rlim_cur, bytes)) {
+    bytes = static_cast<int64_t>(address_space.rlim_cur);
+  }
+  return bytes;
+}
+
+void* AllocatePages(size_t bytes) {
+  if (bytes > SIZE_MAX - kHugePageBytes) return nullptr;
+  // Only aligned ranges get huge pages, so take one page more and give back both ends.
+  void* const block = mmap(nullptr, bytes + kHugePageBytes, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (block == MAP_FAILED) return nullptr;
+  const size_t lead = (0 - reinterpret_cast<uintptr_t>(block)) % kHugePageBytes;
+  std::byte* const pages = static_cast<std::byte*>(block) + lead;
+  if (lead != 0) munmap(block, lead);
+  munmap(pages + bytes, kHugePageBytes - lead);
+#ifdef MADV_HUGEPAGE
+  madvise(pages, bytes, MADV_HUGEPAGE);
+#endif
+  return pages;
+}
+
+void FreePages(void* pages, size_t bytes) { munmap(pages, bytes); }
+
+void LoadPlugin(const std::string& path) {
+  // Without a slash, dlopen would search the system's folders and not the current one.
+  const std::string file = path.find('/') == std::string::npos ? "./" + path : path;
+  if (dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL) != nullptr) return;
+  const std::string reason = dlerror();
+  Fail("cannot load the plugin ", path, ": ", reason);
+}
+
+std::vector<std::string> Utf8Arguments(int argc, char** argv) { return {argv, argv + argc}; }
+
+bool StandardErrorIsTerminal() { return isatty(STDERR_FILENO) == 1; }
+
+}  // namespace doppio::platform

@@ -1,0 +1,73 @@
+#include <windows.h>
+
+// This one needs windows.h before it.
+#include <shellapi.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "core/platform/file.h"
+#include "core/platform/platform.h"
+#include "core/platform/windows/wide_text.h"
+#include "doppio/error.h"
+
+namespace doppio::platform {
+
+int CpuCount() {
+  // The masks cover one group of up to 64 processors, so they count only where they restrict.
+  DWORD_PTR allowed = 0, present = 0;
+  if (GetProcessAffinityMask(GetCurrentProcess(), &allowed, &present) && allowed != 0 &&
+      allowed != present) {
+    return std::popcount(allowed);
+  }
+  return std::max(1, static_cast<int>(GetActiveProcessorCount(ALL_PROCESSOR_GROUPS)));
+}
+
+int64_t MemoryAvailable() {
+  MEMORYSTATUSEX memory = {};
+  memory.dwLength = sizeof(memory);
+  uint64_t bytes = GlobalMemoryStatusEx(&memory) ? memory.ullTotalPhys : INT64_MAX;
+  JOBOBJECT_EXTENDED_LIMIT_INFORMATION job = {};  // A container is a job.
+  if (QueryInformationJobObject(nullptr, JobObjectExtendedLimitInformation, &job, sizeof(job),
+                                nullptr)) {
+    const DWORD limits = job.BasicLimitInformation.LimitFlags;
+    if (limits & JOB_OBJECT_LIMIT_JOB_MEMORY) bytes = std::min<uint64_t>(bytes, job.JobMemoryLimit);
+    if (limits & JOB_OBJECT_LIMIT_PROCESS_MEMORY) {
+      bytes = std::min<uint64_t>(bytes, job.ProcessMemoryLimit);
+    }
+  }
+  return static_cast<int64_t>(bytes);
+}
+
+// Large pages need a privilege that ordinary accounts lack.
+void* AllocatePages(size_t bytes) {
+  return VirtualAlloc(nullptr, bytes, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
+}
+
+void FreePages(void* pages, size_t) { VirtualFree(pages, 0, MEM_RELEASE); }
+
+void LoadPlugin(const std::string& path) {
+  const std::wstring file = WidePath(path);
+  // The flag makes Windows look beside the plugin for the libraries that it needs.
+  if (LoadLibraryExW(file.c_str(), nullptr, LOAD_WITH_ALTERED_SEARCH_PATH) != nullptr) return;
+  const std::string reason = LastFailure();
+  Fail("cannot load the plugin ", path, ": ", reason);
+}
+
+// `argv` is in the legacy code page, which has lost every character that it cannot spell.
+std::vector<std::string> Utf8Arguments(int, char**) {
+  int count = 0;
+  wchar_t** const wide = CommandLineToArgvW(GetCommandLineW(), &count);
+  DOPPIO_CHECK(wide != nullptr, "cannot read the command line: ", LastFailure());
+  std::vector<std::string> arguments;
+  for (const wchar_t* argument : std::span(wide, count)) arguments.push_back(Narrow(argument));
+  LocalFree(wide);
+  return arguments;
+}
+
+bool StandardErrorIsTerminal() {
+  DWORD mode = 0;
+  return GetConsoleMode(GetStdHandle(STD_ERROR_HANDLE), &mode) != 0;
+}
+
+}  // namespace doppio::platform
