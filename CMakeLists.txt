@@ -2,21 +2,36 @@ cmake_minimum_required(VERSION 3.25)
 project(doppio VERSION 0.1.0 DESCRIPTION "A fast runtime for Caffe2 nets" LANGUAGES CXX)
 
 option(DOPPIO_BUILD_TESTS "Build Doppio's own tests" ${PROJECT_IS_TOP_LEVEL})
-option(DOPPIO_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
+option(DOPPIO_INSTALL "Make rules that install and package Doppio" ${PROJECT_IS_TOP_LEVEL})
 set(DOPPIO_FAMILIES "all" CACHE STRING "The folders of operators/ to build, or all")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
-set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 # Hot loops are vectorised by hand, so -O3 would add only build time and size.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+if(PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release)
+  endif()
+  include(cmake/ccache.cmake)
+endif()
 
+include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/compiler_options.cmake)
 
 add_library(doppio_library)
-set_target_properties(doppio_library PROPERTIES OUTPUT_NAME doppio)
+set_target_properties(doppio_library PROPERTIES
+  OUTPUT_NAME doppio
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+  # The static library may end up inside a host's shared one.
+  POSITION_INDEPENDENT_CODE ON
+  CXX_VISIBILITY_PRESET hidden
+  VISIBILITY_INLINES_HIDDEN ON)
 doppio_compiler_options(doppio_library)
 target_compile_features(doppio_library PUBLIC cxx_std_20)
 target_compile_definitions(doppio_library PRIVATE DOPPIO_BUILDING)
@@ -24,17 +39,30 @@ target_include_directories(doppio_library
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/core/include>
   PRIVATE ${PROJECT_SOURCE_DIR})
 
-# Operators register themselves, so nothing refers to their objects, and a plain static link would
-# drop them.
 add_library(doppio INTERFACE)
 add_library(doppio::doppio ALIAS doppio)
-target_link_libraries(doppio INTERFACE $<LINK_LIBRARY:WHOLE_ARCHIVE,doppio_library>)
+if(BUILD_SHARED_LIBS)
+  target_compile_definitions(doppio_library PUBLIC DOPPIO_SHARED)
+  target_link_libraries(doppio INTERFACE doppio_library)
+else()
+  # Operators register themselves, so nothing refers to their objects, and a plain static link
+  # would drop them.
+  target_link_libraries(doppio INTERFACE
+    $<LINK_LIBRARY:WHOLE_ARCHIVE,$<TARGET_NAME:doppio_library>>)
+endif()
 
 add_subdirectory(proto)
 add_subdirectory(core)
 add_subdirectory(operators)
-add_subdirectory(tools)
+if(PROJECT_IS_TOP_LEVEL OR DOPPIO_INSTALL)
+  add_subdirectory(tools)
+else()
+  add_subdirectory(tools EXCLUDE_FROM_ALL)
+endif()
 if(DOPPIO_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+if(DOPPIO_INSTALL AND TARGET doppio_program)
+  include(cmake/install.cmake)
 endif()

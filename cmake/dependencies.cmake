@@ -1,11 +1,27 @@
-find_package(Threads REQUIRED)
+# find_package for something that the library links. Whoever links the installed static library
+# needs it too, so doppio-config.cmake repeats each call that succeeds.
+macro(doppio_find_package name)
+  find_package(${name} ${ARGN})
+  if(${name}_FOUND)
+    set(arguments ${name} ${ARGN})
+    list(REMOVE_ITEM arguments REQUIRED QUIET)
+    list(JOIN arguments " " arguments)
+    set_property(GLOBAL APPEND_STRING PROPERTY DOPPIO_DEPENDENCIES "find_dependency(${arguments})\n")
+  endif()
+endmacro()
+
+doppio_find_package(Threads REQUIRED)
 # Newer Protobuf links only through its own config file, which Debian's lacks.
-find_package(Protobuf CONFIG QUIET)
+doppio_find_package(Protobuf CONFIG QUIET)
 if(NOT Protobuf_FOUND)
-  find_package(Protobuf MODULE REQUIRED)
+  doppio_find_package(Protobuf MODULE REQUIRED)
 endif()
-find_package(gflags CONFIG REQUIRED)
-find_package(glog CONFIG REQUIRED)
-find_package(hwy CONFIG REQUIRED)
-find_package(nlohmann_json CONFIG REQUIRED)
-find_package(GTest CONFIG)
+doppio_find_package(gflags CONFIG REQUIRED)
+doppio_find_package(glog CONFIG REQUIRED)
+doppio_find_package(hwy CONFIG REQUIRED)
+doppio_find_package(nlohmann_json CONFIG REQUIRED)
+
+# A project that includes Doppio may have brought its own.
+if(NOT TARGET GTest::gtest)
+  find_package(GTest CONFIG QUIET)
+endif()

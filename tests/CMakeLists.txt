@@ -9,7 +9,7 @@ function(doppio_add_tests name folder)
   add_executable(${name}_test ${sources})
   doppio_compiler_options(${name}_test)
   # Tests spend their time in the library, and optimising them would double the build's.
-  target_compile_options(${name}_test PRIVATE $<IF:$<CXX_COMPILER_ID:MSVC>,/Od,-O0>)
+  target_compile_options(${name}_test PRIVATE $<IF:$<BOOL:${MSVC}>,/Od,-O0>)
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR})
   target_compile_definitions(${name}_test PRIVATE DOPPIO_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_link_libraries(${name}_test PRIVATE doppio::testing GTest::gtest_main)

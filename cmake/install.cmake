@@ -1,0 +1,48 @@
+# The installed package, and the .deb that CPack makes of it.
+include(CMakePackageConfigHelpers)
+set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/doppio)
+
+set_target_properties(doppio_library PROPERTIES EXPORT_NAME library)
+install(TARGETS doppio doppio_library EXPORT doppio-targets
+  INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(EXPORT doppio-targets NAMESPACE doppio:: DESTINATION ${config_folder})
+if(TARGET doppio_testing)
+  set_target_properties(doppio_testing PROPERTIES EXPORT_NAME testing)
+  install(TARGETS doppio_testing EXPORT doppio-testing-targets)
+  install(EXPORT doppio-testing-targets NAMESPACE doppio:: DESTINATION ${config_folder})
+endif()
+
+if(BUILD_SHARED_LIBS)
+  file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_property(TARGET doppio_program APPEND PROPERTY
+    INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/${to_libraries})
+  set(dependencies "find_dependency(Threads)\n")
+else()
+  get_property(dependencies GLOBAL PROPERTY DOPPIO_DEPENDENCIES)
+endif()
+# Dependencies from outside the system's folders must still be found after installation.
+set_target_properties(doppio_program doppio_library PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS doppio_program)
+
+configure_file(cmake/doppio-config.cmake.in doppio-config.cmake @ONLY)
+write_basic_package_version_file(doppio-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/doppio-config.cmake
+  ${PROJECT_BINARY_DIR}/doppio-config-version.cmake DESTINATION ${config_folder})
+install(DIRECTORY core/include/ TYPE INCLUDE)
+install(DIRECTORY examples DESTINATION ${CMAKE_INSTALL_DATADIR}/doppio PATTERN build EXCLUDE)
+install(FILES LICENSE TYPE DOC)
+
+if(PROJECT_IS_TOP_LEVEL AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  set(CPACK_GENERATOR DEB)
+  set(CPACK_PACKAGE_CONTACT "The Doppio authors")
+  set(CPACK_STRIP_FILES ON)
+  set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+  set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "The doppio program, with the C++ library and its headers.")
+  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS libgtest-dev)
+  if(NOT BUILD_SHARED_LIBS)
+    string(JOIN ", " CPACK_DEBIAN_PACKAGE_DEPENDS libprotobuf-dev libgflags-dev libgoogle-glog-dev
+      libunwind-dev libhwy-dev nlohmann-json3-dev)
+  endif()
+  include(CPack)
+endif()
