@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "doppio/range.h"
+
 namespace doppio {
 
 // Whether a kernel's output goes through the cache.
@@ -13,5 +15,8 @@ enum class Stores : uint8_t { kCached, kStreaming };
 constexpr Stores StoresFor(size_t output_bytes) {
   return output_bytes >= (size_t{12} << 20) ? Stores::kStreaming : Stores::kCached;
 }
+
+// GrainForBytes for a loop over elements, such that each part begins on a cache line.
+constexpr int64_t AlignedGrain(int64_t bytes) { return (GrainForBytes(bytes) / 64 + 1) * 64; }
 
 }  // namespace doppio
