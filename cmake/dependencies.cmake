@@ -6,7 +6,7 @@ macro(doppio_find_package name)
     set(arguments ${name} ${ARGN})
     list(REMOVE_ITEM arguments REQUIRED QUIET)
     list(JOIN arguments " " arguments)
-    set_property(GLOBAL APPEND_STRING PROPERTY DOPPIO_DEPENDENCIES "find_dependency(${arguments})\n")
+    set_property(GLOBAL APPEND PROPERTY DOPPIO_DEPENDENCIES "find_dependency(${arguments})")
   endif()
 endmacro()
 

@@ -12,14 +12,14 @@ if(TARGET doppio_testing)
   install(EXPORT doppio-testing-targets NAMESPACE doppio:: DESTINATION ${config_folder})
 endif()
 
+get_property(dependencies GLOBAL PROPERTY DOPPIO_DEPENDENCIES)
 if(BUILD_SHARED_LIBS)
+  list(FILTER dependencies INCLUDE REGEX "Threads|Protobuf") # The others are private.
   file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
   set_property(TARGET doppio_program APPEND PROPERTY
     INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/${to_libraries})
-  set(dependencies "find_dependency(Threads)\n")
-else()
-  get_property(dependencies GLOBAL PROPERTY DOPPIO_DEPENDENCIES)
 endif()
+list(JOIN dependencies "\n" dependencies)
 # Dependencies from outside the system's folders must still be found after installation.
 set_target_properties(doppio_program doppio_library PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS doppio_program)
@@ -29,6 +29,8 @@ write_basic_package_version_file(doppio-config-version.cmake COMPATIBILITY SameM
 install(FILES ${PROJECT_BINARY_DIR}/doppio-config.cmake
   ${PROJECT_BINARY_DIR}/doppio-config-version.cmake DESTINATION ${config_folder})
 install(DIRECTORY core/include/ TYPE INCLUDE)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/generated/doppio TYPE INCLUDE
+  FILES_MATCHING PATTERN *.h PATTERN *.proto)
 install(DIRECTORY examples DESTINATION ${CMAKE_INSTALL_DATADIR}/doppio PATTERN build EXCLUDE)
 install(FILES LICENSE TYPE DOC)
 
@@ -40,9 +42,10 @@ if(PROJECT_IS_TOP_LEVEL AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
   set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "The doppio program, with the C++ library and its headers.")
   set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS libgtest-dev)
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS libprotobuf-dev)
   if(NOT BUILD_SHARED_LIBS)
-    string(JOIN ", " CPACK_DEBIAN_PACKAGE_DEPENDS libprotobuf-dev libgflags-dev libgoogle-glog-dev
-      libunwind-dev libhwy-dev nlohmann-json3-dev)
+    string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS
+      ", libgflags-dev, libgoogle-glog-dev, libunwind-dev, libhwy-dev, nlohmann-json3-dev")
   endif()
   include(CPack)
 endif()

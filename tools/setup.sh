@@ -2,6 +2,7 @@
 # shellcheck shell=bash disable=SC2034
 
 set -euo pipefail
+readonly caller=$PWD
 script=$(realpath "$0")
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
@@ -20,9 +21,37 @@ fail() {
   exit 1
 }
 
-# Prints the calling script's opening comment.
-usage() {
-  sed -n '2,/^$/s/^# \?//p' "$script"
+# Prints the calling script's opening comment. That is an error unless the argument asks for help.
+exit_with_usage() {
+  local usage
+  usage=$(sed -n '2,/^$/s/^# \?//p' "$script")
+  [[ ${1-} == --help || ${1-} == -h ]] || fail "$usage"
+  echo "$usage"
+  exit 0
+}
+
+# run_all FUNCTION NAME...: calls the function with each name, carries on after a failure, and ends
+# with a table of the results.
+run_all() {
+  local function=$1 name start result table='' status=0
+  shift
+  for name; do
+    echo "==== $name"
+    start=$SECONDS
+    result=passed
+    # `set -e` would be ignored inside the call if `||` tested its status.
+    set +e
+    (
+      set -e
+      "$function" "$name"
+    )
+    # shellcheck disable=SC2181
+    (($? == 0)) || result=FAILED status=1
+    set -e
+    table+=$(printf '\n%-10s %s %5d s' "$name" "$result" $((SECONDS - start)))
+  done
+  echo "$table"
+  return $status
 }
 
 as_root() {
@@ -31,7 +60,10 @@ as_root() {
 
 # Installs those of the named Debian packages that are missing.
 install_packages() {
-  command -v apt-get >/dev/null || fail "this needs apt; docs/building.md covers other systems"
+  if ! command -v apt-get >/dev/null; then
+    echo "There is no apt here, so these are taken to be installed: $*"
+    return 0
+  fi
   local package missing=()
   for package; do
     [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
@@ -41,7 +73,7 @@ install_packages() {
   echo "Installing ${missing[*]}"
   as_root apt-get -qq update
   as_root env DEBIAN_FRONTEND=noninteractive \
-    apt-get -qq install --no-install-recommends "${missing[@]}"
+    apt-get -qq -o Dpkg::Use-Pty=0 install --no-install-recommends "${missing[@]}"
 }
 
 # conda_environment NAME PACKAGE...: makes sure that $cache/NAME holds these from conda-forge.

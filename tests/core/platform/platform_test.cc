@@ -1,0 +1,163 @@
+#include "core/platform/platform.h"
+
+#include <gtest/gtest.h>
+
+#include <filesystem>
+#include <fstream>
+#include <random>
+#include <string>
+#include <string_view>
+
+#include "core/platform/cgroup.h"
+#include "doppio/testing/op_tester.h"
+
+#ifndef _WIN32
+#include <unistd.h>
+#endif
+
+namespace doppio::platform {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string Utf8(const fs::path& path) {
+  const std::u8string text = path.u8string();
+  return {text.begin(), text.end()};
+}
+
+std::string_view TextOf(const MappedFile& file) {
+  return {reinterpret_cast<const char*>(file.bytes.data()), file.bytes.size()};
+}
+
+void Save(const std::string& path, std::string_view text) {
+  AtomicFile file(path);
+  file.Write(std::as_bytes(std::span(text)));
+  file.Commit();
+}
+
+class PlatformTest : public testing::Test {
+ protected:
+  PlatformTest() { fs::create_directory(folder_); }
+  ~PlatformTest() override { fs::remove_all(folder_); }
+
+  std::string Path(const fs::path& name) const { return Utf8(folder_ / name); }
+  auto FileCount() const { return std::distance(fs::directory_iterator(folder_), {}); }
+  void Plant(const fs::path& name, std::string_view text) const {
+    fs::create_directories((folder_ / name).parent_path());
+    std::ofstream(folder_ / name, std::ios::binary) << text;
+  }
+
+  const fs::path folder_ =
+      fs::temp_directory_path() / ("doppio-platform-" + std::to_string(std::random_device()()));
+};
+
+TEST_F(PlatformTest, WritesAndMapsFilesWithNonAsciiNames) {
+  const fs::path name = u8"caff\u00e8 \u91cd\u307f \U0001F600.bin";
+  const std::string_view content("a\r\n\0\x1a", 5);
+  Save(Path(name), content);
+  EXPECT_EQ(fs::file_size(folder_ / name), content.size());
+  EXPECT_EQ(TextOf(MapFile(Path(name))), content);
+}
+
+TEST_F(PlatformTest, MapsAnEmptyFile) {
+  Save(Path("empty"), "");
+  EXPECT_TRUE(MapFile(Path("empty")).bytes.empty());
+}
+
+TEST_F(PlatformTest, ReplacingAMappedFileLeavesTheMappingWhole) {
+  Save(Path("file"), "old");
+  const MappedFile old = MapFile(Path("file"));
+  Save(Path("file"), "newer");
+  EXPECT_EQ(TextOf(old), "old");
+  EXPECT_EQ(TextOf(MapFile(Path("file"))), "newer");
+}
+
+TEST_F(PlatformTest, AnUncommittedWriteLeavesNoTrace) {
+  Save(Path("file"), "old");
+  AtomicFile(Path("file")).Write(std::as_bytes(std::span("new")));
+  EXPECT_EQ(TextOf(MapFile(Path("file"))), "old");
+  EXPECT_EQ(FileCount(), 1);
+}
+
+TEST_F(PlatformTest, ErrorsNameThePath) {
+  ExpectThrows([&] { MapFile(Path("absent")); }, "cannot open " + Path("absent") + ": ");
+  ExpectThrows([&] { MapFile(Utf8(folder_)); }, Utf8(folder_));
+  ExpectThrows([&] { Save(Path("absent/file"), ""); }, "cannot write " + Path("absent/file"));
+  ExpectThrows([&] { LoadPlugin(Path("absent")); }, "cannot load the plugin " + Path("absent"));
+  ExpectThrows([&] { Save(Path("a") + '\0' + "b", ""); }, "expected a path");
+  ExpectThrows([&] { Save("", ""); }, "expected a path");
+  EXPECT_EQ(FileCount(), 0);
+}
+
+TEST_F(PlatformTest, AFolderIsNeverReplaced) {
+  Plant("folder/file", "kept");
+  ExpectThrows([&] { Save(Path("folder"), "new"); }, Path("folder"));
+  EXPECT_EQ(TextOf(MapFile(Path("folder/file"))), "kept");
+  EXPECT_EQ(FileCount(), 1);
+}
+
+TEST_F(PlatformTest, AFileIsCommittedOnce) {
+  AtomicFile file(Path("file"));
+  file.Commit();
+  ExpectThrows([&] { file.Write({}); }, "committed");
+  ExpectThrows([&] { file.Commit(); }, "committed");
+}
+
+#ifndef _WIN32
+TEST_F(PlatformTest, ReplacingKeepsLinksAndPermissions) {
+  Plant("file", "old");
+  fs::permissions(folder_ / "file", fs::perms::owner_all);
+  fs::create_symlink("file", folder_ / "link");
+  Save(Path("link"), "new");
+  EXPECT_TRUE(fs::is_symlink(folder_ / "link"));
+  EXPECT_EQ(TextOf(MapFile(Path("file"))), "new");
+  EXPECT_EQ(fs::status(folder_ / "file").permissions(), fs::perms::owner_all);
+}
+
+TEST_F(PlatformTest, PipesAreWrittenAndReadDirectly) {
+  int ends[2];
+  ASSERT_EQ(pipe(ends), 0);
+  Save(Text("/dev/fd/", ends[1]), "through");
+  close(ends[1]);
+  EXPECT_EQ(TextOf(MapFile(Text("/dev/fd/", ends[0]))), "through");
+  close(ends[0]);
+}
+#endif
+
+TEST_F(PlatformTest, TakesTheTightestCgroupV2Limits) {
+  Plant("proc/self/cgroup", "0::/pod/task\n");
+  Plant("sys/fs/cgroup/pod/cpu.max", "250000 100000\n");
+  Plant("sys/fs/cgroup/pod/memory.max", "9000000000\n");
+  Plant("sys/fs/cgroup/pod/task/cpu.max", "max 100000\n");
+  Plant("sys/fs/cgroup/pod/task/memory.max", "8000000000\n");
+  const CgroupLimits limits = ReadCgroupLimits(Utf8(folder_));
+  EXPECT_EQ(limits.cpus, 3);
+  EXPECT_EQ(limits.memory_bytes, 8'000'000'000);
+}
+
+TEST_F(PlatformTest, ReadsCgroupV1LimitsAtTheMountPoint) {
+  Plant("proc/self/cgroup", "5:memory:/docker/1\n3:cpu,cpuacct:/docker/1\n1:name=systemd:/\n");
+  Plant("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000\n");
+  Plant("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+  Plant("sys/fs/cgroup/memory/memory.limit_in_bytes", "4096\n");
+  const CgroupLimits limits = ReadCgroupLimits(Utf8(folder_));
+  EXPECT_EQ(limits.cpus, 1);
+  EXPECT_EQ(limits.memory_bytes, 4096);
+}
+
+TEST_F(PlatformTest, BrokenCgroupFilesSetNoLimit) {
+  Plant("proc/self/cgroup", "\n0::no-slash\n0::/");
+  Plant("sys/fs/cgroup/cpu.max", "100 0");
+  Plant("sys/fs/cgroup/memory.max", "-1");
+  const CgroupLimits limits = ReadCgroupLimits(Utf8(folder_));
+  EXPECT_EQ(limits.cpus, CgroupLimits().cpus);
+  EXPECT_EQ(limits.memory_bytes, CgroupLimits().memory_bytes);
+}
+
+TEST_F(PlatformTest, ReportsSomeCpusAndMemory) {
+  EXPECT_GE(CpuCount(), 1);
+  EXPECT_GT(MemoryAvailable(), int64_t{1} << 24);
+}
+
+}  // namespace
+}  // namespace doppio::platform
