@@ -1,0 +1,16 @@
+cmake_minimum_required(VERSION 3.25)
+project(consumer LANGUAGES CXX)
+
+if(DOPPIO_URL)
+  include(FetchContent)
+  set(DOPPIO_FAMILIES clamp)
+  FetchContent_Declare(doppio GIT_REPOSITORY ${DOPPIO_URL} GIT_TAG main)
+  FetchContent_MakeAvailable(doppio)
+else()
+  find_package(doppio 0.1 REQUIRED)
+endif()
+
+enable_testing()
+add_executable(consumer main.cc)
+target_link_libraries(consumer PRIVATE doppio::doppio)
+add_test(NAME consumer COMMAND consumer)
