@@ -25,3 +25,6 @@ doppio_find_package(nlohmann_json CONFIG REQUIRED)
 if(NOT TARGET GTest::gtest)
   find_package(GTest CONFIG QUIET)
 endif()
+# xxHash is used as a lone header, so a cross build can take the build machine's.
+find_file(DOPPIO_XXHASH_HEADER xxhash.h PATHS /usr/include CMAKE_FIND_ROOT_PATH_BOTH REQUIRED)
+configure_file(${DOPPIO_XXHASH_HEADER} ${PROJECT_BINARY_DIR}/generated/xxhash.h COPYONLY)

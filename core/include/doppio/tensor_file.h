@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "doppio/blob_map.h"
+
+// Files of tensors: safetensors, Caffe2's minidb, and NumPy's .npy. Errors name the file. Writers
+// write aside and then rename, so that a failure leaves an older file whole.
+
+namespace doppio {
+
+struct ReadOptions {
+  // Whether the tensors of a safetensors file refer to its mapped pages instead of copying them.
+  // Their checksums are then not verified, and the file may be replaced only by renaming.
+  bool map = false;
+  // Selects blobs by name. Without it, all are read.
+  std::function<bool(std::string_view name)> wanted{};
+};
+
+// Reads a safetensors file or a minidb, whichever its content is.
+DOPPIO_API BlobMap ReadBlobs(const std::string& path, const ReadOptions& options = {});
+// The same for a file that must hold nothing but tensors.
+DOPPIO_API TensorMap ReadTensors(const std::string& path, const ReadOptions& options = {});
+DOPPIO_API Tensor ReadNpy(const std::string& path);
+
+// From memory. The results do not refer to `content`.
+DOPPIO_API BlobMap ParseSafetensors(std::string_view content);
+DOPPIO_API Tensor ParseNpy(std::string_view content);
+
+// Each refuses, by name, a blob that its format cannot hold.
+DOPPIO_API void WriteSafetensors(const std::string& path, const BlobMap& blobs);
+DOPPIO_API void WriteNpy(const std::string& path, const Tensor& tensor);
+// Writes .npy for that extension, and safetensors for any other.
+DOPPIO_API void WriteBlobs(const std::string& path, const BlobMap& blobs);
+
+}  // namespace doppio

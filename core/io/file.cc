@@ -1,0 +1,69 @@
+#include "core/io/file.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace doppio::io {
+
+int64_t CheckedSize(const Shape& shape) {
+  int64_t size = 1;
+  for (const int64_t dim : shape) {
+    DOPPIO_CHECK(dim >= 0, "the shape ", shape, " has a negative dimension");
+    size = CheckedMultiply(size, dim);
+  }
+  return size;
+}
+
+void CopyElements(std::string_view from, DType dtype, std::byte* to) {
+  if (dtype == DType::kBool) {
+    std::ranges::transform(from, to, [](char byte) { return static_cast<std::byte>(byte != 0); });
+  } else if (!from.empty()) {
+    std::memcpy(to, from.data(), from.size());
+  }
+}
+
+void WidenBfloat16(std::string_view from, std::byte* to) {
+  for (size_t i = 0; i < from.size() / 2; ++i) {
+    const uint32_t bits = uint32_t{LoadNumber<uint16_t>(&from[2 * i])} << 16;
+    std::memcpy(to + sizeof bits * i, &bits, sizeof bits);
+  }
+}
+
+void RejectForeignFile(std::string_view content) {
+  using namespace std::string_view_literals;
+  constexpr std::pair<std::string_view, std::string_view> kSignatures[] = {
+      {"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"},
+      {"PK\x03\x04", "a zip archive, such as .npz or PyTorch's .pt; Doppio reads none of those"},
+      {"\x1f\x8b\x08", "compressed with gzip; unpack it first"},
+      {"\xfd"
+       "7zXZ\0"sv,
+       "compressed with xz; unpack it first"},
+      {"<!DOCTYPE", "a web page; download the raw file instead"},
+      {"<!doctype", "a web page; download the raw file instead"},
+      {"<html", "a web page; download the raw file instead"},
+  };
+  DOPPIO_CHECK(!content.empty(), "the file is empty");
+  content.remove_prefix(std::min(content.find_first_not_of(" \r\n"), content.size()));
+  for (const auto& [signature, what] : kSignatures) {
+    DOPPIO_CHECK(!content.starts_with(signature), "the file is ", what);
+  }
+}
+
+bool LooksLikeNpy(std::string_view content) { return content.starts_with("\x93NUMPY"); }
+
+bool LooksLikeSafetensors(std::string_view content) {
+  // A 64-bit length, then JSON. In a minidb, the upper half would be the length of a value.
+  return content.size() > 8 && content[8] == '{' && LoadNumber<uint32_t>(&content[4]) == 0;
+}
+
+std::string Extension(std::string_view path) {
+  const size_t dot = path.find_last_of("./\\");
+  if (dot == std::string_view::npos || path[dot] != '.') return "";
+  std::string extension(path.substr(dot));
+  for (char& c : extension) {
+    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
+  }
+  return extension;
+}
+
+}  // namespace doppio::io

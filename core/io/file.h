@@ -1,0 +1,69 @@
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstring>
+#include <new>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "doppio/error.h"
+#include "doppio/tensor.h"
+
+// What the readers and writers of all formats share.
+
+namespace doppio::io {
+
+static_assert(std::endian::native == std::endian::little, "files are copied as they lie in memory");
+
+inline std::string_view AsText(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+inline std::span<const std::byte> AsBytes(std::string_view text) {
+  return std::as_bytes(std::span(text));
+}
+
+// A number at any alignment.
+template <class T>
+T LoadNumber(const char* from) {
+  T value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+template <class T>
+void AppendNumber(std::string& to, T value) {
+  to.append(reinterpret_cast<const char*>(&value), sizeof value);
+}
+
+// Returns `action()`, and puts `where` in front of its error.
+template <class F>
+auto Within(std::string_view where, const F& action) {
+  const std::string_view separator = where.empty() ? "" : ": ";
+  try {
+    return action();
+  } catch (const Error& error) {
+    Fail(where, separator, error.what());
+  } catch (const std::bad_alloc&) {
+    Fail(where, separator, "out of memory");
+  }
+}
+
+// The number of elements. Throws for a negative dimension and on overflow.
+int64_t CheckedSize(const Shape& shape);
+
+// Copies a file's elements into a tensor's. Any nonzero byte is a true bool.
+void CopyElements(std::string_view from, DType dtype, std::byte* to);
+// Turns bfloat16 elements into floats, which is exact.
+void WidenBfloat16(std::string_view from, std::byte* to);
+
+// Throws if `content` is empty, or is plainly one of the files that people pass by mistake.
+void RejectForeignFile(std::string_view content);
+
+bool LooksLikeNpy(std::string_view content);
+bool LooksLikeSafetensors(std::string_view content);
+
+// In lower case and with its dot; empty if there is none.
+std::string Extension(std::string_view path);
+
+}  // namespace doppio::io

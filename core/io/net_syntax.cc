@@ -1,0 +1,204 @@
+#include "core/io/net_syntax.h"
+
+#include <google/protobuf/io/tokenizer.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "core/io/file.h"
+#include "core/io/wire.h"
+#include "doppio/limits.h"
+
+namespace doppio::io {
+namespace {
+
+namespace pb = google::protobuf;
+
+constexpr std::string_view kCaffe1 =
+    "this is a Caffe 1 file, not a Caffe2 net; translate it with Caffe2's caffe_translator.py";
+constexpr std::string_view kOnnx = "this is an ONNX model, not a Caffe2 net";
+
+class FirstError : public pb::io::ErrorCollector {
+ public:
+#if GOOGLE_PROTOBUF_VERSION >= 4022000
+  void RecordError(int line, int column, absl::string_view text) override {
+#else
+  void AddError(int line, int column, const std::string& text) override {
+#endif
+    if (!message_.empty()) return;
+    line_ = line + 1;
+    column_ = column + 1;
+    message_ = text;
+  }
+
+  int line() const { return line_; }
+  int column() const { return column_; }
+  const std::string& message() const { return message_; }
+
+ private:
+  int line_ = 0, column_ = 0;
+  std::string message_;
+};
+
+std::string_view WithoutBom(std::string_view text) {
+  constexpr std::string_view kBom = "\xef\xbb\xbf";
+  return text.starts_with(kBom) ? text.substr(kBom.size()) : text;
+}
+
+bool IsControl(char c) { return static_cast<uint8_t>(c) < ' ' && (c < '\t' || c > '\r'); }
+
+bool IsUtf16(std::string_view content) {
+  if (content.starts_with("\xff\xfe") || content.starts_with("\xfe\xff")) return true;
+  if (content.size() < 8) return false;
+  const size_t high = content[0] == 0 ? 0 : 1;
+  for (size_t i = 0; i < 8; ++i) {
+    if ((content[i] == 0) != (i % 2 == high)) return false;
+  }
+  return true;
+}
+
+// The first field of a text message other than `name`, which every kind of file has.
+std::string FirstTextField(std::string_view text) {
+  pb::io::ArrayInputStream stream(text.data(), static_cast<int>(text.size()));
+  FirstError ignored;
+  pb::io::Tokenizer tokens(&stream, &ignored);
+  tokens.set_comment_style(pb::io::Tokenizer::SH_COMMENT_STYLE);
+  while (tokens.Next()) {
+    const pb::io::Tokenizer::Token& token = tokens.current();
+    if (token.type == pb::io::Tokenizer::TYPE_IDENTIFIER && token.text != "name") return token.text;
+  }
+  return "";
+}
+
+Syntax InspectText(std::string_view text) {
+  const std::string field = FirstTextField(text);
+  for (const std::string_view name : {"layer", "layers", "input", "input_dim", "input_shape",
+                                      "force_backward", "net", "train_net", "base_lr"}) {
+    DOPPIO_CHECK(field != name, kCaffe1);
+  }
+  DOPPIO_CHECK(field != "ir_version", kOnnx);
+  DOPPIO_CHECK(text.find_first_not_of(" \t\r\n") != std::string_view::npos, "the file is empty");
+  return {.is_text = true, .is_plan = field == "network" || field == "execution_step"};
+}
+
+// Whether the value of a net's field 2 is one of Caffe 1's old layers, whose field 5 is a number.
+bool IsCaffe1Layer(std::string_view layer) {
+  while (!layer.empty()) {
+    const WireField field = TakeField(layer);
+    if (field.number == OperatorDef::kArgFieldNumber) return field.type == WireType::kVarint;
+  }
+  return false;
+}
+
+Syntax InspectBinary(std::string_view content) {
+  constexpr int kCaffe1LayerField = 100;
+  // Field 1 as a number, ir_version, where a net has its name.
+  DOPPIO_CHECK(content.front() != '\x08', kOnnx);
+  Syntax syntax;
+  bool caffe1 = false, known = false, first_op = true;
+  Within("the file is a truncated or damaged binary net", [&] {
+    while (!content.empty()) {
+      const WireField field = TakeField(content);
+      const bool is_ours = field.number <= NetDef::kPartitionInfoFieldNumber;
+      DOPPIO_CHECK(!is_ours || field.type == (field.number == NetDef::kNumWorkersFieldNumber
+                                                  ? WireType::kVarint
+                                                  : WireType::kBytes),
+                   "field ", field.number, " has the wrong type");
+      known |= is_ours;
+      caffe1 |= field.IsBytes(kCaffe1LayerField);
+      if (field.IsBytes(NetDef::kOpFieldNumber) && std::exchange(first_op, false)) {
+        caffe1 |= IsCaffe1Layer(field.value);
+      }
+      // Where a plan has its steps, a net has its type, which is a word.
+      if (field.IsBytes(PlanDef::kExecutionStepFieldNumber)) {
+        syntax.is_plan |=
+            std::ranges::any_of(field.value, [](char c) { return static_cast<uint8_t>(c) < ' '; });
+      }
+    }
+  });
+  DOPPIO_CHECK(!caffe1, kCaffe1);
+  DOPPIO_CHECK(known, "the file is neither a text nor a binary net");
+  return syntax;
+}
+
+// A binary net without operators, as an empty init net is, can be all printable.
+bool IsPrintableBinary(std::string_view content) {
+  if (content.front() != '\n') return false;
+  try {
+    while (!content.empty()) {
+      const WireField field = TakeField(content);
+      if (field.type != WireType::kBytes || field.number > NetDef::kExternalOutputFieldNumber ||
+          field.value.find_first_of("\n\"") != std::string_view::npos) {
+        return false;
+      }
+    }
+  } catch (const Error&) {
+    return false;
+  }
+  return true;
+}
+
+bool IsText(std::string_view content) {
+  // A binary net has control characters among its first tags. Text has them only inside strings.
+  const auto control = std::ranges::find_if(content, IsControl);
+  if (control == content.end()) return !IsPrintableBinary(content);
+  const std::string_view before(content.begin(), control);
+  return before.find(": \"") != std::string_view::npos || before.find('{') < before.find('"');
+}
+
+// Adds a suggestion to protobuf's `Message type "T" has no field named "F".`
+std::string Explain(std::string message) {
+  if (message.ends_with('.')) message.pop_back();
+  constexpr std::string_view kBefore = "Message type \"", kBetween = "\" has no field named \"";
+  const size_t between = message.find(kBetween);
+  if (!message.starts_with(kBefore) || between == std::string::npos) return message;
+  const pb::Descriptor* type = pb::DescriptorPool::generated_pool()->FindMessageTypeByName(
+      message.substr(kBefore.size(), between - kBefore.size()));
+  if (type == nullptr) return message;
+  std::string name = message.substr(between + kBetween.size());
+  name.pop_back();
+  std::vector<std::string> fields;
+  for (int i = 0; i < type->field_count(); ++i) fields.emplace_back(type->field(i)->name());
+  return Text(type->name(), " has no field ", Quoted(name), Suggestion(name, fields));
+}
+
+// Whether a position is on the last line that has any text, or past it.
+bool IsAtEnd(std::string_view text, int line) {
+  text = text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
+  return line > std::ranges::count(text, '\n');
+}
+
+}  // namespace
+
+Syntax DetectSyntax(std::string_view content) {
+  RejectForeignFile(content);
+  DOPPIO_CHECK(!IsUtf16(content), "the file is in UTF-16; save it as UTF-8");
+  DOPPIO_CHECK(!LooksLikeNpy(content) && !LooksLikeSafetensors(content),
+               "the file holds tensors, not a net; pass it with --input or --weights");
+  DOPPIO_CHECK(content.size() <= std::numeric_limits<int>::max(), "the file has ", content.size(),
+               " bytes, past protobuf's limit of 2 GB; keep the weights in a safetensors file or a "
+               "minidb, and pass it with --weights");
+  return IsText(content) ? InspectText(WithoutBom(content)) : InspectBinary(content);
+}
+
+void ParseText(std::string_view content, std::string_view source, pb::Message& message,
+               Locations* locations) {
+  content = WithoutBom(content);
+  pb::io::ArrayInputStream stream(content.data(), static_cast<int>(content.size()));
+  FirstError error;
+  pb::TextFormat::Parser parser;
+  parser.RecordErrorsTo(&error);
+  parser.WriteLocationsTo(locations);
+  // A level of nesting is three messages. The slack lets ToSpec word the common refusal.
+  parser.SetRecursionLimit(4 * kMaxNesting);
+  if (parser.Parse(&stream, &message)) return;
+  const bool unclosed = std::ranges::count(content, '{') > std::ranges::count(content, '}');
+  Fail(Position(source, error.line()), Explain(error.message()),
+       error.line() > 0 ? Text(" (column ", error.column(), ")") : "",
+       unclosed && IsAtEnd(content, error.line())
+           ? "; the file is truncated, or a closing brace is missing"
+           : "");
+}
+
+}  // namespace doppio::io

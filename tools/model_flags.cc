@@ -1,0 +1,77 @@
+#include "tools/model_flags.h"
+
+#include "doppio/net_file.h"
+#include "doppio/tensor_file.h"
+
+DEFINE_string(init_net, "", "A text or binary net that runs once, and makes the weights.");
+DEFINE_string(weights, "", "A safetensors file or a minidb of constants.");
+DEFINE_string(input, "",
+              "The inputs: safetensors files, or NAME=FILE.npy. They replace blobs of the same "
+              "names from the init net or the weights.");
+DEFINE_string(fetch, "",
+              "The blobs to compute. By default the net's external outputs or, without any, the "
+              "final values that nothing reads.");
+DEFINE_int32(threads, 0, "The number of threads, the caller included. By default one per CPU.");
+DEFINE_uint64(seed, 0, "For random operators that have no seed of their own. By default entropy.");
+DEFINE_bool(mmap, false,
+            "Map safetensors weights instead of reading them. Checksums are then not verified.");
+DEFINE_bool(allow_outside_root, false,
+            "Let the net's Load and Save reach files outside the current folder.");
+
+namespace doppio::tools {
+namespace {
+
+TensorMap ReadInput(const std::string& item) {
+  const size_t equals = item.find('=');
+  if (equals == std::string::npos || item.ends_with(".safetensors")) {
+    DOPPIO_CHECK(!item.ends_with(".npy"),
+                 "a .npy file does not name its tensor; write --input=NAME=", item);
+    return ReadTensors(item);
+  }
+  DOPPIO_CHECK(equals > 0, "expected --input=NAME=FILE.npy but got ", Quoted(item));
+  return {{item.substr(0, equals), ReadNpy(item.substr(equals + 1))}};
+}
+
+}  // namespace
+
+std::vector<std::string> ModelFlags(const std::vector<std::string>& more) {
+  std::vector<std::string> flags = {"init_net", "weights", "input...", "fetch..."};
+  flags.insert(flags.end(), more.begin(), more.end());
+  flags.insert(flags.end(), {"threads", "seed", "mmap", "allow_outside_root"});
+  return flags;
+}
+
+WorkspaceOptions WorkspaceOptionsFromFlags() {
+  WorkspaceOptions options{.allow_outside_root = FLAGS_allow_outside_root, .map_files = FLAGS_mmap};
+  if (IsSet("threads")) options.pool = std::make_shared<ThreadPool>(FLAGS_threads);
+  if (IsSet("seed")) options.seed = FLAGS_seed;
+  return options;
+}
+
+TensorMap InputsFromFlags() {
+  TensorMap inputs;
+  for (const std::string& item : SplitList(FLAGS_input)) {
+    TensorMap more = ReadInput(item);
+    inputs.merge(more);
+    DOPPIO_CHECK(more.empty(), "--input gives ", Quoted(more.begin()->first), " twice");
+  }
+  return inputs;
+}
+
+BlobMap WeightsFromFlags() {
+  return FLAGS_weights.empty() ? BlobMap() : ReadBlobs(FLAGS_weights, {.map = FLAGS_mmap});
+}
+
+Job JobFromFlags(const std::string& net_path) {
+  NetSpec net = ReadNet(net_path);
+  Job job;
+  job.inputs = InputsFromFlags();
+  for (const auto& [name, tensor] : job.inputs) job.options.inputs.push_back(name);
+  job.options.outputs = SplitList(FLAGS_fetch);
+  job.options.workspace = WorkspaceOptionsFromFlags();
+  job.model = MakeModel(FLAGS_init_net.empty() ? NetSpec() : ReadNet(FLAGS_init_net),
+                        std::move(net), WeightsFromFlags(), job.options);
+  return job;
+}
+
+}  // namespace doppio::tools

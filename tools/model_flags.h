@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "doppio/predictor.h"
+#include "tools/command.h"
+
+// The flags that say which model to run, on what, and how.
+
+DECLARE_string(init_net);
+DECLARE_string(weights);
+
+namespace doppio::tools {
+
+// For Command::flags: all of them, followed by `more`.
+std::vector<std::string> ModelFlags(const std::vector<std::string>& more = {});
+
+// From --threads, --seed, --mmap and --allow_outside_root.
+WorkspaceOptions WorkspaceOptionsFromFlags();
+// From --input.
+TensorMap InputsFromFlags();
+// From --weights.
+BlobMap WeightsFromFlags();
+
+struct Job {
+  Model model;
+  PredictorOptions options;
+  TensorMap inputs;
+};
+
+// Reads all the files, and runs the init net.
+Job JobFromFlags(const std::string& net_path);
+
+}  // namespace doppio::tools

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace doppio::tools {
+
+struct Timing {
+  int64_t runs = 0;
+  double median_us = 0, min_us = 0, mean_us = 0, p99_us = 0;
+};
+
+// Times `run` for about `seconds` after a warm-up, and at least three times.
+Timing Measure(double seconds, const std::function<void()>& run);
+
+}  // namespace doppio::tools
