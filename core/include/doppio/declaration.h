@@ -45,15 +45,18 @@ class DOPPIO_API Setup {
   int Write(std::string name);
   // Traits of this one use of the operator, such as those of a nested net.
   void AddTraits(uint32_t traits) { traits_ |= traits; }
+  // Something legal that is probably a mistake, for `doppio check` to point out.
+  void Note(std::string text) { notes_.push_back(std::move(text)); }
 
   const std::vector<Unlisted>& reads() const { return reads_; }
   const std::vector<std::string>& writes() const { return writes_; }
+  const std::vector<std::string>& notes() const { return notes_; }
   uint32_t traits() const { return traits_; }
 
  private:
   const OpSpec& spec_;
   std::vector<Unlisted> reads_;
-  std::vector<std::string> writes_;
+  std::vector<std::string> writes_, notes_;
   uint32_t traits_ = 0;
 };
 

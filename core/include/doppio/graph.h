@@ -94,7 +94,6 @@ class DOPPIO_API Graph {
     BlobMap constants{};
     // If set, receives every problem and note, and nothing is thrown.
     std::vector<Problem>* problems = nullptr;
-    int first_position = 0;  // Of the first operator, when the spec is a piece of a longer net.
   };
 
   Graph(NetSpec spec, Options options);
@@ -143,6 +142,8 @@ class DOPPIO_API Graph {
  private:
   friend class GraphBuilder;
   struct Data;
+  explicit Graph(NetSpec header);
+
   std::unique_ptr<Data> data_;
 };
 

@@ -1,0 +1,129 @@
+#include "doppio/net.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "core/api/program.h"
+#include "core/executor/run_state.h"
+#include "core/executor/workspace_data.h"
+#include "core/graph/builder.h"
+#include "doppio/rewrite.h"
+#include "doppio/run_options.h"
+
+namespace doppio {
+namespace {
+
+using internal::Plan;
+using internal::Program;
+
+bool UsesUnlistedBlobs(const LoadedOp& op) { return (op.node.traits & kUnlistedBlobs) != 0; }
+
+void AddPlan(Program& program, Graph graph, const Net::Options& options) {
+  ThreadPool& pool = options.pool ? *options.pool : *ThreadPool::Default();
+  for (const Value* value : graph.Values()) {
+    if (value->constant) program.constants.push_back(value->name);
+  }
+  if (options.rewrite) Rewrite(graph, pool);
+  const Plan& plan = program.plans.emplace_back(internal::MakePlan(std::move(graph), pool));
+  // What follows an operator with unlisted blobs may read blobs that only that operator knows of.
+  const bool certain = (program.traits & kUnlistedBlobs) == 0;
+  for (const int entry : plan.entries) {
+    const internal::SlotPlan& slot = plan.slots[entry];
+    (certain && !slot.optional ? program.inputs : program.optional_inputs).push_back(slot.name);
+  }
+  for (const int result : plan.results) program.outputs.push_back(plan.slots[result].name);
+  program.traits |= plan.traits;
+  VLOG(1) << "net " << Quoted(program.name) << ": " << plan.steps.size() << " steps, "
+          << plan.tasks.steps.size() << " tasks, " << plan.buffer_count << " buffers";
+}
+
+// Compiles a net in pieces, each of which leaves all that it writes in the workspace.
+void AddPieces(Program& program, NetSpec header, std::span<LoadedOp> ops, Net::Options options) {
+  const std::vector<std::string> fetch = options.fetch.value_or(std::vector<std::string>());
+  header.external_outputs.clear();
+  for (const LoadedOp& op : ops) {  // So that no piece takes another's blobs for misspellings.
+    const std::vector<std::string>& names = op.node.spec.control_inputs;
+    header.external_inputs.insert(header.external_inputs.end(), names.begin(), names.end());
+  }
+  while (!ops.empty()) {
+    const auto size = static_cast<size_t>(
+        std::max<ptrdiff_t>(1, std::ranges::find_if(ops, UsesUnlistedBlobs) - ops.begin()));
+    const size_t known_outputs = program.outputs.size();
+    AddPlan(program, BuildGraph(header, ops.first(size), {.constants = options.constants}),
+            options);
+    for (const std::string& name : std::span(program.outputs).subspan(known_outputs)) {
+      options.constants.erase(name);
+    }
+    ops = ops.subspan(size);
+  }
+  header.external_inputs = fetch;  // The last piece checks that each is there, or is a constant.
+  AddPlan(program, BuildGraph(std::move(header), {}, {fetch, std::move(options.constants)}),
+          options);
+  std::unordered_set<std::string> seen;
+  std::erase_if(program.outputs,
+                [&](const std::string& name) { return !seen.insert(name).second; });
+}
+
+Workspace::Data::NetState& StateOf(const std::shared_ptr<const Program>& program,
+                                   Workspace::Data& data) {
+  for (Workspace::Data::NetState& state : data.states) {
+    if (!state.program.owner_before(program) && !program.owner_before(state.program)) return state;
+  }
+  data.DropDeadStates();
+  Workspace::Data::NetState state{program, {}};
+  for (const Plan& plan : program->plans) {
+    state.plans.push_back(std::make_shared<internal::RunState>(plan));
+  }
+  return data.states.emplace_back(std::move(state));
+}
+
+}  // namespace
+
+Net::Net(NetSpec spec) : Net(std::move(spec), Options()) {}
+
+Net::Net(NetSpec spec, Options options) try {
+  auto program = std::make_shared<Program>();
+  program->name = spec.name;
+  std::vector<LoadedOp> ops = LoadOperators(spec, nullptr);
+  if (std::ranges::any_of(ops, UsesUnlistedBlobs)) {
+    AddPieces(*program, std::move(spec), ops, options);
+  } else {
+    Graph graph = BuildGraph(std::move(spec), ops, {options.fetch, std::move(options.constants)});
+    ops = std::vector<LoadedOp>();
+    AddPlan(*program, std::move(graph), options);
+  }
+  if (options.fetch) program->outputs = *options.fetch;
+  program_ = std::move(program);
+} catch (const std::bad_alloc&) {
+  Fail("out of memory while compiling a net");
+}
+
+void Net::Run(Workspace& workspace) const { Run(workspace, RunOptions()); }
+
+void Net::Run(Workspace& workspace, const RunOptions& options) const try {
+  // A span, since an operator that runs other nets here may move the list of states.
+  for (const auto& state : std::span(StateOf(program_, workspace.data()).plans)) {
+    state->Run(workspace, options);
+  }
+} catch (const std::bad_alloc&) {
+  Fail("out of memory while running the net ", Quoted(name()));
+}
+
+const std::string& Net::name() const { return program_->name; }
+const std::vector<std::string>& Net::inputs() const { return program_->inputs; }
+const std::vector<std::string>& Net::optional_inputs() const { return program_->optional_inputs; }
+const std::vector<std::string>& Net::outputs() const { return program_->outputs; }
+
+uint32_t Net::traits() const {
+  return program_->traits & (kRandom | kSideEffects | kOrdered | kNestedNets | kUnlistedBlobs);
+}
+
+size_t Net::step_count() const {
+  size_t count = 0;
+  for (const Plan& plan : program_->plans) count += plan.steps.size();
+  return count;
+}
+
+}  // namespace doppio

@@ -1,0 +1,224 @@
+#include "doppio/predictor.h"
+
+#include <algorithm>
+#include <mutex>
+#include <unordered_set>
+
+#include "core/api/program.h"
+#include "core/base/mix.h"
+#include "core/executor/scheduler.h"
+#include "core/executor/workspace_data.h"
+#include "doppio/net_file.h"
+
+namespace doppio {
+namespace {
+
+using NameSet = std::unordered_set<std::string, Workspace::Data::NameHash, std::equal_to<>>;
+
+bool ReadsNothing(const NetSpec& net) {
+  return std::ranges::all_of(net.ops, [](const OpSpec& op) { return op.inputs.empty(); });
+}
+
+// The names that a request may hold without surely being a mistake.
+NameSet FeedableNames(const NetSpec& net) {
+  NameSet names(net.external_inputs.begin(), net.external_inputs.end());
+  for (const OpSpec& op : net.ops) names.insert(op.inputs.begin(), op.inputs.end());
+  return names;
+}
+
+Net Compile(Model model, const PredictorOptions& options) {
+  for (const std::string& name : options.inputs) model.weights.erase(name);
+  std::vector<std::string> outputs =
+      options.outputs.empty() ? DefaultOutputs(model.net) : options.outputs;
+  // An input that the caller names may be fetched even if no operator reads it.
+  for (const std::string& name : options.inputs) model.net.external_inputs.push_back(name);
+  return Net(std::move(model.net), {std::move(outputs), std::move(model.weights), options.rewrite,
+                                    options.workspace.pool});
+}
+
+}  // namespace
+
+Model MakeModel(NetSpec init_net, NetSpec predict_net, BlobMap weights,
+                const PredictorOptions& options) {
+  DOPPIO_CHECK(ReadsNothing(init_net) || predict_net.ops.empty() || !ReadsNothing(predict_net) ||
+                   !weights.empty() || init_net.external_inputs.empty(),
+               "the init net and the predict net seem to be swapped: the init net ",
+               Quoted(init_net.source), " has inputs, and the predict net ",
+               Quoted(predict_net.source), " only fills blobs");
+  Workspace workspace(options.workspace);
+  const Net init(std::move(init_net), {.rewrite = false, .pool = options.workspace.pool});
+  for (const auto* names : {&init.inputs(), &init.optional_inputs()}) {
+    for (const std::string& name : *names) {
+      if (auto weight = weights.extract(name)) {
+        workspace.CreateBlob(name) = std::move(weight.mapped());
+      }
+    }
+  }
+  for (const std::string& name : init.inputs()) {
+    DOPPIO_CHECK(workspace.HasBlob(name), "the init net reads ", Quoted(name),
+                 ", which it does not write and no weight supplies; are the init net and the "
+                 "predict net swapped?");
+  }
+  init.Run(workspace);
+
+  if (!predict_net.external_inputs.empty()) {
+    const std::string& first = predict_net.external_inputs[0];
+    const Blob* const placeholder = workspace.FindBlob(first);
+    if (placeholder != nullptr && placeholder->tensor().size() == 1 &&
+        std::ranges::find(init.inputs(), first) == init.inputs().end()) {
+      workspace.RemoveBlob(first);
+    }
+  }
+  for (auto& [name, blob] : workspace.data().blobs) {
+    if (!blob.empty()) weights.try_emplace(name, std::move(blob));
+  }
+  for (const std::string& name : options.inputs) weights.erase(name);
+  return {std::move(predict_net), std::move(weights)};
+}
+
+struct Predictor::Data {
+  Data(Model model, const PredictorOptions& given)
+      : feedable(FeedableNames(model.net)),
+        net(Compile(std::move(model), given)),
+        options(given.workspace) {
+    if (!options.pool) options.pool = ThreadPool::Default();
+    feedable.insert(net.inputs().begin(), net.inputs().end());
+    feedable.insert(net.optional_inputs().begin(), net.optional_inputs().end());
+    weights.insert(net.program()->constants.begin(), net.program()->constants.end());
+    outputs.insert(net.outputs().begin(), net.outputs().end());
+    static std::atomic<uint64_t> count{0};
+    id = count.fetch_add(1, std::memory_order_relaxed) + 1;
+  }
+
+  uint64_t NewStream() {
+    return Mix(options.stream, ~streams.fetch_add(1, std::memory_order_relaxed));
+  }
+
+  void CheckFed(const std::string& name) const {
+    DOPPIO_CHECK(!weights.contains(name), Quoted(name),
+                 " is a weight, which a request cannot replace; to make it an input, name it in "
+                 "options.inputs");
+    DOPPIO_CHECK(feedable.contains(name) || (net.traits() & kUnlistedBlobs) != 0,
+                 "the net has no input ", Quoted(name),
+                 net.inputs().empty() ? "; it needs none" : Text("; it needs ", Join(net.inputs())),
+                 Suggestion(name, net.inputs()));
+  }
+
+  // Workspaces for Run(inputs), so that a request on any thread finds a settled arena. There are
+  // as many as there have been requests at once.
+  Workspace TakeWorkspace() {
+    const std::lock_guard lock(mutex);
+    if (idle.empty()) return Workspace(options);
+    Workspace workspace = std::move(idle.back());
+    idle.pop_back();
+    return workspace;
+  }
+
+  void ReturnWorkspace(Workspace workspace) {
+    for (auto& [name, blob] : workspace.data().blobs) blob = Blob();
+    const std::lock_guard lock(mutex);
+    idle.push_back(std::move(workspace));
+  }
+
+  NameSet feedable, weights, outputs;
+  const Net net;
+  WorkspaceOptions options;
+  uint64_t id = 0;
+  std::atomic<uint64_t> streams{0};  // A count that orders nothing.
+  std::mutex mutex;
+  std::vector<Workspace> idle;
+};
+
+Predictor::Predictor(Model model, const PredictorOptions& options)
+    : data_(std::make_shared<Data>(std::move(model), options)) {}
+
+Predictor Predictor::Load(const std::string& init_net_path, const std::string& predict_net_path,
+                          const PredictorOptions& options) {
+  NetSpec predict_net = ReadNet(predict_net_path);
+  NetSpec init_net = init_net_path.empty() ? NetSpec() : ReadNet(init_net_path);
+  return Predictor(MakeModel(std::move(init_net), std::move(predict_net), {}, options), options);
+}
+
+const std::vector<std::string>& Predictor::inputs() const { return data_->net.inputs(); }
+const std::vector<std::string>& Predictor::outputs() const { return data_->net.outputs(); }
+const Net& Predictor::net() const { return data_->net; }
+
+Workspace Predictor::NewWorkspace() const {
+  Workspace workspace(data_->options);
+  workspace.data().StartStream(data_->NewStream());
+  return workspace;
+}
+
+void Predictor::Run(Workspace& workspace, const RunOptions& options) const {
+  Workspace::Data& state = workspace.data();
+  try {
+    if (state.checked_by != data_->id || state.checked_layout != state.layout) {
+      for (const auto& [name, blob] : state.blobs) {
+        // A net with unlisted blobs leaves new values of weights there itself.
+        if (!blob.empty() && !data_->outputs.contains(name) &&
+            (data_->net.traits() & kUnlistedBlobs) == 0) {
+          data_->CheckFed(name);
+        }
+      }
+      state.checked_by = data_->id;
+      state.checked_layout = state.layout;
+    }
+    data_->net.Run(workspace, options);
+  } catch (...) {
+    // An earlier request's results must not pass for this one's.
+    for (const std::string& name : outputs()) {
+      if (const auto found = state.blobs.find(name); found != state.blobs.end()) {
+        found->second = Blob();
+      }
+    }
+    throw;
+  }
+}
+
+TensorMap Predictor::Run(const TensorMap& inputs, const RunOptions& options) const {
+  const std::shared_ptr<Data> data = data_;
+  for (const auto& [name, tensor] : inputs) data->CheckFed(name);
+  Workspace workspace = data->TakeWorkspace();
+  TensorMap results;
+  try {
+    workspace.data().StartStream(data->NewStream());
+    for (const auto& [name, tensor] : inputs) workspace.Feed(name, tensor);
+    data->net.Run(workspace, options);
+    for (const std::string& name : data->net.outputs()) {
+      const Blob& blob = workspace.GetBlob(name);
+      if (blob.is_tensor()) results.emplace(name, blob.tensor().Owned());
+    }
+  } catch (...) {
+    data->ReturnWorkspace(std::move(workspace));
+    throw;
+  }
+  data->ReturnWorkspace(std::move(workspace));
+  return results;
+}
+
+void Predictor::RunAsync(TensorMap inputs, RunOptions options, Callback done) const {
+  data_->options.pool->scheduler().Submit([self = *this, inputs = std::move(inputs),
+                                           options = std::move(options), done = std::move(done)] {
+    TensorMap outputs;
+    std::exception_ptr error;
+    try {
+      outputs = self.Run(inputs, options);
+    } catch (...) {
+      error = std::current_exception();
+    }
+    done(std::move(outputs), std::move(error));
+  });
+}
+
+std::future<TensorMap> Predictor::RunAsync(TensorMap inputs, RunOptions options) const {
+  auto promise = std::make_shared<std::promise<TensorMap>>();
+  std::future<TensorMap> future = promise->get_future();
+  RunAsync(std::move(inputs), std::move(options),
+           [promise = std::move(promise)](TensorMap outputs, std::exception_ptr error) {
+             error ? promise->set_exception(std::move(error))
+                   : promise->set_value(std::move(outputs));
+           });
+  return future;
+}
+
+}  // namespace doppio

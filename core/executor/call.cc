@@ -1,0 +1,267 @@
+#include "core/executor/call.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/graph/loader.h"
+
+namespace doppio::internal {
+namespace {
+
+using Home = Slot::Home;
+
+std::span<Slot* const> Inputs(const Call& call) {
+  return {call.inputs, static_cast<size_t>(call.input_count)};
+}
+std::span<Slot* const> Outputs(const Call& call) {
+  return {call.outputs, static_cast<size_t>(call.output_count)};
+}
+std::span<Call> Parts(const Call& call) { return {call.parts, call.step->parts.size()}; }
+
+void CheckInputTypes(const Call& call) {
+  for (size_t i = 0; i < call.step->listed_inputs; ++i) {
+    const PortSchema& port = call.step->schema->InputPort(i);
+    const Slot& input = *call.inputs[i];
+    DOPPIO_CHECK(port.types.Contains(input.type), "its input ", port.name, " must be ", port.types,
+                 ", but ", Quoted(*input.name), " is ", input.type);
+  }
+}
+
+void Unplace(Slot& slot) {
+  slot.placed = false;
+  slot.stale = true;
+  slot.memory = slot.buffer;
+  slot.offset = 0;
+  slot.row_stride = 0;
+}
+
+// Packs inputs that are not constant, unless they are provably what they were last time.
+void PackIfChanged(Call& call) {
+  auto& versions = call.packed_versions.GetOrCreate<std::vector<Tensor::Version>>();
+  const auto for_packed_inputs = [&](const auto& action) {
+    for (size_t i = 0; i < call.step->listed_inputs; ++i) {
+      if (call.step->schema->InputPort(i).packed) action(i, *call.inputs[i]);
+    }
+  };
+  bool same = !versions.empty();
+  for_packed_inputs([&](size_t i, const Slot& input) {
+    same = same && input.changed != call.environment->round &&
+           versions[i].SameAs(input.blob->tensor().version());
+  });
+  if (same) return;
+  versions.clear();
+  Pack(call);
+  versions.resize(call.step->listed_inputs);
+  for_packed_inputs(
+      [&](size_t i, const Slot& input) { versions[i] = input.blob->tensor().version(); });
+}
+
+void ProvideView(Call& call) {
+  const Slot& input = *call.inputs[0];
+  Slot& output = *call.outputs[0];
+  const Tensor& source = input.blob->tensor();
+  if (!source.defined()) {
+    *output.blob = *input.blob;
+    output.stale = true;
+  } else if (output.home == Home::kView) {
+    if (std::exchange(output.stale, false)) {
+      TensorBinder::Retype(output.own.mutable_tensor(), output.type);
+    }
+    TensorBinder::Point(output.own.mutable_tensor(), TensorBinder::Data(source));
+  } else if (input.blob == output.blob) {
+    output.blob->mutable_tensor().Reinterpret(output.type);
+  } else if (source.dtype() == DType::kString ||
+             (!source.borrowed() &&
+              (input.home == Home::kEntry || input.home == Home::kConstant))) {
+    // Memory that a step writes is not shared, since that step would have to allocate on every run.
+    (output.blob->mutable_tensor() = source.Owned()).Reinterpret(output.type);
+  } else if (!input.placed) {
+    Bind(output);
+    OpContext ctx(call);
+    const std::span<std::byte> to = ctx.OutputBytes(0);
+    ctx.ParallelFor(std::ssize(to), GrainForBytes(2), [&](Range part) {
+      std::memcpy(part.Of(to).data(), part.Of(source.bytes()).data(), part.Of(to).size());
+    });
+  }
+}
+
+void RecordMadeOutputs(Call& call) {
+  for (Slot* output : Outputs(call)) {
+    const TensorType& type = output->blob->tensor().type();
+    if (type == output->type) continue;
+    DOPPIO_CHECK(call.step->schema->infer == nullptr, "it made ", Quoted(*output->name), " as ",
+                 type, " after inferring ", output->type);
+    output->type = type;
+    output->changed = call.environment->round;
+  }
+}
+
+void Run(Call& call) {
+  const Step& step = *call.step;
+  if (call.declined) {
+    for (Call& part : Parts(call)) Run(part);
+    return;
+  }
+  if (step.schema->pack != nullptr && step.packed.get() == nullptr) PackIfChanged(call);
+  try {
+    const bool view = (step.traits & kView) != 0;
+    if (!step.makes_outputs) {
+      for (Slot* output : Outputs(call).subspan(view ? 1 : 0)) Bind(*output);
+    }
+    if (step.run != nullptr) {
+      OpContext ctx(call);
+      step.run(step.op, ctx);
+    }
+    if (view) ProvideView(call);
+    if (step.makes_outputs) RecordMadeOutputs(call);
+  } catch (...) {
+    RethrowFrom(call);
+  }
+}
+
+// Keeps a blob's old value readable while the step writes the new one. Unless the operator can work
+// in that very memory, the old value moves to the entry's slot, and the blob gets the memory that
+// was left there last time.
+void SetAside(const Call& call, const Step::Overwrite& overwrite) {
+  Slot& entry = call.environment->slots[overwrite.entry];
+  const TensorType& type = call.outputs[overwrite.output]->type;
+  if (overwrite.may_share) {
+    if ((call.step->traits & kView) != 0) return;
+    const Tensor& old = entry.blob->tensor();
+    if (old.exclusive() && old.type() == type && type.dtype != DType::kString) return;
+  }
+  std::swap(entry.own, *entry.blob);
+  entry.blob = &entry.own;
+}
+
+void PutBack(const Call& call, bool failed) {
+  for (const Step::Overwrite& overwrite : call.step->overwrites) {
+    Slot& entry = call.environment->slots[overwrite.entry];
+    if (entry.blob != &entry.own) continue;
+    entry.blob = call.outputs[overwrite.output]->blob;
+    if (failed) std::swap(entry.own, *entry.blob);
+    if (!entry.own.tensor().exclusive()) entry.own = Blob();
+  }
+}
+
+}  // namespace
+
+bool InputsChanged(const Call& call) {
+  return std::ranges::any_of(
+      Inputs(call), [&](const Slot* input) { return input->changed == call.environment->round; });
+}
+
+void Infer(Call& call) {
+  const Step& step = *call.step;
+  call.flops = 0;
+  call.bytes = -1;
+  call.declined = false;
+  for (Call& part : Parts(call)) {
+    Infer(part);
+    call.flops += part.flops;
+  }
+  try {
+    CheckInputTypes(call);
+    const bool view = (step.traits & kView) != 0;
+    if (view || (step.traits & kGathersInputs) != 0) {
+      for (Slot* input : Inputs(call)) {
+        if (input->placed) Unplace(*input);
+      }
+    }
+    InferContext ctx(call);
+    if (step.schema->infer != nullptr) step.schema->infer(step.op, ctx);
+    if (view) {
+      const size_t bytes = ctx.InputType(0).bytes();
+      DOPPIO_CHECK(ctx.OutputType(0).bytes() == bytes, ctx.InputType(0), " cannot be viewed as ",
+                   ctx.OutputType(0));
+      ctx.PlaceInput(0, 0, bytes, bytes);
+      if (call.bytes < 0) call.bytes = 0;
+    }
+  } catch (...) {
+    RethrowFrom(call);
+  }
+  if (call.bytes >= 0) return;
+  size_t bytes = 0;
+  for (const Slot* input : Inputs(call)) bytes += input->type.bytes();
+  for (const Slot* output : Outputs(call)) bytes += output->type.bytes();
+  call.bytes = static_cast<double>(bytes);
+}
+
+void Pack(Call& call) {
+  try {
+    for (size_t i = 0; i < call.step->listed_inputs; ++i) {
+      const PortSchema& port = call.step->schema->InputPort(i);
+      DOPPIO_CHECK(!port.packed || port.types.Contains(call.inputs[i]->type), "its input ",
+                   port.name, " must be ", port.types, ", but ", Quoted(*call.inputs[i]->name),
+                   " is ", call.inputs[i]->type);
+    }
+    PackContext ctx(call);
+    call.step->schema->pack(call.step->op, ctx);
+    call.packed = call.own_packed.get();
+  } catch (...) {
+    RethrowFrom(call);
+  }
+}
+
+double Cost(const Call& call) {
+  // About what one current core does on data in its caches.
+  constexpr double kFlopsPerNanosecond = 200;
+  constexpr double kBytesPerNanosecond = 80;
+  constexpr double kOverhead = 20;
+  return kOverhead + std::max(call.flops / kFlopsPerNanosecond, call.bytes / kBytesPerNanosecond);
+}
+
+void Reserve(Slot& slot) {
+  const auto bytes = static_cast<int64_t>(slot.type.bytes());
+  if (!slot.buffer->defined() || slot.buffer->size() < bytes) {
+    slot.buffer->Reset({DType::kUint8, {bytes}});
+  }
+}
+
+void BindAnew(Slot& slot) {
+  if (slot.home != Home::kArena || slot.type.dtype == DType::kString) {
+    return TensorBinder::Reuse(slot.blob->mutable_tensor(), slot.type);
+  }
+  if (!slot.placed) Reserve(slot);
+  TensorBinder::Retype(slot.own.mutable_tensor(), slot.type);
+  slot.stale = false;
+  Bind(slot);
+}
+
+void RethrowFrom(const Call& call) {
+  std::string cause;
+  try {
+    throw;
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const std::bad_alloc&) {
+    cause = "out of memory";
+  } catch (const std::exception& error) {
+    cause = error.what();
+  }
+  constexpr size_t kMostShown = 6;
+  std::vector<std::string> inputs;
+  for (const Slot* input : Inputs(call).first(std::min(Inputs(call).size(), kMostShown))) {
+    if (input->type.dtype == DType::kUndefined) continue;
+    inputs.push_back(Text(Quoted(*input->name), " ", input->type));
+  }
+  if (Inputs(call).size() > kMostShown) inputs.emplace_back("...");
+  Fail(Describe(*call.environment->header, call.step->origins), ": ", cause,
+       inputs.empty() ? "" : "\n  inputs: ", Join(inputs));
+}
+
+void ExecuteGeneral(Call& call) {
+  const Step& step = *call.step;
+  if (step.deferred && (step.reads_values || InputsChanged(call))) Infer(call);
+  if (step.overwrites.empty()) return Run(call);
+  for (const Step::Overwrite& overwrite : step.overwrites) SetAside(call, overwrite);
+  try {
+    Run(call);
+  } catch (...) {
+    PutBack(call, true);
+    throw;
+  }
+  PutBack(call, false);
+}
+
+}  // namespace doppio::internal

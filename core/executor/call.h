@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/plan/plan.h"
+#include "core/tensor/storage.h"
+#include "doppio/op_context.h"
+
+// Inferring, packing and running one step. Failures come out as Errors that name the operator.
+
+namespace doppio {
+class Scheduler;
+struct RunOptions;
+}  // namespace doppio
+
+namespace doppio::internal {
+
+// What the steps of one run share.
+struct RunEnvironment {
+  const NetSpec* header = nullptr;
+  Scheduler* scheduler = nullptr;
+  const RunOptions* guard = nullptr;  // Null if the run cannot be cancelled.
+  Workspace* workspace = nullptr;     // Null at load time, as are the next two.
+  const Plan* plan = nullptr;
+  Slot* slots = nullptr;
+  uint64_t round = 1;   // Counts runs, to stamp the slots whose types change.
+  uint64_t seed = 0;    // For operators without one of their own or from their net.
+  uint64_t stream = 0;  // The workspace's, mixed with the count of its runs.
+};
+
+// Whether an input's type changed in this round.
+bool InputsChanged(const Call& call);
+// Checks the inputs' types, and sets the outputs' if the operator can tell them.
+void Infer(Call& call);
+void Pack(Call& call);
+// The estimated time of one run, in nanoseconds.
+double Cost(const Call& call);
+
+// Grows a kArena slot's buffer to hold its type.
+void Reserve(Slot& slot);
+void BindAnew(Slot& slot);
+// Gives the slot memory for its type, to be written.
+inline void Bind(Slot& slot) {
+  if (slot.home == Slot::Home::kArena && !slot.stale) {
+    TensorBinder::Point(slot.own.mutable_tensor(), TensorBinder::Data(*slot.memory) + slot.offset);
+  } else {
+    BindAnew(slot);
+  }
+}
+
+// Throws the exception being handled, as an Error that names the step and its inputs.
+[[noreturn]] void RethrowFrom(const Call& call);
+void ExecuteGeneral(Call& call);
+
+// Runs the step, which has been inferred unless it is deferred.
+inline void Execute(Call& call) {
+  const Step& step = *call.step;
+  if (!step.plain) return ExecuteGeneral(call);
+  try {
+    for (int i = 0; i < call.output_count; ++i) Bind(*call.outputs[i]);
+    OpContext ctx(call);
+    step.run(step.op, ctx);
+  } catch (...) {
+    RethrowFrom(call);
+  }
+}
+
+}  // namespace doppio::internal

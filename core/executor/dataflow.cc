@@ -1,0 +1,146 @@
+#include <algorithm>
+
+#include "core/executor/run_state.h"
+#include "core/executor/scheduler.h"
+
+namespace doppio::internal {
+namespace {
+
+// In nanoseconds, tuned on the executor and DLRM benchmarks. A task shorter than the first is not
+// worth moving to another core with its data; a net with less than the second to do beside its
+// longest path is not worth waking one for.
+constexpr double kHandOffCost = 400;
+constexpr double kStartCost = 8000;
+// For steps whose work cannot be told ahead: those that wait for others, or hold nets.
+constexpr double kUnknownCost = 10000;
+
+}  // namespace
+
+// One run of a plan's tasks, on whichever threads join it.
+class Dataflow final : public Job {
+ public:
+  explicit Dataflow(RunState& state)
+      : state_(state), tasks_(state.plan_.tasks), scheduler_(*state.environment_.scheduler) {}
+
+  void Run() {
+    for (size_t task = 0; task < state_.tasks_.size(); ++task) {
+      state_.tasks_[task].waiting_for.store(tasks_.predecessor_counts[task],
+                                            std::memory_order_relaxed);
+    }
+    int mine = -1;
+    for (const int root : tasks_.roots) Distribute(root, mine);
+    {
+      const Scheduler::Posting posting(scheduler_, *this, Scheduler::Kind::kGraph);
+      Drain(mine);
+      for (;;) {
+        const uint64_t seen = scheduler_.epoch();
+        while (TakeAndDrain(true)) {
+        }
+        if (unfinished_.load(std::memory_order_acquire) == 0) break;
+        if (!scheduler_.HelpOthers(true)) scheduler_.WaitForChange(seen);
+      }
+    }
+    RethrowFailure();
+  }
+
+  bool Help() noexcept override {
+    bool helped = false;
+    while (TakeAndDrain(false)) helped = true;
+    if (helped) scheduler_.Announce();  // The owner may be waiting for the last task.
+    return helped;
+  }
+
+ private:
+  void Lock() {
+    while (locked_.exchange(true, std::memory_order_acquire)) {
+      for (int spins = 0; locked_.load(std::memory_order_relaxed); ++spins) {
+        spins < 100 ? SpinOnce() : std::this_thread::yield();
+      }
+    }
+  }
+  void Unlock() { locked_.store(false, std::memory_order_release); }
+
+  // Adds a ready task to this thread's list or, if it has work already and the task is long, offers
+  // it to all. Returns whether it offered it.
+  bool Distribute(int task, int& mine) {
+    if (mine < 0 || state_.tasks_[task].cost < kHandOffCost) {
+      state_.tasks_[task].next = std::exchange(mine, task);
+      return false;
+    }
+    unfinished_.fetch_add(1, std::memory_order_relaxed);
+    Lock();
+    state_.tasks_[back_++].queued = task;
+    Unlock();
+    return true;
+  }
+
+  // Runs the list, and what it makes ready for this thread.
+  void Drain(int mine) noexcept {
+    try {
+      while (mine >= 0) {
+        const int task = std::exchange(mine, state_.tasks_[mine].next);
+        for (const int step : tasks_.steps[task]) {
+          if (failed()) return;
+          state_.ExecuteStep(state_.calls_[step]);
+        }
+        bool offered = false;
+        for (const int successor : tasks_.successors[task]) {
+          if (state_.tasks_[successor].waiting_for.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+            offered |= Distribute(successor, mine);
+          }
+        }
+        if (offered) scheduler_.Announce();
+      }
+    } catch (...) {
+      RecordFailure();
+    }
+  }
+
+  // The owner takes from the front and helpers from the back, so that a task tends to run on the
+  // core whose cache holds its weights.
+  bool TakeAndDrain(bool from_front) {
+    Lock();
+    const int task = front_ == back_ ? -1 : state_.tasks_[from_front ? front_++ : --back_].queued;
+    Unlock();
+    if (task < 0) return false;
+    state_.tasks_[task].next = -1;
+    Drain(task);
+    unfinished_.fetch_sub(1, std::memory_order_release);
+    return true;
+  }
+
+  RunState& state_;
+  const Tasks& tasks_;
+  Scheduler& scheduler_;
+  alignas(64) std::atomic<bool> locked_{false};  // Guards the queue.
+  size_t front_ = 0, back_ = 0;
+  // Offered tasks that are queued or being drained. The owner's acquire pairs with their release.
+  std::atomic<int> unfinished_{0};
+};
+
+bool RunState::DataflowPays() {
+  if (tasks_.size() < 2 || environment_.scheduler->threads() == 1) return false;
+  for (TaskState& task : tasks_) task.start = 0;
+  double movable = 0;
+  double longest_path = 0;
+  for (int index = 0; index < static_cast<int>(tasks_.size()); ++index) {
+    TaskState& task = tasks_[index];
+    task.cost = 0;
+    for (const int step : plan_.tasks.steps[index]) {
+      const bool unknown = (plan_.steps[step].traits & (kOrdered | kNestedNets)) != 0;
+      task.cost += unknown ? kUnknownCost : Cost(calls_[step]);
+    }
+    const double weight = task.cost >= kHandOffCost ? task.cost : 0;
+    movable += weight;
+    longest_path = std::max(longest_path, task.start + weight);
+    for (const int successor : plan_.tasks.successors[index]) {
+      tasks_[successor].start = std::max(tasks_[successor].start, task.start + weight);
+    }
+  }
+  constexpr double kCostPerTask = 50;
+  return movable - longest_path > kStartCost + kCostPerTask * static_cast<double>(tasks_.size());
+}
+
+void RunState::RunDataflow() { Dataflow(*this).Run(); }
+
+}  // namespace doppio::internal

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <vector>
+
+#include "core/executor/call.h"
+#include "core/executor/thread_state.h"
+
+namespace doppio::internal {
+
+// One node set up to be called at load time, on its inputs' constants and known types.
+class LoneCall {
+ public:
+  LoneCall(const NetSpec& header, const Node& node, ThreadPool& pool);
+  LoneCall(const LoneCall&) = delete;
+  LoneCall& operator=(const LoneCall&) = delete;
+
+  void Infer() { internal::Infer(call_); }
+  Box Pack();
+  // Infers and runs. All inputs must be constant.
+  void Run();
+
+  Slot& output(size_t i) const { return *call_.outputs[i]; }
+  double flops() const { return call_.flops; }
+
+ private:
+  Step step_;
+  RunEnvironment environment_;
+  std::vector<Slot> slots_;
+  std::vector<Slot*> pointers_;
+  Call call_;
+  ThreadState thread_;
+  ThreadScope scope_{thread_};
+};
+
+}  // namespace doppio::internal

@@ -1,0 +1,205 @@
+#include "core/executor/run_state.h"
+
+#include <algorithm>
+#include <random>
+#include <unordered_map>
+
+#include "core/base/mix.h"
+#include "core/executor/scheduler.h"
+#include "core/executor/workspace_data.h"
+#include "core/graph/loader.h"
+#include "doppio/run_options.h"
+
+namespace doppio::internal {
+namespace {
+
+using Home = Slot::Home;
+
+uint64_t SeedOf(Workspace::Data& data) {
+  if (data.options.seed) return *data.options.seed;
+  if (!data.entropy) {
+    std::random_device device;
+    data.entropy = Mix(device(), device());
+  }
+  return *data.entropy;
+}
+
+}  // namespace
+
+RunState::RunState(const Plan& plan)
+    : plan_(plan),
+      slots_(plan.slots.size()),
+      buffers_(static_cast<size_t>(plan.buffer_count)),
+      tasks_(plan.tasks.steps.size()) {
+  environment_.header = &plan.header;
+  environment_.plan = &plan;
+  environment_.slots = slots_.data();
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    const SlotPlan& planned = plan.slots[i];
+    Slot& slot = slots_[i];
+    slot.name = &planned.name;
+    slot.home = planned.home;
+    slot.used = planned.used;
+    if (planned.buffer >= 0) slot.memory = slot.buffer = &buffers_[planned.buffer];
+    if (planned.constant >= 0) {
+      slot.blob = const_cast<Blob*>(&plan.constants[planned.constant]);  // Only ever an input.
+      slot.type = slot.blob->tensor().type();
+    }
+  }
+  size_t calls = plan.steps.size();
+  size_t pointers = 0;
+  for (const Step& step : plan.steps) {
+    calls += step.parts.size();
+    pointers += step.inputs.size() + step.outputs.size();
+    for (const Step& part : step.parts) pointers += part.inputs.size() + part.outputs.size();
+  }
+  calls_.resize(calls);
+  pointers_.reserve(pointers);
+  Call* next_part = calls_.data() + plan.steps.size();
+  for (size_t i = 0; i < plan.steps.size(); ++i) SetUp(calls_[i], plan.steps[i], next_part);
+}
+
+void RunState::SetUp(Call& call, const Step& step, Call*& next_part) {
+  const auto point_to = [&](const std::vector<int>& slots) {
+    Slot* const* const first = pointers_.data() + pointers_.size();
+    for (const int slot : slots) pointers_.push_back(&slots_[slot]);
+    return first;
+  };
+  call.inputs = point_to(step.inputs);
+  call.outputs = point_to(step.outputs);
+  call.input_count = static_cast<int>(step.inputs.size());
+  call.output_count = static_cast<int>(step.outputs.size());
+  call.packed = step.packed.get();
+  call.step = &step;
+  call.environment = &environment_;
+  call.parts = next_part;
+  for (const Step& part : step.parts) SetUp(*next_part++, part, next_part);
+}
+
+void RunState::FailForMissing(int entry, const Workspace& workspace) const {
+  constexpr size_t kMostShown = 8;
+  const SlotPlan& missing = plan_.slots[entry];
+  std::vector<std::string> needed;
+  for (const int other : plan_.entries) {
+    if (plan_.slots[other].optional || needed.size() > kMostShown) continue;
+    needed.push_back(needed.size() < kMostShown ? Quoted(plan_.slots[other].name) : "...");
+  }
+  std::vector<std::string> known = workspace.Blobs();
+  for (const SlotPlan& slot : plan_.slots) {
+    if (slot.home != Home::kEntry) known.push_back(slot.name);
+  }
+  const std::span<const Origin> reader = missing.first_reader >= 0
+                                             ? plan_.steps[missing.first_reader].origins
+                                             : std::span<const Origin>();
+  Fail(Describe(plan_.header, reader), ": its input ", Quoted(missing.name),
+       " has not been fed, and no earlier operator writes it", Suggestion(missing.name, known),
+       "\n  the net needs: ", Join(needed));
+}
+
+void RunState::BindBlobs(Workspace& workspace) {
+  Workspace::Data& data = workspace.data();
+  inferred_ = false;
+  for (const int entry : plan_.entries) {
+    const SlotPlan& planned = plan_.slots[entry];
+    if (!planned.optional && data.Find(planned.name) == nullptr) FailForMissing(entry, workspace);
+  }
+  for (const int result : plan_.results) {
+    slots_[result].blob = &workspace.CreateBlob(plan_.slots[result].name);
+  }
+  for (const int entry : plan_.entries) {
+    Blob* const blob = data.Find(plan_.slots[entry].name);
+    slots_[entry].own = Blob();
+    slots_[entry].blob = blob != nullptr ? blob : &slots_[entry].own;
+  }
+  if (!data.forwarded.empty()) {
+    std::unordered_map<const Blob*, const std::string*> written;
+    for (const std::vector<int>* list : {&plan_.results, &plan_.entries}) {
+      for (const int index : *list) {
+        const Slot& slot = slots_[index];
+        const auto found = written.find(slot.blob);
+        DOPPIO_CHECK(found == written.end() || *found->second == *slot.name, "the net writes ",
+                     Quoted(*found->second), " and also uses the same blob as ",
+                     Quoted(*slot.name));
+        if (slot.home == Home::kResult) written.emplace(slot.blob, slot.name);
+      }
+    }
+  }
+  layout_ = data.Layout();
+}
+
+bool RunState::ReadEntryTypes(const Workspace& workspace) {
+  bool changed = false;
+  for (const int entry : plan_.entries) {
+    Slot& slot = slots_[entry];
+    if (slot.blob->empty() && !plan_.slots[entry].optional) FailForMissing(entry, workspace);
+    if (slot.type == slot.blob->tensor().type()) continue;
+    slot.type = slot.blob->tensor().type();
+    slot.changed = environment_.round;
+    changed = true;
+  }
+  return changed;
+}
+
+void RunState::InferAhead() {
+  for (Call& call : std::span(calls_).first(plan_.steps.size())) {
+    const Step& step = *call.step;
+    if (step.deferred || (call.input_count > 0 && !InputsChanged(call))) continue;
+    Infer(call);
+    // Producers that write into this output come before the step itself.
+    if ((step.traits & kGathersInputs) != 0 && call.outputs[0]->home == Home::kArena) {
+      Reserve(*call.outputs[0]);
+    }
+  }
+  dataflow_ = DataflowPays();
+}
+
+void RunState::ExecuteWatched(Call& call) const {
+  if (environment_.guard != nullptr) CheckCancelled(*environment_.guard);
+  if (observer_ == nullptr) return Execute(call);
+  const auto begin = std::chrono::steady_clock::now();
+  Execute(call);
+  const auto end = std::chrono::steady_clock::now();
+  const Step& step = *call.step;
+  observer_->OnStep({step.schema->name, step.origins, static_cast<int>(&call - calls_.data()),
+                     CurrentThread()->index, begin, end, call.flops, call.bytes});
+}
+
+void RunState::Run(Workspace& workspace, const RunOptions& options) {
+  Workspace::Data& data = workspace.data();
+  const ThreadScope scope(thread_);
+  ++environment_.round;
+  environment_.workspace = &workspace;
+  environment_.scheduler = &data.options.pool->scheduler();
+  environment_.guard = options.deadline || options.stop.stop_possible() ? &options : nullptr;
+  observer_ = options.observer;
+  watched_ = environment_.guard != nullptr || observer_ != nullptr;
+  if ((plan_.traits & (kRandom | kNestedNets)) != 0) {
+    environment_.seed = SeedOf(data);
+    environment_.stream = Mix(data.options.stream, data.random_runs++);
+  }
+
+  if (layout_ != data.Layout()) BindBlobs(workspace);
+  // A run that fails may leave any step behind its inputs, so the next one infers them all.
+  const bool inferred = std::exchange(inferred_, false);
+  if (!inferred) {
+    for (Slot& slot : slots_) slot.changed = environment_.round;
+  }
+  if (ReadEntryTypes(workspace) || !inferred) InferAhead();
+
+  try {
+    for (const int result : plan_.early_results) {
+      if (slots_[result].type.dtype != DType::kUndefined) Bind(slots_[result]);
+    }
+    if (dataflow_) {
+      RunDataflow();
+    } else {
+      for (Call& call : std::span(calls_).first(plan_.steps.size())) ExecuteStep(call);
+    }
+  } catch (...) {
+    for (const int result : plan_.early_results) *slots_[result].blob = Blob();
+    throw;
+  }
+  inferred_ = true;
+}
+
+}  // namespace doppio::internal

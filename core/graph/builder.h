@@ -1,0 +1,12 @@
+#pragma once
+
+#include <span>
+
+#include "core/graph/loader.h"
+
+namespace doppio {
+
+// Connects loaded operators, which it consumes, by turning blob names into values.
+Graph BuildGraph(NetSpec header, std::span<LoadedOp> ops, Graph::Options options);
+
+}  // namespace doppio

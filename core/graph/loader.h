@@ -1,0 +1,39 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "doppio/declaration.h"
+#include "doppio/graph.h"
+
+// Checks operators against their declarations, one at a time, and makes their structs.
+
+namespace doppio {
+
+// A node that is not connected yet, and the blobs that it uses without listing them.
+struct LoadedOp {
+  Node node;
+  std::vector<Setup::Unlisted> reads;
+  std::vector<std::string> writes;
+};
+
+// `net.pbtxt:7: `, or less where the file or the line is unknown.
+std::string Location(const NetSpec& header, int line);
+// `net.pbtxt:7: FC "fc1" (operator 3 of "ranker")`. A line other than 0 replaces the operator's.
+std::string Describe(const NetSpec& header, std::span<const Origin> origins, int line = 0);
+
+// Adds the problem to the list or, without one, throws it.
+void Report(std::vector<Problem>* problems, Problem problem);
+
+// Takes the operators out of `spec`, which leaves its header. With a list of problems, an operator
+// that fails to load has no schema.
+std::vector<LoadedOp> LoadOperators(NetSpec& spec, std::vector<Problem>* problems);
+
+// Sets the schema, struct and traits of a node that a rule makes, from its spec.
+void LoadInsertedNode(Node& node);
+
+// Whether the declaration lets input i and output j have one name.
+bool AllowsInPlace(const Schema& schema, size_t input, size_t output);
+
+}  // namespace doppio
