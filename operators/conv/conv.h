@@ -1,0 +1,55 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "doppio/operator.h"
+#include "operators/common/window.h"
+#include "operators/matmul/bounds.h"
+
+// The float convolutions, for the rules that change them. They compute in NHWC, and transpose on
+// the way in and out if their activations are NCHW.
+
+namespace doppio {
+
+// What Conv and ConvTranspose have in common.
+struct Convolution {
+  static constexpr int kX = 0, kWeights = 1, kBias = 2, kResidual = 3;
+
+  // `window.order` is the order of X, Y and the residual, which a rule may change.
+  Window window{};
+  Order weights_order = Order::kNchw;  // The order that the net gave.
+  int declared_rank = 0;               // The spatial rank that the operator's name demands, or 0.
+  Bounds bounds{};
+
+  // Null unless the node is a Conv of any name or a ConvTranspose.
+  static Convolution* Of(const Node& node);
+  // The spatial dimensions that `node`, whose struct this is, needs of X; 0 if only a run can tell.
+  int SpatialRank(const Node& node) const;
+
+  void Configure(Setup&) { weights_order = window.order; }
+  void Validate() const { window.Validate(); }
+};
+
+// Y = Limit(scale * convolution(X, W) + b + residual). Rules set the members below, and give it the
+// input kResidual, which has X's rank and order.
+struct Conv : Convolution {
+  std::vector<float> scale{};  // For each output channel; empty for 1.
+  // Zeros around X that the window's arguments do not count: before each spatial axis, and after.
+  std::array<int64_t, kMaxSpatialRank> zeros_before{}, zeros_after{};
+  bool residual_broadcasts = false;
+  int winograd_tile = 0;  // The side of the outputs that Winograd's algorithm makes at once, or 0.
+
+  void Pack(PackContext& ctx) const;
+  void Infer(InferContext& ctx) const;
+  void Run(OpContext& ctx) const;
+};
+
+struct ConvTranspose : Convolution {
+  void Pack(PackContext& ctx) const;
+  void Infer(InferContext& ctx) const;
+  void Run(OpContext& ctx) const;
+};
+
+}  // namespace doppio

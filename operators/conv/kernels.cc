@@ -1,0 +1,116 @@
+#include "operators/conv/kernels.h"
+
+#include "doppio/simd_targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "operators/conv/kernels.cc"
+
+#include <hwy/foreach_target.h>
+
+#include "operators/matmul/bounds-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace doppio::kernels::HWY_NAMESPACE {
+namespace {
+
+template <bool kPartial>
+HWY_INLINE void SumVector(const float* from, std::span<const int64_t> offsets, const float* bias,
+                          int64_t c, int64_t count, const Destination& to) {
+  const Floats d;
+  Vector sum = bias != nullptr ? LoadLanes<kPartial>(bias + c, count) : hn::Zero(d);
+  for (const int64_t offset : offsets) {
+    sum = hn::Add(sum, LoadLanes<kPartial>(from + offset + c, count));
+  }
+  Finish<kPartial>(sum, to.addend, c, hn::Set(d, to.bounds.low), hn::Set(d, to.bounds.high),
+                   to.y + c, count);
+}
+
+// The channels [begin, end) of kPixels pixels, which share each load of the weights.
+template <int kPixels, bool kPartial>
+void ConvolvePixels(const DepthwiseRun& run, int64_t pixel, int64_t begin, int64_t end) {
+  const Floats d;
+  const Destination to = run.to.At(pixel, 0);
+  const Vector low = hn::Set(d, to.bounds.low), high = hn::Set(d, to.bounds.high);
+  const int64_t step = run.x_step;
+  for (int64_t c = begin; c < end; c += kLanes) {
+    const float* weights = run.weights + c * run.window_size;
+    const Vector bias = run.bias != nullptr ? hn::Load(d, run.bias + c) : hn::Zero(d);
+    Vector sums[kPixels];
+    HWY_UNROLL(8)
+    for (int p = 0; p < kPixels; ++p) sums[p] = bias;
+    for (const DepthwiseRun::Tap& tap : run.taps) {
+      const Vector weight = hn::Load(d, weights + tap.index * kLanes);
+      const float* x = run.x + (tap.offset + pixel * step + c);
+      HWY_UNROLL(8)
+      for (int p = 0; p < kPixels; ++p) {
+        sums[p] = hn::MulAdd(LoadLanes<kPartial>(x + p * step, end - c), weight, sums[p]);
+      }
+    }
+    HWY_UNROLL(8)
+    for (int p = 0; p < kPixels; ++p) {
+      Finish<kPartial>(sums[p], to.addend, p * to.addend_stride + c, low, high,
+                       to.y + p * to.stride + c, end - c);
+    }
+  }
+}
+
+}  // namespace
+
+void ScaleRows(const float* from, int64_t from_stride, int64_t rows, int64_t width,
+               const float* scale, float* to) {
+  const Floats d;
+  for (int64_t r = 0; r < rows; ++r) {
+    const float* row = from + r * from_stride;
+    if (width == 1) to[r] = *row * *scale;
+    for (int64_t c = 0; c + kLanes <= width; c += kLanes) {
+      hn::StoreU(hn::Mul(hn::LoadU(d, row + c), hn::LoadU(d, scale + c)), d, to + r * width + c);
+    }
+  }
+}
+
+void SumRows(const float* from, std::span<const int64_t> offsets, const float* bias, int64_t size,
+             const Destination& to) {
+  int64_t c = 0;
+  for (; c + kLanes <= size; c += kLanes) SumVector<false>(from, offsets, bias, c, kLanes, to);
+  if (c < size) SumVector<true>(from, offsets, bias, c, size - c, to);
+}
+
+void ConvolveDepthwiseRun(const DepthwiseRun& run) {
+  const int64_t whole = run.channels / kLanes * kLanes;
+  int64_t pixel = 0;
+  for (; pixel + 8 <= run.pixels; pixel += 8) ConvolvePixels<8, false>(run, pixel, 0, whole);
+  for (; pixel + 4 <= run.pixels; pixel += 4) ConvolvePixels<4, false>(run, pixel, 0, whole);
+  for (; pixel + 2 <= run.pixels; pixel += 2) ConvolvePixels<2, false>(run, pixel, 0, whole);
+  if (pixel < run.pixels) ConvolvePixels<1, false>(run, pixel, 0, whole);
+  if (whole == run.channels) return;
+  for (pixel = 0; pixel < run.pixels; ++pixel) {
+    ConvolvePixels<1, true>(run, pixel, whole, run.channels);
+  }
+}
+
+}  // namespace doppio::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace doppio::kernels {
+
+HWY_EXPORT(ScaleRows);
+HWY_EXPORT(SumRows);
+HWY_EXPORT(ConvolveDepthwiseRun);
+
+void ScaleRows(const float* from, int64_t from_stride, int64_t rows, int64_t width,
+               const float* scale, float* to) {
+  HWY_DYNAMIC_DISPATCH(ScaleRows)(from, from_stride, rows, width, scale, to);
+}
+
+void SumRows(const float* from, std::span<const int64_t> offsets, const float* bias, int64_t size,
+             const Destination& to) {
+  HWY_DYNAMIC_DISPATCH(SumRows)(from, offsets, bias, size, to);
+}
+
+void ConvolveDepthwiseRun(const DepthwiseRun& run) {
+  HWY_DYNAMIC_DISPATCH(ConvolveDepthwiseRun)(run);
+}
+
+}  // namespace doppio::kernels
+#endif

@@ -1,0 +1,207 @@
+#include <gtest/gtest.h>
+
+#include <string>
+#include <vector>
+
+#include "doppio/testing/op_tester.h"
+
+namespace doppio {
+namespace {
+
+using Ints = std::vector<int64_t>;
+
+struct Case {
+  Ints input, kernel;
+  int64_t in_channels = 3, out_channels = 5, group = 1;
+  Ints strides{}, pads{}, dilations{}, adjs{};
+  int64_t batch = 2;
+};
+
+// A feature map's or a filter's shape, and the offsets within it, in either order.
+struct Layout {
+  bool nhwc;
+  int64_t outer, channels;
+  Ints spatial;
+
+  int64_t pixels() const { return Shape(spatial).size(); }
+  Shape shape() const {
+    Shape result{outer};
+    if (!nhwc) result.Append(channels);
+    result.Append(spatial);
+    if (nhwc) result.Append(channels);
+    return result;
+  }
+  int64_t At(int64_t n, int64_t c, int64_t pixel) const {
+    return nhwc ? (n * pixels() + pixel) * channels + c : (n * channels + c) * pixels() + pixel;
+  }
+};
+
+// The pixel of the `wide` map that a tap joins with a pixel of the `narrow` one, or -1.
+int64_t Joined(const Case& c, const Ints& narrow, const Ints& wide, int64_t pixel, int64_t tap) {
+  int64_t result = 0, stride = 1;
+  for (size_t i = wide.size(); i-- > 0;) {
+    const int64_t at =
+        pixel % narrow[i] * c.strides[i] - c.pads[i] + tap % c.kernel[i] * c.dilations[i];
+    if (at < 0 || at >= wide[i]) return -1;
+    result += at * stride;
+    stride *= wide[i];
+    pixel /= narrow[i];
+    tap /= c.kernel[i];
+  }
+  return result;
+}
+
+// Conv reads the wide map and writes the narrow one; ConvTranspose goes the other way.
+void CheckInOrder(Case c, bool transposed, bool nhwc) {
+  const size_t rank = c.input.size();
+  c.strides.resize(rank, 1);
+  c.dilations.resize(rank, 1);
+  c.pads.resize(2 * rank, 0);
+  c.adjs.resize(rank, 0);
+  Ints output;
+  for (size_t i = 0; i < rank; ++i) {
+    const int64_t reach = (c.kernel[i] - 1) * c.dilations[i] + 1 - c.pads[i] - c.pads[i + rank];
+    output.push_back(transposed ? (c.input[i] - 1) * c.strides[i] + reach + c.adjs[i]
+                                : (c.input[i] - reach) / c.strides[i] + 1);
+  }
+  const Layout x{nhwc, c.batch, c.in_channels, c.input}, y{nhwc, c.batch, c.out_channels, output};
+  const Layout &narrow = transposed ? x : y, &wide = transposed ? y : x;
+  const Layout w{nhwc, narrow.channels, wide.channels / c.group, c.kernel};
+  SCOPED_TRACE(Text("X ", x.shape(), ", W ", w.shape(), nhwc ? " in NHWC" : " in NCHW"));
+
+  OpTester tester(transposed ? "ConvTranspose" : "Conv");
+  tester.Arg("order", nhwc ? "NHWC" : "NCHW").Arg("group", c.group).Ints("kernels", c.kernel);
+  tester.Ints("strides", c.strides).Ints("pads", c.pads).Ints("dilations", c.dilations);
+  if (transposed) tester.Ints("adjs", c.adjs);
+  tester.RandomInput<float>("X", x.shape(), -1, 1).RandomInput<float>("W", w.shape(), -1, 1);
+  tester.RandomInput<float>("b", {c.out_channels}, -1, 1);
+  const float* xs = tester.input("X").values<float>().data();
+  const float* ws = tester.input("W").values<float>().data();
+
+  const int64_t pixels = y.pixels(), taps = w.pixels();
+  const int64_t narrow_step = nhwc ? 1 : narrow.pixels(), wide_step = nhwc ? 1 : wide.pixels();
+  std::vector<float> want(y.shape().size());
+  for (size_t i = 0; i < want.size(); ++i) {
+    want[i] = tester.input("b").values<float>()[(nhwc ? i : i / pixels) % c.out_channels];
+  }
+  for (int64_t at = 0; at < c.batch * narrow.pixels() * taps; ++at) {
+    const int64_t tap = at % taps, p = at / taps % narrow.pixels(), n = at / taps / narrow.pixels();
+    const int64_t q = Joined(c, narrow.spatial, wide.spatial, p, tap);
+    if (q < 0) continue;
+    const int64_t narrow_at = narrow.At(n, 0, p), wide_at = wide.At(n, 0, q);
+    const int64_t tap_at = w.At(0, 0, tap);
+    for (int64_t m = 0; m < narrow.channels; ++m) {
+      for (int64_t k = 0; k < w.channels; ++k) {
+        const int64_t i = narrow_at + m * narrow_step;
+        const int64_t j = wide_at + (m / (narrow.channels / c.group) * w.channels + k) * wide_step;
+        const float weight = ws[tap_at + m * w.channels * taps + k * (nhwc ? 1 : taps)];
+        want[transposed ? j : i] += weight * xs[transposed ? i : j];
+      }
+    }
+  }
+  tester.Within(2e-4).Expect<float>("Y", y.shape(), want);
+}
+
+void Check(const Case& c, bool transposed = false) {
+  for (const bool nhwc : {false, true}) CheckInOrder(c, transposed, nhwc);
+}
+
+TEST(ConvTest, MatchesReferenceInOneToThreeDimensions) {
+  Check({.input = {19}, .kernel = {4}, .strides = {3}, .pads = {2, 1}});
+  Check({.input = {7, 18}, .kernel = {3, 2}, .pads = {1, 0, 2, 3}, .dilations = {2, 3}});
+  Check(
+      {.input = {4, 5, 6}, .kernel = {2, 3, 2}, .strides = {2, 1, 2}, .pads = {1, 1, 0, 0, 1, 1}});
+  Check({.input = {6, 6}, .kernel = {3, 3}, .out_channels = 1});
+  Check({.input = {2, 2}, .kernel = {1, 1}, .strides = {5, 5}, .pads = {3, 3, 3, 3}});
+  Check({.input = {3, 3}, .kernel = {2, 2}, .batch = 0});
+}
+
+TEST(ConvTest, MatchesReferenceOnPointwiseFilters) {
+  Check({.input = {9, 8}, .kernel = {1, 1}, .in_channels = 19, .out_channels = 70});
+  Check({.input = {9, 8}, .kernel = {1, 1}, .in_channels = 19, .strides = {2, 2}});
+}
+
+TEST(ConvTest, MatchesReferenceAcrossBlocksOfTheDepth) {
+  Check({.input = {3, 4}, .kernel = {3, 3}, .in_channels = 70, .pads = {1, 1, 1, 1}});
+  Check({.input = {3, 4}, .kernel = {2, 3}, .in_channels = 190, .out_channels = 66, .batch = 1});
+}
+
+TEST(ConvTest, MatchesReferenceInGroups) {
+  Check({{5, 6}, {3, 3}, 6, 51, 3, {2, 1}, {1, 1, 1, 1}});
+  Check({{5, 6}, {1, 1}, 8, 2, 2});
+  Check({{5, 6}, {2, 2}, 4, 8, 4});
+}
+
+TEST(ConvTest, MatchesReferenceDepthwise) {
+  Check({{4, 17}, {3, 3}, 37, 37, 37, {1, 1}, {1, 1, 1, 1}});
+  Check({{7, 21}, {3, 3}, 16, 16, 16, {2, 2}, {0, 1, 1, 0}});
+  Check({{3, 2}, {3, 5}, 2, 2, 2, {1, 1}, {4, 7, 0, 6}, {2, 2}});
+  Check({{3, 3, 9}, {2, 2, 2}, 5, 5, 5, {1, 2, 3}, {1, 0, 2, 0, 1, 2}});
+}
+
+TEST(ConvTest, SkipsInputThatSamePaddingLeavesOut) {
+  OpTester("Conv")
+      .Arg("legacy_pad", 2)
+      .Arg("stride", 4)
+      .Input<float>("X", {1, 1, 8}, {0, 1, 2, 3, 4, 5, 6, 7})
+      .Input<float>("W", {1, 1, 1}, {10})
+      .Expect<float>("Y", {1, 1, 2}, {10, 50});
+}
+
+TEST(ConvTest, ConvReluLimitsAndKeepsNan) {
+  OpTester("ConvRelu")
+      .Input<float>("X", {1, 1, 1, 4}, {-1, 2, kNan, kInf})
+      .Input<float>("W", {2, 1, 1, 1}, {1, -1})
+      .Expect<float>("Y", {1, 2, 1, 4}, {0, 2, kNan, kInf, 1, 0, kNan, 0});
+}
+
+TEST(ConvTest, NamesTheShapesThatDisagree) {
+  const auto conv = [](const char* type, const Shape& w) {
+    return OpTester(type)
+        .RandomInput<float>("X", {1, 4, 5, 5}, 0, 1)
+        .RandomInput<float>("W", w, 0, 1);
+  };
+  conv("Conv", {2, 3, 1, 1}).ExpectError("has 4 channels but W of shape [2, 3, 1, 1]");
+  conv("Conv", {2, 4, 1}).ExpectError("as many dimensions");
+  conv("Conv", {0, 4, 1, 1}).ExpectError("none of them 0");
+  conv("Conv", {2, 4, 6, 1}).ExpectError("does not fit");
+  conv("Conv", {3, 2, 1, 1}).Arg("group", 2).ExpectError("a multiple of group 2");
+  conv("Conv", {2, 4, 1, 1}).RandomInput<float>("b", {3}, 0, 1).ExpectError("the shape [2]");
+  conv("Conv1D", {2, 4, 1, 1}).ExpectError("W must have 3 dimensions");
+  conv("Conv3D", {2, 4, 1, 1}).ExpectError("W must have 5 dimensions");
+  conv("ConvTranspose", {2, 4, 1, 1}).ExpectError("needs 2");
+  EXPECT_EQ(conv("Conv2D", {2, 4, 3, 1}).Run()[0].shape(), Shape({1, 2, 3, 5}));
+}
+
+TEST(ConvTransposeTest, MatchesReference) {
+  Check({.input = {9}, .kernel = {2}, .strides = {3}, .adjs = {3}}, true);
+  Check({{4, 5}, {4, 3}, 7, 19, 1, {2, 2}, {1, 0, 2, 1}, {}, {1, 0}}, true);
+  Check({{3, 4}, {3, 3}, 6, 4, 2, {1, 2}, {1, 1, 1, 1}}, true);
+  Check({{2, 3, 2}, {2, 2, 3}, 3, 3, 3, {2, 1, 2}}, true);
+  Check({.input = {3, 3}, .kernel = {2, 2}, .batch = 0}, true);
+}
+
+// Constant weights allow Winograd's algorithm; the net that is not rewritten multiplies directly.
+TEST(ConvTest, WinogradMatchesTheDirectAlgorithm) {
+  struct Layer {
+    Shape x;
+    int64_t outputs;
+    const char* pads;
+  };
+  for (const Layer& layer : {Layer{{2, 13, 18, 21}, 80, "1, 1, 1, 1"},
+                             {{1, 3, 3, 16}, 16, "0, 0, 0, 0"},
+                             {{1, 1, 6, 16}, 32, "7, 0, 0, 2"},
+                             {{1, 3, 4, 400}, 256, "1, 1, 1, 0"}}) {
+    const std::string net = Text(R"(op { type: "Conv" input: ["x", "w", "b"] output: "y"
+        arg { name: "order" s: "NHWC" } arg { name: "pads" ints: [)",
+                                 layer.pads, "] } }");
+    ExpectRewriteKeepsResults(
+        net,
+        {{"w", RandomTensor({DType::kFloat, {layer.outputs, 3, 3, layer.x.back()}}, -0.1, 0.1, 2)},
+         {"b", RandomTensor({DType::kFloat, {layer.outputs}}, -1, 1, 3)}},
+        {{"x", RandomTensor({DType::kFloat, layer.x}, -1, 1)}}, {1e-4});
+  }
+}
+
+}  // namespace
+}  // namespace doppio
