@@ -1,0 +1,125 @@
+#include "doppio/simd_targets.h"
+#include "operators/common/extremes.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "operators/common/extremes_kernels.cc"
+
+#include <hwy/foreach_target.h>
+
+#include "operators/common/vector_loop-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace doppio::kernels::HWY_NAMESPACE {
+namespace {
+
+constexpr hn::ScalableTag<float> df;
+constexpr hn::ScalableTag<int32_t> di;
+constexpr hn::ScalableTag<uint32_t> du;
+constexpr size_t kLanes = hn::MaxLanes(df);
+
+// Three extremes of floats' bits, from which those of the floats follow. Integer comparisons take
+// no more operations than float ones with a test for NaN, and are the same on every CPU.
+struct Bits {
+  hn::Vec<decltype(du)> least, greatest;
+  hn::Vec<decltype(di)> greatest_signed;
+};
+
+HWY_INLINE Bits BitsOf(hn::Vec<decltype(df)> v) {
+  return {hn::BitCast(du, v), hn::BitCast(du, v), hn::BitCast(di, v)};
+}
+
+HWY_INLINE Bits Join(const Bits& a, const Bits& b) {
+  return {hn::Min(a.least, b.least), hn::Max(a.greatest, b.greatest),
+          hn::Max(a.greatest_signed, b.greatest_signed)};
+}
+
+// Joins neighbouring lanes: those of `a` fill the lower half of the result, those of `b` the upper.
+HWY_INLINE Bits JoinPairs(const Bits& a, const Bits& b) {
+  return Join({hn::ConcatEven(du, b.least, a.least), hn::ConcatEven(du, b.greatest, a.greatest),
+               hn::ConcatEven(di, b.greatest_signed, a.greatest_signed)},
+              {hn::ConcatOdd(du, b.least, a.least), hn::ConcatOdd(du, b.greatest, a.greatest),
+               hn::ConcatOdd(di, b.greatest_signed, a.greatest_signed)});
+}
+
+HWY_INLINE auto Low(const Bits& bits) {
+  const auto any_negative = hn::Lt(hn::BitCast(di, bits.greatest), hn::Zero(di));
+  return hn::BitCast(df,
+                     hn::IfThenElse(hn::RebindMask(du, any_negative), bits.greatest, bits.least));
+}
+
+HWY_INLINE auto High(const Bits& bits) {
+  const auto all_negative = hn::Lt(bits.greatest_signed, hn::Zero(di));
+  return hn::BitCast(
+      df, hn::IfThenElse(all_negative, hn::BitCast(di, bits.least), bits.greatest_signed));
+}
+
+// Vectors may overlap, since taking an element twice changes nothing.
+HWY_INLINE Bits ScanRow(const float* x, size_t width) {
+  if (width < kLanes) {
+    return BitsOf(hn::IfThenElse(hn::FirstN(df, width), hn::LoadU(df, x), hn::Set(df, x[0])));
+  }
+  Bits even = BitsOf(hn::LoadU(df, x));
+  Bits odd = BitsOf(hn::LoadU(df, x + width - kLanes));
+  size_t i = kLanes;
+  for (; i + 2 * kLanes < width; i += 2 * kLanes) {
+    even = Join(even, BitsOf(hn::LoadU(df, x + i)));
+    odd = Join(odd, BitsOf(hn::LoadU(df, x + i + kLanes)));
+  }
+  if (i + kLanes < width) even = Join(even, BitsOf(hn::LoadU(df, x + i)));
+  return Join(even, odd);
+}
+
+}  // namespace
+
+// A vector's worth of rows is reduced together, as a tree that leaves one row in each lane. That
+// takes a third of the operations that reducing each row alone would.
+void RowExtremes(const float* x, size_t rows, size_t width, float* lows, float* highs) {
+  for (size_t first = 0; first < rows; first += kLanes) {
+    const size_t count = std::min(kLanes, rows - first);
+    Bits tree[kLanes / 2];
+    size_t nodes = (count + 1) / 2;
+    for (size_t i = 0; i < nodes; ++i) {
+      const float* const row = x + (first + 2 * i) * width;
+      const Bits a = width > 0 ? ScanRow(row, width) : BitsOf(hn::Zero(df));
+      const Bits b = width > 0 && 2 * i + 1 < count ? ScanRow(row + width, width) : a;
+      tree[i] = JoinPairs(a, b);
+    }
+    for (size_t span = 2; span < kLanes; span *= 2) {
+      for (size_t i = 0; i < nodes; i += 2) {
+        tree[i / 2] = JoinPairs(tree[i], tree[std::min(i + 1, nodes - 1)]);
+      }
+      nodes = (nodes + 1) / 2;
+    }
+    hn::StoreU(Low(tree[0]), df, lows + first);
+    hn::StoreU(High(tree[0]), df, highs + first);
+  }
+}
+
+void TakeInExtremes(std::span<const float> x, float* lows, float* highs) {
+  const auto low = [](auto /*d*/, auto a, auto b)
+                       HWY_ATTR { return Low(Join(BitsOf(a), BitsOf(b))); };
+  const auto high = [](auto /*d*/, auto a, auto b)
+                        HWY_ATTR { return High(Join(BitsOf(a), BitsOf(b))); };
+  Map(std::span(lows, x.size()), Stores::kCached, low, x.data(), lows);
+  Map(std::span(highs, x.size()), Stores::kCached, high, x.data(), highs);
+}
+
+}  // namespace doppio::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace doppio::kernels {
+
+HWY_EXPORT(RowExtremes);
+HWY_EXPORT(TakeInExtremes);
+
+void RowExtremes(const float* x, size_t rows, size_t width, float* lows, float* highs) {
+  HWY_DYNAMIC_DISPATCH(RowExtremes)(x, rows, width, lows, highs);
+}
+
+void TakeInExtremes(std::span<const float> x, float* lows, float* highs) {
+  HWY_DYNAMIC_DISPATCH(TakeInExtremes)(x, lows, highs);
+}
+
+}  // namespace doppio::kernels
+#endif
