@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "operators/common/stores.h"
+
+namespace doppio::kernels {
+
+// One loop of a copy: how often it turns, and by how much each turn moves the source and the
+// destination. A source that does not move is repeated.
+struct CopyAxis {
+  int64_t size = 1, from = 0, to = 0;
+};
+
+// Runs of `bytes` bytes, in three nested loops with strides in bytes. No size is 0.
+struct CopyLoops {
+  int64_t bytes = 0;
+  CopyAxis columns{}, rows{}, planes{};
+};
+
+// Copies between separate arrays, and touches nothing outside the runs. Transpositions are fastest
+// with the destination dense along the columns and the source along the rows.
+void CopyRuns(const CopyLoops& loops, const std::byte* from, std::byte* to,
+              Stores stores = Stores::kCached);
+
+// A thread calls this after its last CopyRuns, so that other threads see what was streamed.
+void FinishCopies(Stores stores);
+
+}  // namespace doppio::kernels
