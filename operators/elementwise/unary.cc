@@ -1,0 +1,210 @@
+// The elementwise operators of one input.
+
+#include <optional>
+
+#include "operators/elementwise/formula.h"
+
+namespace doppio::elementwise {
+namespace {
+
+using enum kernels::ElementFunction;
+using types::kFloat;
+
+struct Unary {
+  Function function = kCopy;
+  float alpha = 0, beta = 0;
+
+  void Validate() const {
+    DOPPIO_CHECK(function != kLogit || (alpha > 0 && alpha < 0.5f),
+                 "eps must lie between 0 and 0.5, but is ", alpha);
+    DOPPIO_CHECK(function != kClamp || alpha > 0, "n must be positive, but is ", alpha);
+  }
+  Term Write(Formula& f) const { return f.ApplyWith(function, f.Input(0), alpha, beta); }
+};
+
+DOPPIO_ELEMENTWISE(Abs, Unary{kAbs}).Doc("Computes |x|.").With(OneInput(kFloat));
+DOPPIO_ELEMENTWISE(Ceil, Unary{kCeil}).Doc("Rounds up to a whole number.").With(OneInput(kFloat));
+DOPPIO_ELEMENTWISE(Cos, Unary{kCos}).Doc("Computes the cosine of radians.").With(OneInput(kFloat));
+DOPPIO_ELEMENTWISE(Erf, Unary{kErf}).Doc("Computes the error function.").With(OneInput(kFloat));
+DOPPIO_ELEMENTWISE(Exp, Unary{kExp}).Doc("Computes e to the power x.").With(OneInput(kFloat));
+DOPPIO_ELEMENTWISE(Floor, Unary{kFloor})
+    .Doc("Rounds down to a whole number.")
+    .With(OneInput(kFloat));
+DOPPIO_ELEMENTWISE(Log, Unary{kLog}).Doc("Computes the natural logarithm.").With(OneInput(kFloat));
+DOPPIO_ELEMENTWISE(Negative, Unary{kNegative}).Doc("Computes -x.").With(OneInput(kNumber));
+DOPPIO_ELEMENTWISE(Not, Unary{kNot}).Doc("Negates truth values.").With(OneInput(types::kBool));
+DOPPIO_ELEMENTWISE(Reciprocal, Unary{kReciprocal}).Doc("Computes 1 / x.").With(OneInput(kFloat));
+DOPPIO_ELEMENTWISE(Rsqrt, Unary{kRsqrt}).Doc("Computes 1 / sqrt(x).").With(OneInput(kFloat));
+DOPPIO_ELEMENTWISE(Sin, Unary{kSin}).Doc("Computes the sine of radians.").With(OneInput(kFloat));
+DOPPIO_ELEMENTWISE(Sqrt, Unary{kSqrt}).Doc("Computes the square root.").With(OneInput(kReal));
+DOPPIO_ELEMENTWISE(Swish, Unary{kSwish}).Doc("Computes x * sigmoid(x).").With(OneInput(kFloat));
+
+DOPPIO_ELEMENTWISE(Log1p, Unary{kLog1p})
+    .Doc("Computes log(1 + x), accurately also for small x.")
+    .With(OneInput(kFloat));
+
+DOPPIO_ELEMENTWISE(Logit, Unary{kLogit, 1e-6f})
+    .Doc("Computes log(p / (1 - p)), where p is x limited to [eps, 1 - eps].")
+    .Arg("eps", &Unary::alpha, "The margin, between 0 and 0.5.")
+    .With(OneInput(kFloat));
+
+DOPPIO_ELEMENTWISE(Scale, Unary{kScale, 1})
+    .Doc("Multiplies by a constant.")
+    .Arg("scale", &Unary::alpha, "The factor.")
+    .With(OneInput(kReal));
+
+DOPPIO_ELEMENTWISE(Sign, Unary{kSign})
+    .Doc("Gives -1 for a negative number, 1 for a positive one, and 0 for 0 and NaN.")
+    .With(OneInput(kNumber));
+
+DOPPIO_ELEMENTWISE(Relu, Unary{kRelu})
+    .Doc("Computes max(x, 0). NaN stays NaN.")
+    .IgnoredArg("order")
+    .With(OneInput(kFloat));
+
+DOPPIO_ELEMENTWISE(ReluN, Unary{kClamp, 6})
+    .Doc("Limits x to [0, n]. NaN stays NaN.")
+    .Arg("n", &Unary::alpha, "The upper bound, which must be positive.")
+    .With(OneInput(kFloat));
+
+DOPPIO_ELEMENTWISE(LeakyRelu, Unary{kLeakyRelu, 0.01f})
+    .Doc("Gives alpha * x where x is negative, and x elsewhere.")
+    .Arg("alpha", &Unary::alpha, "The slope below 0.")
+    .With(OneInput(kFloat));
+
+DOPPIO_ELEMENTWISE(ThresholdedRelu, Unary{kThresholdedRelu, 1})
+    .Doc("Gives x where it exceeds alpha, and 0 elsewhere.")
+    .Arg("alpha", &Unary::alpha, "The threshold.")
+    .With(OneInput(kFloat));
+
+DOPPIO_ELEMENTWISE(Elu, Unary{kElu, 1, 1})
+    .Doc("Gives alpha * (exp(x) - 1) where x is negative, and x elsewhere.")
+    .Arg("alpha", &Unary::alpha, "The depth that negative inputs approach.")
+    .With(OneInput(kFloat));
+
+DOPPIO_ELEMENTWISE(Selu, Unary{kElu, 1.67326324f, 1.05070099f})
+    .Doc("Computes Elu, and multiplies it by a constant.")
+    .Arg("alpha", &Unary::alpha, "As for Elu.")
+    .Arg("scale", &Unary::beta, "The factor.")
+    .With(OneInput(kFloat));
+
+DOPPIO_ELEMENTWISE(Sigmoid, Unary{kSigmoid})
+    .Doc("Computes 1 / (1 + exp(-x)).")
+    .With(OneInput(kFloat));
+
+DOPPIO_ELEMENTWISE(HardSigmoid, Unary{kHardSigmoid, 0.2f, 0.5f})
+    .Doc("Limits alpha * x + beta to [0, 1].")
+    .Arg("alpha", &Unary::alpha, "The slope.")
+    .Arg("beta", &Unary::beta, "The value at 0.")
+    .With(OneInput(kFloat));
+
+DOPPIO_ELEMENTWISE(Tanh, Unary{kTanh})
+    .Doc("Computes the hyperbolic tangent.")
+    .With(OneInput(kFloat));
+
+DOPPIO_ELEMENTWISE(Softplus, Unary{kSoftplus})
+    .Doc("Computes log(1 + exp(x)), without overflow for large x.")
+    .With(OneInput(kFloat));
+
+DOPPIO_ELEMENTWISE(Softsign, Unary{kSoftsign})
+    .Doc("Computes x / (1 + |x|).")
+    .With(OneInput(kFloat));
+
+DOPPIO_ELEMENTWISE(Mish, Unary{kMish})
+    .Doc("Computes x * tanh(log(1 + exp(x))).")
+    .With(OneInput(kFloat));
+
+struct Gelu {
+  bool fast_gelu = false;
+
+  Term Write(Formula& f) const { return f.Apply(fast_gelu ? kFastGelu : kGelu, f.Input(0)); }
+};
+
+DOPPIO_ELEMENTWISE(Gelu, Gelu{})
+    .Doc("Multiplies x by the standard normal distribution function at x.")
+    .Arg("fast_gelu", &Gelu::fast_gelu, "Approximate that function with tanh.")
+    .With(OneInput(kFloat));
+
+struct WholePower {
+  int exponent = 1;
+
+  Term Write(Formula& f) const {
+    Term power = f.Input(0);
+    for (int i = 1; i < exponent; ++i) power = f.Apply(kMul, power, f.Input(0));
+    return power;
+  }
+};
+
+DOPPIO_ELEMENTWISE(Sqr, WholePower{2}).Doc("Computes x * x.").With(OneInput(kNumber));
+DOPPIO_ELEMENTWISE(Cube, WholePower{3}).Doc("Computes x * x * x.").With(OneInput(kNumber));
+
+struct Mod {
+  int64_t divisor = 0;
+  bool sign_follow_divisor = false;
+
+  void Validate() const { DOPPIO_CHECK(divisor != 0, "divisor must not be 0"); }
+  Term Write(Formula& f) const {
+    return f.Apply(sign_follow_divisor ? kModWithSignOfDivisor : kModWithSignOfDividend,
+                   {f.Input(0)}, {.integer = divisor});
+  }
+};
+
+DOPPIO_ELEMENTWISE(Mod, Mod{})
+    .Doc("Gives the remainder of division by a constant.")
+    .RequiredArg("divisor", &Mod::divisor, "Any integer but 0.")
+    .Arg("sign_follow_divisor", &Mod::sign_follow_divisor,
+         "Give the remainder the divisor's sign, and not that of x.")
+    .With(OneInput(types::kIndex));
+
+struct IsNan {
+  Term Write(Formula& f) const {
+    Term is_nan = f.Apply(kNotEqual, f.Input(0), f.Input(0));
+    is_nan.dtype = DType::kUint8;
+    return is_nan;
+  }
+};
+
+DOPPIO_ELEMENTWISE(IsNaN, IsNan{})
+    .Doc("Gives a uint8 of 1 for each NaN, and of 0 for any other number.")
+    .With(OneInput(kReal));
+
+struct Cast {
+  DType dtype = DType::kFloat;
+  std::optional<Argument> to{};
+  bool clip = false;
+
+  void Configure(Setup&) {
+    if (!to) return;
+    using Kind = Argument::Kind;
+    DOPPIO_CHECK(to->kind == Kind::kInt || to->kind == Kind::kString,
+                 "to must be a type's number or its name");
+    dtype = to->kind == Kind::kInt ? DTypeFromNumber(to->i) : ParseDType(to->s);
+    DOPPIO_CHECK(dtype != DType::kString && dtype != DType::kUndefined,
+                 "to must be a numeric type or bool, not ", dtype);
+  }
+  Term Write(Formula& f) const {
+    constexpr double kLargestHalf = 65504;
+    const Term x = f.Input(0);
+    return f.Convert(clip ? f.ApplyWith(kClamp, x, kLargestHalf, -kLargestHalf) : x, dtype);
+  }
+};
+
+DOPPIO_ELEMENTWISE(Cast, Cast{})
+    .Doc("Converts to another type. Anything but 0 is true, and integers wrap around.")
+    .Doc("A float becomes an integer by truncation: NaN gives 0, and large values saturate at the")
+    .Doc("limits of int64, or for other integers at those of int32.")
+    .Arg("to", &Cast::to, "The type: a TensorProto.DataType number, or a name. Float by default.")
+    .IgnoredArg("from_type")
+    .With(OneInput(types::kNumeric));
+
+DOPPIO_ELEMENTWISE(FloatToHalf, Cast{DType::kHalf})
+    .Doc("Rounds to the nearest float16, with ties to even.")
+    .Arg("clip", &Cast::clip, "Give the largest finite float16 in place of an infinity.")
+    .With(OneInput(kFloat));
+
+DOPPIO_ELEMENTWISE(HalfToFloat, Cast{DType::kFloat})
+    .Doc("Widens float16 to float.")
+    .With(OneInput(types::kHalf));
+
+}  // namespace
+}  // namespace doppio::elementwise
