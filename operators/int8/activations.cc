@@ -1,0 +1,149 @@
+#include <algorithm>
+#include <cmath>
+
+#include "operators/int8/output_codes.h"
+
+namespace doppio {
+namespace {
+
+struct Int8Relu {
+  OutputCodes output{.relu = true};
+
+  void Configure(Setup& setup) { output.Configure(setup); }
+  void Infer(InferContext& ctx) const {
+    ctx.SetOutput(0, DType::kUint8, ctx.InputShape(0), output.Kept(ActivationQuantization(ctx, 0)));
+  }
+  void Run(OpContext& ctx) const {
+    const uint8_t* const x = ctx.Input<uint8_t>(0).data();
+    const std::span<uint8_t> y = ctx.Output<uint8_t>(0);
+    const uint8_t zero = output.RangeIn(ctx.InputType(0).quantization).lowest;
+    ctx.ParallelFor(std::ssize(y), GrainForBytes(2),
+                    [&](Range part) { kernels::RaiseCodes(x + part.begin, zero, part.Of(y)); });
+  }
+};
+
+// A function of one code, as a table.
+struct Int8Function {
+  double (*function)(double x, double alpha);
+  float alpha = 0;
+  OutputCodes output{};
+
+  struct Table {
+    Quantization input;
+    kernels::CodeTable codes;
+  };
+
+  void Configure(Setup& setup) {
+    output.Configure(setup);
+    DOPPIO_CHECK(std::isfinite(alpha), "alpha must be finite but is ", alpha);
+  }
+  void Infer(InferContext& ctx) const {
+    const Quantization& from = ActivationQuantization(ctx, 0);
+    const Quantization to = output.Computed();
+    ctx.SetOutput(0, DType::kUint8, ctx.InputShape(0), to);
+    Table& table = ctx.State<Table>();
+    if (table.input == from) return;
+    table.input = from;
+    table.codes = Tabulate(from, to, [this](double x) { return function(x, alpha); });
+  }
+  void Run(OpContext& ctx) const {
+    const uint8_t* const x = ctx.Input<uint8_t>(0).data();
+    const std::span<uint8_t> y = ctx.Output<uint8_t>(0);
+    const kernels::CodeTable& table = ctx.State<Table>().codes;
+    ctx.ParallelFor(std::ssize(y), GrainForBytes(2),
+                    [&](Range part) { kernels::LookUpCodes(x + part.begin, table, part.Of(y)); });
+  }
+};
+
+double LeakyRelu(double x, double alpha) { return x < 0 ? x * alpha : x; }
+double Sigmoid(double x, double /*alpha*/) { return 1 / (1 + std::exp(-x)); }
+
+struct Int8Softmax {
+  OutputCodes output;
+
+  // exp(-i * scale) in fixed point, so that a row's sum is exact.
+  struct Powers {
+    float scale = 0;
+    std::array<int32_t, 256> below_largest;
+  };
+
+  void Configure(Setup& setup) { output.Configure(setup); }
+  void Infer(InferContext& ctx) const {
+    const Shape& shape = ctx.InputShape(0);
+    DOPPIO_CHECK(shape.rank() >= 1, "X needs at least 1 dimension but is a scalar");
+    ctx.SetOutput(0, DType::kUint8, shape, output.Or(Quantization::PerTensor(1.0F / 256, 0)));
+    const float scale = ActivationQuantization(ctx, 0).scale();
+    Powers& powers = ctx.State<Powers>();
+    if (powers.scale == scale) return;
+    powers.scale = scale;
+    for (int i = 0; i < 256; ++i) {
+      powers.below_largest[i] = static_cast<int32_t>(std::exp(-i * double{scale}) * (1 << 30));
+    }
+  }
+  void Run(OpContext& ctx) const {
+    const std::span<const uint8_t> x = ctx.Input<uint8_t>(0);
+    if (x.empty()) return;
+    const std::span<uint8_t> y = ctx.Output<uint8_t>(0);
+    const int64_t width = ctx.InputShape(0).ProductFrom(1);
+    const Quantization& to = ctx.OutputType(0).quantization;
+    const Powers& powers = ctx.State<Powers>();
+    ctx.ParallelFor(ctx.InputShape(0)[0], GrainForBytes(16 * width), [&](Range rows) {
+      const Scratch<int32_t> terms(width);
+      for (int64_t i = rows.begin; i < rows.end; ++i) {
+        const Range row{i, i + 1};
+        const uint8_t largest = kernels::LargestCode(row.Of(x, width));
+        int64_t sum = 0;
+        int32_t* term = terms.data();
+        for (const uint8_t code : row.Of(x, width)) {
+          sum += * term++ = powers.below_largest[largest - code];
+        }
+        kernels::ScaleToCodes(terms.data(), ScaleRatio(1 / static_cast<double>(sum), to),
+                              output.RangeIn(to), row.Of(y, width));
+      }
+    });
+  }
+};
+
+template <class Op>
+void DeclareActivation(const Declaration<Op>& op) {
+  op.With(&Op::output, OutputCodes::Declare)
+      .IgnoredArg("order")
+      .Input("X", types::kQuantizedUint8, "A quantized tensor.")
+      .Output("Y", "The result, of the same shape.")
+      .AllowInPlace("X", "Y");
+}
+
+DOPPIO_OPERATOR(Int8Relu)
+    .Doc("Replaces negative values with 0. The output keeps the input's scale and zero point.")
+    .With(DeclareActivation<Int8Relu>);
+
+DOPPIO_OPERATOR_AS(Int8LeakyRelu, Int8Function{LeakyRelu, 0.01F})
+    .Doc("Multiplies negative values by alpha.")
+    .Arg("alpha", &Int8Function::alpha, "The slope below 0.")
+    .With(DeclareActivation<Int8Function>);
+
+DOPPIO_OPERATOR_AS(Int8Sigmoid, Int8Function{Sigmoid, 0, {.scale = 1.0F / 256, .zero_point = 0}})
+    .Doc("Computes 1 / (1 + exp(-x)).")
+    .With(DeclareActivation<Int8Function>);
+
+DOPPIO_OPERATOR(Int8Softmax)
+    .Doc("Computes the softmax over all axes but the first, whatever `axis` says, as Caffe2 does.")
+    .Doc("Y_scale defaults to 1/256.")
+    .IgnoredArg("axis")
+    .With(DeclareActivation<Int8Softmax>);
+
+}  // namespace
+
+void AbsorbInt8Relu(Graph& graph, OutputCodes* (*output_of)(const Node&)) {
+  for (Node* node : graph.Nodes()) {
+    OutputCodes* const output = output_of(*node);
+    if (output == nullptr || !output->scale || !output->zero_point) continue;
+    Node* const reader = graph.SoleReader(node->outputs[0]);
+    const Int8Relu* const relu = reader != nullptr ? reader->As<Int8Relu>() : nullptr;
+    if (relu == nullptr || !relu->output.CanKeep(output->Computed())) continue;
+    output->relu = true;
+    graph.AbsorbReader(node, reader);
+  }
+}
+
+}  // namespace doppio

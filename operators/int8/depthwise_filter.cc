@@ -1,0 +1,113 @@
+#include <algorithm>
+
+#include "operators/int8/packed_filter.h"
+
+namespace doppio {
+namespace {
+
+// The kernel bundles every input column under its windows, which is wasted on sparser ones.
+constexpr int64_t kMostColumnsPerTap = 32;
+
+// Takes from each weight as much as an operand can hold, and appends those parts as words. A weight
+// less its zero point has nine bits, so under VNNI it may need a second round, or a third for 255.
+void PeelOperands(std::span<int> weights, int64_t operands, std::vector<uint32_t>& words) {
+  const auto bits = static_cast<int>(32 / operands);
+  const int half = 1 << (bits - 1);
+  for (size_t first = 0; first < weights.size(); first += operands) {
+    uint32_t word = 0;
+    for (int i = 0; i < operands; ++i) {
+      const int part = std::clamp(weights[first + i], -half, half - 1);
+      weights[first + i] -= part;
+      word |= static_cast<uint32_t>(part & (2 * half - 1)) << (i * bits);
+    }
+    words.push_back(word);
+  }
+}
+
+}  // namespace
+
+bool DepthwiseFilter::Suits(const Filter& filter, const WindowGeometry& window) {
+  return filter.groups > 1 && filter.groups == filter.outputs() && filter.inputs() == 1 &&
+         window.rank <= 2 &&
+         std::max(window.width().stride, window.width().dilation) <= kMostColumnsPerTap;
+}
+
+std::vector<OutputChannel> DepthwiseFilter::Pack(Filter filter, const WindowGeometry& window) {
+  const kernels::WordFormat format = kernels::CurrentWordFormat();
+  const int64_t block = 4 * format.lanes;
+  const int64_t height = window.height().kernel, width = window.width().kernel;
+  const int64_t bundles = DivideUp(height, format.operands);
+  channels_ = filter.outputs();
+  words_per_column_ = bundles * block;
+  first_taps_.assign(1, 0);
+  taps_.clear();
+
+  std::vector<OutputChannel> placed;
+  std::vector<uint32_t> words;
+  std::vector<int> weights(block * format.operands);
+  for (int64_t next = 0; next < channels_; next += block) {
+    const int64_t first = std::max<int64_t>(std::min(next, channels_ - block), 0);
+    const auto channel_at = [&](int64_t place) {
+      return std::min(first + kernels::DepthwiseChannel(place, format.lanes), channels_ - 1);
+    };
+    for (int64_t place = 0; place < block; ++place) {
+      placed.push_back(filter.channels[channel_at(place)]);
+    }
+    for (int64_t tap = 0; tap < width * bundles; ++tap) {
+      const int64_t column = tap / bundles, bundle = tap % bundles;
+      for (int64_t place = 0; place < block; ++place) {
+        const int64_t channel = channel_at(place);
+        const uint8_t* const codes = filter.Row(channel);
+        for (int64_t i = 0, row = bundle * format.operands; i < format.operands; ++i, ++row) {
+          weights[place * format.operands + i] =
+              row < height ? codes[row * width + column] - filter.channels[channel].zero_point : 0;
+        }
+      }
+      do {
+        PeelOperands(weights, format.operands, words);
+        taps_.push_back(column * window.width().dilation * bundles + bundle);
+      } while (std::ranges::any_of(weights, [](int rest) { return rest != 0; }));
+    }
+    first_taps_.push_back(std::ssize(taps_));
+  }
+  std::ranges::copy(words, weights_.Resize(std::ssize(words)).begin());
+  return placed;
+}
+
+void DepthwiseFilter::Convolve(const WorkContext& ctx, const CodeConvolution& convolution) const {
+  const WindowGeometry& geometry = convolution.geometry;
+  const WindowAxis& height = geometry.height();
+  const WindowAxis& width = geometry.width();
+  const int64_t window_width = (width.kernel - 1) * width.dilation + 1;
+  const int64_t columns = (kernels::kDepthwiseStrip - 1) * width.stride + window_width;
+  const int64_t grain = GrainForBytes(width.output * channels_) / geometry.kernel_size() + 1;
+  ctx.ParallelFor(convolution.batch * height.output, grain, [&](Range rows) {
+    const Scratch<int32_t> scratch(CheckedMultiply(columns, words_per_column_));
+    for (int64_t image = rows.begin / height.output; image * height.output < rows.end; ++image) {
+      const int64_t first = image * height.output;
+      kernels::ConvolveDepthwiseCodes(
+          {.x = convolution.x + image * geometry.input_size() * channels_,
+           .height = height.input,
+           .width = width.input,
+           .channels = channels_,
+           .output_width = width.output,
+           .kernel_height = height.kernel,
+           .window_width = window_width,
+           .stride_y = height.stride,
+           .stride_x = width.stride,
+           .dilation_y = height.dilation,
+           .pad_top = height.pad_begin,
+           .pad_left = width.pad_begin,
+           .padding = convolution.padding,
+           .first_taps = first_taps_.data(),
+           .taps = taps_.data(),
+           .weights = weights_.data(),
+           .requantization = convolution.requantization,
+           .scratch = scratch.data(),
+           .y = convolution.y + image * geometry.output_size() * channels_},
+          std::max<int64_t>(rows.begin - first, 0), std::min(rows.end - first, height.output));
+    }
+  });
+}
+
+}  // namespace doppio

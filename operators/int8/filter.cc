@@ -1,0 +1,108 @@
+#include "operators/int8/filter.h"
+
+#include <cmath>
+
+#include "operators/int8/output_codes.h"
+
+namespace doppio {
+namespace {
+
+// The difference between a uint8 code and the int8 code of the same rank.
+constexpr int kSignOffset = 128;
+
+template <class T>
+T OfChannel(std::span<const T> values, int64_t channel) {
+  return values[values.size() == 1 ? 0 : channel];
+}
+
+}  // namespace
+
+int64_t CheckFilter(const CallContext& ctx, int first, int last) {
+  const TensorType& weights = ctx.InputType(kWeightsPort);
+  DOPPIO_CHECK(weights.size() > 0, "the weights must not be empty but have the shape ",
+               weights.shape);
+  const int64_t outputs = weights.shape.Product(first, last);
+  const Quantization& quantization = weights.quantization;
+  DOPPIO_CHECK(
+      !quantization.per_channel() || (quantization.axis() >= first && quantization.axis() < last &&
+                                      weights.shape[quantization.axis()] == outputs),
+      "per-channel weights need a scale for each output, on axis ", first,
+      ", but are quantized on axis ", quantization.axis(), " of ", weights.shape);
+  DOPPIO_CHECK(ctx.input_count() <= kBiasPort || ctx.InputType(kBiasPort).size() == outputs,
+               "the weights have ", outputs, " outputs but the bias has the shape ",
+               ctx.InputShape(kBiasPort));
+  return outputs;
+}
+
+void CheckBiasSteps(const CallContext& ctx) {
+  if (ctx.input_count() <= kBiasPort || !ctx.InputType(kBiasPort).quantization) return;
+  const Quantization& bias = ctx.InputType(kBiasPort).quantization;
+  const float step = ctx.InputType(0).quantization.scale() *
+                     ctx.InputType(kWeightsPort).quantization.scales().front();
+  DOPPIO_CHECK(std::abs(bias.scales().front() - step) < 1e-4F && bias.zero_points().front() == 0,
+               "the bias must have the input's scale times the weights', ", step,
+               ", and the zero point 0, but has ", bias.scales().front(), " and ",
+               bias.zero_points().front());
+}
+
+Filter ReadFilter(const PackContext& ctx, int first, int last) {
+  Filter filter;
+  filter.channels.resize(CheckFilter(ctx, first, last));
+  const Tensor& weights = ctx.Input(kWeightsPort);
+  const bool is_signed = weights.dtype() == DType::kInt8;
+  if (is_signed) {
+    filter.codes = Tensor(DType::kUint8, weights.shape());
+    uint8_t* code = filter.codes.mutable_values<uint8_t>().data();
+    for (const int8_t w : weights.values<int8_t>()) *code++ = static_cast<uint8_t>(w + kSignOffset);
+  } else {
+    filter.codes = weights;
+  }
+  for (int64_t i = 0; i < filter.outputs(); ++i) {
+    OutputChannel& channel = filter.channels[i];
+    channel.scale = OfChannel(weights.quantization().scales(), i);
+    channel.zero_point = static_cast<uint8_t>(OfChannel(weights.quantization().zero_points(), i) +
+                                              (is_signed ? kSignOffset : 0));
+    if (ctx.input_count() <= kBiasPort) continue;
+    if (ctx.InputType(kBiasPort).dtype == DType::kFloat) {
+      channel.real_bias = ctx.Input<float>(kBiasPort)[i];
+    } else {
+      channel.bias = ctx.Input<int32_t>(kBiasPort)[i];
+    }
+  }
+  return filter;
+}
+
+void SumWeights(Filter& filter) {
+  const int64_t start = 0;
+  for (int64_t i = 0; i < filter.outputs(); ++i) {
+    int32_t sum = 0;
+    kernels::SumRows({filter.Row(i), {&start, 1}, {&start, 1}, filter.depth()}, &sum);
+    OutputChannel& channel = filter.channels[i];
+    channel.weight_sum = static_cast<uint32_t>(sum - filter.depth() * channel.zero_point);
+  }
+}
+
+kernels::Requantization ChannelTerms::For(std::span<const OutputChannel> channels, uint64_t packing,
+                                          const Quantization& from, const Quantization& to,
+                                          kernels::CodeRange range) {
+  if (packing != packing_ || from != from_) {
+    packing_ = 0;
+    int32_t* offset = offsets_.Resize(std::ssize(channels)).data();
+    float* scale = scales_.Resize(std::ssize(channels)).data();
+    for (const OutputChannel& channel : channels) {
+      const double step = double{from.scale()} * channel.scale;
+      const double bias =
+          channel.real_bias == 0 ? channel.bias : std::rint(channel.real_bias / step);
+      DOPPIO_CHECK(bias >= -0x1p31 && bias < 0x1p31, "the bias ", channel.real_bias,
+                   " does not fit 32 bits in steps of ", step);
+      *offset++ = static_cast<int32_t>(static_cast<int64_t>(bias) -
+                                       int64_t{from.zero_point()} * channel.weight_sum);
+      *scale++ = ScaleRatio(step, to);
+    }
+    packing_ = packing;
+    from_ = from;
+  }
+  return {offsets_.data(), scales_.data(), range};
+}
+
+}  // namespace doppio

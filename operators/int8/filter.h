@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "doppio/operator.h"
+#include "operators/common/window.h"
+#include "operators/int8/product_kernels.h"
+
+namespace doppio {
+
+// The ports of a product.
+inline constexpr int kWeightsPort = 1, kBiasPort = 2;
+
+// What belongs to one output channel of a product, apart from its weights' codes.
+struct OutputChannel {
+  float scale = 0;
+  uint8_t zero_point = 0;
+  int32_t bias = 0;         // In steps of the input's scale times `scale`.
+  float real_bias = 0;      // The bias, if it came as a float.
+  uint32_t weight_sum = 0;  // Of the codes less the zero point, modulo 2^32.
+};
+
+// A product's weights in the one form that packing starts from.
+struct Filter {
+  Tensor codes;  // uint8 [outputs][taps][inputs of one group], in any shape.
+  std::vector<OutputChannel> channels;
+  int64_t taps = 1, groups = 1;
+
+  int64_t outputs() const { return std::ssize(channels); }
+  int64_t depth() const { return codes.size() / outputs(); }
+  int64_t inputs() const { return depth() / taps; }
+  const uint8_t* Row(int64_t output) const {
+    return codes.values<uint8_t>().data() + output * depth();
+  }
+};
+
+// Checks the types of the weights, whose axes [first, last) count the outputs, and of the bias.
+// Returns the number of outputs.
+int64_t CheckFilter(const CallContext& ctx, int first, int last);
+
+// DNNLOWP insists that an int32 bias is in the steps in which it is added. The default engine adds
+// it without a look at its quantization.
+void CheckBiasSteps(const CallContext& ctx);
+
+// Checks and reads the weights and the bias. The codes stay in the order in which they came.
+Filter ReadFilter(const PackContext& ctx, int first, int last);
+
+// Gives each channel its weight_sum. The codes must be in order.
+void SumWeights(Filter& filter);
+
+// The offsets and scales with which the kernels requantize. They depend on the input's
+// quantization, and so belong to a workspace.
+class ChannelTerms {
+ public:
+  // Brings them up to date. `packing` changes whenever `channels` does.
+  kernels::Requantization For(std::span<const OutputChannel> channels, uint64_t packing,
+                              const Quantization& from, const Quantization& to,
+                              kernels::CodeRange range);
+
+ private:
+  Buffer<int32_t> offsets_;
+  Buffer<float> scales_;
+  uint64_t packing_ = 0;
+  Quantization from_;
+};
+
+}  // namespace doppio

@@ -1,0 +1,221 @@
+#define HWY_WANT_AVX3_DL
+#include "operators/int8/kernels.h"
+
+#include "doppio/simd_targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "operators/int8/kernels.cc"
+
+#include <hwy/foreach_target.h>
+
+#include "operators/int8/codes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace doppio::kernels::HWY_NAMESPACE {
+namespace {
+
+void LookUpCodes(const uint8_t* x, const CodeTable& table, std::span<uint8_t> y) {
+  const uint8_t* const entries = table.data();
+  const auto look_up = [entries](CodeTag d, Codes v) HWY_ATTR {
+#if HWY_TARGET == HWY_AVX3_DL
+    const auto half = [&](const uint8_t* from) HWY_ATTR {
+      return Codes{
+          _mm512_permutex2var_epi8(hn::LoadU(d, from).raw, v.raw, hn::LoadU(d, from + 64).raw)};
+    };
+    return hn::IfThenElse(hn::TestBit(v, hn::Set(d, 128)), half(entries + 128), half(entries));
+#else
+    const Codes row = hn::ShiftRight<4>(v);
+    const Codes column = hn::And(v, hn::Set(d, 15));
+    Codes found = hn::Zero(d);
+    HWY_UNROLL(16)
+    for (uint8_t i = 0; i < 16; ++i) {
+      const Codes entry = hn::TableLookupBytes(hn::LoadDup128(d, entries + 16 * i), column);
+      found = hn::Or(found, hn::IfThenElseZero(hn::Eq(row, hn::Set(d, i)), entry));
+    }
+    return found;
+#endif
+  };
+  Map(y, Stores::kCached, look_up, x);
+}
+
+void RaiseCodes(const uint8_t* x, uint8_t lowest, std::span<uint8_t> y) {
+  const auto raise = [lowest](CodeTag d, Codes v)
+                         HWY_ATTR { return hn::Max(v, hn::Set(d, lowest)); };
+  Map(y, Stores::kCached, raise, x);
+}
+
+uint8_t LargestCode(std::span<const uint8_t> x) {
+  Codes largest = hn::Zero(CodeTag());
+  for (int64_t i = 0; i < std::ssize(x); i += kCodeLanes) {
+    largest = hn::Max(largest, LoadUpTo(CodeTag(), x.data() + i, std::ssize(x) - i));
+  }
+  const Reals quarters = hn::Max(hn::Max(QuarterOf(largest, 0), QuarterOf(largest, 1)),
+                                 hn::Max(QuarterOf(largest, 2), QuarterOf(largest, 3)));
+  return static_cast<uint8_t>(hn::GetLane(hn::MaxOfLanes(RealTag(), quarters)));
+}
+
+void ScaleToCodes(const int32_t* sums, float scale, CodeRange range, std::span<uint8_t> y) {
+  const Encoder encoder = EncoderFor(range);
+  for (int64_t i = 0; i < std::ssize(y); i += kIntLanes) {
+    const int64_t count = std::min(kIntLanes, std::ssize(y) - i);
+    const Ints sum =
+        count == kIntLanes ? hn::LoadU(IntTag(), sums + i) : LoadFirst(IntTag(), sums + i, count);
+    const Ints v = Rescale(sum, hn::Set(RealTag(), scale));
+    const hn::Rebind<uint8_t, IntTag> d;
+    HWY_ALIGN uint8_t codes[kCodeLanes];
+    hn::Store(encoder.InOrder(v, v, v, v), CodeTag(), codes);
+    StoreUpTo(hn::Load(d, codes), d, y.data() + i, count);
+  }
+}
+
+// Four quarters of running sums.
+struct RealSums {
+  Reals a, b, c, d;
+
+  HWY_INLINE void Add(Codes codes, Reals scale) {
+    a = hn::Add(a, hn::Mul(QuarterOf(codes, 0), scale));
+    b = hn::Add(b, hn::Mul(QuarterOf(codes, 1), scale));
+    c = hn::Add(c, hn::Mul(QuarterOf(codes, 2), scale));
+    d = hn::Add(d, hn::Mul(QuarterOf(codes, 3), scale));
+  }
+  HWY_INLINE Codes Encode(const Encoder& encoder) const {
+    return encoder.Quarters(RoundCodes(a), RoundCodes(b), RoundCodes(c), RoundCodes(d));
+  }
+};
+
+void AddCodes(std::span<const Addend> addends, int64_t first, float constant, CodeRange range,
+              std::span<uint8_t> y) {
+  const Encoder encoder = EncoderFor(range);
+  const Reals start = hn::Set(RealTag(), constant);
+  for (int64_t i = 0; i < std::ssize(y); i += kCodeLanes) {
+    const int64_t left = std::ssize(y) - i;
+    RealSums sums{start, start, start, start};
+    for (const Addend& addend : addends) {
+      sums.Add(LoadUpTo(CodeTag(), addend.codes + first + i, left),
+               hn::Set(RealTag(), addend.scale));
+    }
+    StoreUpTo(sums.Encode(encoder), CodeTag(), y.data() + i, left);
+  }
+}
+
+// Stores `pool(x, count)` for each vector of each pixel. A pixel's last vector overlaps the one
+// before it, so only pixels shorter than a vector need partial loads.
+template <class F>
+HWY_INLINE void ForEachPoolVector(const PoolRun run, const F& pool) {
+  const int64_t last = std::max<int64_t>(run.channels - kCodeLanes, 0);
+  for (int64_t pixel = 0; pixel < run.pixels; ++pixel) {
+    for (int64_t next = 0; next < run.channels; next += kCodeLanes) {
+      const int64_t channel = std::min(next, last);
+      StoreUpTo(pool(run.x + pixel * run.step + channel, run.channels), CodeTag(),
+                run.y + pixel * run.channels + channel, run.channels);
+    }
+  }
+}
+
+void MaxPoolCodes(const PoolRun& run) {
+  const Codes lowest = hn::Set(CodeTag(), run.range.lowest);
+  ForEachPoolVector(run, [&, taps = run.taps](const uint8_t* x, int64_t count) HWY_ATTR {
+    Codes largest = lowest;
+    for (const int64_t tap : taps) largest = hn::Max(largest, LoadUpTo(CodeTag(), x + tap, count));
+    return largest;
+  });
+}
+
+void AveragePoolCodes(const PoolRun& run, int32_t offset, float scale) {
+  constexpr size_t kTapsPerShort = 128;  // So many codes cannot overflow 16 bits.
+  const Encoder encoder = EncoderFor(run.range);
+  const Reals scales = hn::Set(RealTag(), scale);
+  const IntTag d;
+  const ShortTag d16;
+  ForEachPoolVector(run, [&, taps = run.taps](const uint8_t* x, int64_t count) HWY_ATTR {
+    Ints a = hn::Set(d, offset), b = a, c = a, e = a;
+    for (size_t first = 0; first < taps.size(); first += kTapsPerShort) {
+      const Codes none = hn::Zero(CodeTag());
+      Shorts low = hn::Zero(d16), high = low;
+      for (const int64_t tap : taps.subspan(first, std::min(kTapsPerShort, taps.size() - first))) {
+        const Codes codes = LoadUpTo(CodeTag(), x + tap, count);
+        low = hn::Add(low, hn::BitCast(d16, hn::InterleaveLower(CodeTag(), codes, none)));
+        high = hn::Add(high, hn::BitCast(d16, hn::InterleaveUpper(CodeTag(), codes, none)));
+      }
+      a = hn::Add(a, hn::ZipLower(d, low, hn::Zero(d16)));
+      b = hn::Add(b, hn::ZipUpper(d, low, hn::Zero(d16)));
+      c = hn::Add(c, hn::ZipLower(d, high, hn::Zero(d16)));
+      e = hn::Add(e, hn::ZipUpper(d, high, hn::Zero(d16)));
+    }
+    return encoder.Quarters(Rescale(a, scales), Rescale(b, scales), Rescale(c, scales),
+                            Rescale(e, scales));
+  });
+}
+
+// Four perfect shuffles of 16 rows of 16 bytes transpose them.
+void TransposeSquare(const uint8_t* x, int64_t x_stride, uint8_t* y, int64_t y_stride) {
+  const hn::Full128<uint8_t> d;
+  hn::Vec<decltype(d)> rows[2][16];
+  for (int i = 0; i < 16; ++i) rows[0][i] = hn::LoadU(d, x + i * x_stride);
+  for (int round = 0; round < 4; ++round) {
+    const auto* from = rows[round % 2];
+    auto* to = rows[1 - round % 2];
+    HWY_UNROLL(8)
+    for (int i = 0; i < 8; ++i) {
+      to[2 * i] = hn::InterleaveLower(d, from[i], from[i + 8]);
+      to[2 * i + 1] = hn::InterleaveUpper(d, from[i], from[i + 8]);
+    }
+  }
+  for (int i = 0; i < 16; ++i) hn::StoreU(rows[0][i], d, y + i * y_stride);
+}
+
+void TransposeCodes(const uint8_t* x, int64_t rows, int64_t columns, uint8_t* y) {
+  if (rows < 16 || columns < 16) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t i = 0; i < columns; ++i) y[i * rows + row] = x[row * columns + i];
+    }
+    return;
+  }
+  for (int64_t i = 0; i < rows; i += 16) {
+    for (int64_t j = 0; j < columns; j += 16) {
+      const int64_t row = std::min(i, rows - 16), column = std::min(j, columns - 16);
+      TransposeSquare(x + row * columns + column, columns, y + column * rows + row, rows);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace doppio::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace doppio::kernels {
+
+HWY_EXPORT(LookUpCodes);
+HWY_EXPORT(RaiseCodes);
+HWY_EXPORT(LargestCode);
+HWY_EXPORT(ScaleToCodes);
+HWY_EXPORT(AddCodes);
+HWY_EXPORT(MaxPoolCodes);
+HWY_EXPORT(AveragePoolCodes);
+HWY_EXPORT(TransposeCodes);
+
+void LookUpCodes(const uint8_t* x, const CodeTable& table, std::span<uint8_t> y) {
+  HWY_DYNAMIC_DISPATCH(LookUpCodes)(x, table, y);
+}
+void RaiseCodes(const uint8_t* x, uint8_t lowest, std::span<uint8_t> y) {
+  HWY_DYNAMIC_DISPATCH(RaiseCodes)(x, lowest, y);
+}
+uint8_t LargestCode(std::span<const uint8_t> x) { return HWY_DYNAMIC_DISPATCH(LargestCode)(x); }
+void ScaleToCodes(const int32_t* sums, float scale, CodeRange range, std::span<uint8_t> y) {
+  HWY_DYNAMIC_DISPATCH(ScaleToCodes)(sums, scale, range, y);
+}
+void AddCodes(std::span<const Addend> addends, int64_t first, float constant, CodeRange range,
+              std::span<uint8_t> y) {
+  HWY_DYNAMIC_DISPATCH(AddCodes)(addends, first, constant, range, y);
+}
+void MaxPoolCodes(const PoolRun& run) { HWY_DYNAMIC_DISPATCH(MaxPoolCodes)(run); }
+void AveragePoolCodes(const PoolRun& run, int32_t offset, float scale) {
+  HWY_DYNAMIC_DISPATCH(AveragePoolCodes)(run, offset, scale);
+}
+void TransposeCodes(const uint8_t* x, int64_t rows, int64_t columns, uint8_t* y) {
+  HWY_DYNAMIC_DISPATCH(TransposeCodes)(x, rows, columns, y);
+}
+
+}  // namespace doppio::kernels
+#endif

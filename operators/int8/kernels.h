@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+// The kernels for 8-bit operators other than products. All targets give the same bytes.
+
+namespace doppio::kernels {
+
+// The last step of every kernel: a float v becomes clamp(rint(v) + zero_point, lowest, 255).
+struct CodeRange {
+  uint8_t zero_point = 0;
+  uint8_t lowest = 0;
+};
+
+using CodeTable = std::array<uint8_t, 256>;
+
+// y[i] = table[x[i]]. `y` may be `x`.
+void LookUpCodes(const uint8_t* x, const CodeTable& table, std::span<uint8_t> y);
+
+// y[i] = max(x[i], lowest). `y` may be `x`.
+void RaiseCodes(const uint8_t* x, uint8_t lowest, std::span<uint8_t> y);
+
+uint8_t LargestCode(std::span<const uint8_t> x);
+
+// y[i] = the code of sums[i] * scale.
+void ScaleToCodes(const int32_t* sums, float scale, CodeRange range, std::span<uint8_t> y);
+
+struct Addend {
+  const uint8_t* codes;
+  float scale;
+};
+
+// y[i] = the code of `constant` plus each addend's codes[first + i] * scale. `y` may be an addend.
+void AddCodes(std::span<const Addend> addends, int64_t first, float constant, CodeRange range,
+              std::span<uint8_t> y);
+
+// A run of output pixels whose windows have one form. Pixel i reads the `channels` codes at
+// x + i * step + tap, for each of `taps`.
+struct PoolRun {
+  const uint8_t* x;
+  std::span<const int64_t> taps;
+  int64_t step, pixels, channels;
+  CodeRange range;
+  uint8_t* y;
+};
+
+void MaxPoolCodes(const PoolRun& run);
+// Gives the code of (the window's sum + offset) * scale.
+void AveragePoolCodes(const PoolRun& run, int32_t offset, float scale);
+
+// y[column][row] = x[row][column].
+void TransposeCodes(const uint8_t* x, int64_t rows, int64_t columns, uint8_t* y);
+
+}  // namespace doppio::kernels

@@ -1,0 +1,64 @@
+#include "operators/int8/output_codes.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace doppio {
+
+void OutputCodes::Declare(const Declaration<OutputCodes>& output) {
+  output.Arg("Y_scale", &OutputCodes::scale, "The scale of the output.")
+      .Arg("Y_zero_point", &OutputCodes::zero_point, "The zero point of the output, 0 to 255.")
+      .Arg("dequantize_output", &OutputCodes::dequantize_output, "Only 0 is supported.")
+      .Arg("activation_precision", &OutputCodes::activation_precision, "Only 8 is supported.");
+  // These steer how DNNLOWP quantizes float inputs, or which of its kernels runs.
+  for (const char* name :
+       {"activation_quantization_kind", "copy_to_32bit_frequency", "eltwise_quantize_precision",
+        "followed_by", "force_scale_power_of_two", "measure_quantization_error",
+        "nbits_in_non_outlier", "preserve_activation_sparsity", "preserve_weight_sparsity",
+        "quantize_channelwise", "quantize_groupwise", "requantization_multiplier_precision",
+        "weight_precision", "weight_quantization_kind"}) {
+    output.IgnoredArg(name);
+  }
+}
+
+void OutputCodes::Configure(const Setup& setup) {
+  dnnlowp = setup.spec().engine.find("DNNLOWP") != std::string::npos;
+  DOPPIO_CHECK(!scale || (*scale > 0 && std::isfinite(*scale)),
+               "Y_scale must be positive and finite but is ", *scale);
+  DOPPIO_CHECK(!zero_point || (*zero_point >= 0 && *zero_point <= 255),
+               "Y_zero_point must be between 0 and 255 but is ", *zero_point);
+  DOPPIO_CHECK(!dequantize_output, "dequantize_output is not supported: add an Int8Dequantize");
+  DOPPIO_CHECK(activation_precision == 8, "activation_precision must be 8 but is ",
+               activation_precision);
+}
+
+Quantization OutputCodes::Computed() const {
+  DOPPIO_CHECK(!dnnlowp || (scale && zero_point), "Y_scale and Y_zero_point are needed: DNNLOWP's ",
+               "choice of a range from each result is not supported");
+  return Or(Quantization::PerTensor(1, 0));
+}
+
+Quantization OutputCodes::Or(const Quantization& input) const {
+  return Quantization::PerTensor(scale.value_or(input.scale()),
+                                 static_cast<int32_t>(zero_point.value_or(input.zero_point())));
+}
+
+const Quantization& OutputCodes::Kept(const Quantization& input) const {
+  DOPPIO_CHECK(CanKeep(input), "Y_scale and Y_zero_point must be the input's, ", input.scale(),
+               " and ", input.zero_point(), ", but are ", Or(input).scale(), " and ",
+               Or(input).zero_point());
+  return input;
+}
+
+const Quantization& ActivationQuantization(const CallContext& ctx, int input) {
+  const Quantization& quantization = ctx.InputType(input).quantization;
+  DOPPIO_CHECK(!quantization.per_channel(), "\"", ctx.InputName(input),
+               "\" must have one scale and zero point but is quantized per channel");
+  return quantization;
+}
+
+float ScaleRatio(double from, const Quantization& to) {
+  return static_cast<float>(std::min(from / to.scale(), 1e20));
+}
+
+}  // namespace doppio

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <optional>
+
+#include "doppio/graph.h"
+#include "doppio/operator.h"
+#include "operators/int8/kernels.h"
+
+namespace doppio {
+
+// The arguments that say how an Int8 operator's result is quantized. An operator holds one as its
+// member `output`, declares it with `.With(&Op::output, OutputCodes::Declare)`, and calls its
+// Configure from its own.
+struct OutputCodes {
+  bool relu = false;
+  std::optional<float> scale{};
+  std::optional<int64_t> zero_point{};
+  bool dequantize_output = false;
+  int64_t activation_precision = 8;
+  bool dnnlowp = false;  // Whether the net names one of the DNNLOWP engines.
+
+  static void Declare(const Declaration<OutputCodes>& output);
+  void Configure(const Setup& setup);
+
+  // For an operator that computes new values. Throws if DNNLOWP would choose a range at run time.
+  Quantization Computed() const;
+  // The arguments, and the input's quantization in place of those that are not given.
+  Quantization Or(const Quantization& input) const;
+  // For an operator that passes codes on. Only DNNLOWP lets the arguments differ from the input's.
+  bool CanKeep(const Quantization& input) const { return dnnlowp || Or(input) == input; }
+  const Quantization& Kept(const Quantization& input) const;
+
+  kernels::CodeRange RangeIn(const Quantization& quantization) const {
+    const auto zero = static_cast<uint8_t>(quantization.zero_point());
+    return {zero, relu ? zero : uint8_t{0}};
+  }
+};
+
+// The quantization of an input that holds activations. Throws if it is per channel.
+const Quantization& ActivationQuantization(const CallContext& ctx, int input);
+
+// The factor from steps of `from` to steps of `to`, held to a size at which every sum but 0
+// saturates and no product overflows.
+float ScaleRatio(double from, const Quantization& to);
+
+// The code in `to` of `function(x)`, for the value x of each code in `from`.
+template <class F>
+kernels::CodeTable Tabulate(const Quantization& from, const Quantization& to, const F& function) {
+  kernels::CodeTable table;
+  for (int code = 0; code < 256; ++code) {
+    const double steps = function((code - from.zero_point()) * double{from.scale()}) / to.scale();
+    table[code] = static_cast<uint8_t>(std::clamp(std::rint(steps) + to.zero_point(), 0.0, 255.0));
+  }
+  return table;
+}
+
+// Has the nodes for which `output_of` gives their arguments do the work of an Int8Relu after them.
+void AbsorbInt8Relu(Graph& graph, OutputCodes* (*output_of)(const Node&));
+
+template <class Op>
+OutputCodes* OutputCodesOf(const Node& node) {
+  Op* const op = node.As<Op>();
+  return op != nullptr ? &op->output : nullptr;
+}
+
+}  // namespace doppio

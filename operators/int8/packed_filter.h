@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "operators/int8/filter.h"
+
+namespace doppio {
+
+// One convolution of NHWC images that are not empty.
+struct CodeConvolution {
+  const uint8_t* x;
+  int64_t batch;
+  WindowGeometry geometry;
+  uint8_t padding;  // The input's zero point.
+  kernels::Requantization requantization;
+  uint8_t* y;
+};
+
+// Weights for a convolution as a matrix product, whose rows are read from the image where they lie.
+class MatrixFilter {
+ public:
+  // Returns the channels in the order of the kernel's columns.
+  std::vector<OutputChannel> Pack(const WorkContext& ctx, Filter filter, const WindowAxis& width);
+  void Convolve(const WorkContext& ctx, const CodeConvolution& convolution) const;
+
+ private:
+  class Job;
+
+  void PackColumn(const uint8_t* codes, uint8_t zero_point, int64_t stride, int32_t* words) const;
+  int64_t words_per_segment() const { return DivideUp(segment_size_, format_.operands); }
+  int64_t words_per_column() const { return segments_ * words_per_segment(); }
+
+  kernels::WordFormat format_;
+  int64_t groups_ = 0;
+  int64_t inputs_ = 0, outputs_ = 0, columns_ = 0;  // Of one group; the last in whole vectors.
+  int64_t segments_ = 0, segment_size_ = 0;         // The contiguous pieces of a window.
+  Buffer<int32_t> weights_;
+  Buffer<int32_t> row_sum_factors_;
+  bool needs_row_sums_ = false;
+};
+
+// Weights for a convolution that takes each channel of a two-dimensional map on its own.
+class DepthwiseFilter {
+ public:
+  static bool Suits(const Filter& filter, const WindowGeometry& window);
+  // Returns the channels in the kernel's order.
+  std::vector<OutputChannel> Pack(Filter filter, const WindowGeometry& window);
+  void Convolve(const WorkContext& ctx, const CodeConvolution& convolution) const;
+
+ private:
+  int64_t channels_ = 0;
+  int64_t words_per_column_ = 0;
+  std::vector<int64_t> first_taps_, taps_;
+  Buffer<int32_t> weights_;
+};
+
+// The packed weights of any Int8 product.
+class PackedFilter {
+ public:
+  // Only the kernel, strides and dilations of `window` count.
+  void Pack(const WorkContext& ctx, Filter filter, const WindowGeometry& window);
+
+  // Convolves `x`, which is quantized as input 0, into `y`, which is quantized as output 0.
+  void Convolve(const OpContext& ctx, const uint8_t* x, int64_t batch,
+                const WindowGeometry& geometry, kernels::CodeRange range, ChannelTerms& terms,
+                uint8_t* y) const;
+
+ private:
+  uint64_t packing_ = 0;  // Unique to each call of Pack.
+  bool is_depthwise_ = false;
+  MatrixFilter matrix_;
+  DepthwiseFilter depthwise_;
+  std::vector<OutputChannel> channels_;
+};
+
+}  // namespace doppio
