@@ -80,7 +80,14 @@ class GraphBuilder {
     const OpSpec& spec = node->spec;
     has_unlisted_blobs_ |= (node->traits & kUnlistedBlobs) != 0;
     node->inputs.reserve(spec.inputs.size() + op.reads.size());
-    for (const std::string& name : spec.inputs) node->inputs.push_back(Read(name).value);
+    for (const std::string& name : spec.inputs) {
+      // An operator says that its first input may be missing by also reading it as optional.
+      const bool optional =
+          node->inputs.empty() && std::ranges::any_of(op.reads, [&](const Setup::Unlisted& read) {
+            return read.optional && read.name == name;
+          });
+      node->inputs.push_back(Read(name, optional).value);
+    }
     for (const auto& [name, optional] : op.reads) {
       node->inputs.push_back(Read(name, optional).value);
     }
