@@ -1,0 +1,215 @@
+#include <algorithm>
+#include <cstring>
+
+#include "doppio/operator.h"
+#include "operators/embedding/indices.h"
+
+namespace doppio {
+namespace {
+
+// The data as `slabs` arrays of `rows` blocks each, from each of which `count` blocks are taken.
+struct GatherPlan {
+  int64_t slabs = 0, rows = 0, count = 0, block_bytes = 0;
+  int64_t index_stride = 0;  // From one slab's indices to the next one's.
+  int64_t wrap = 0;          // Added to negative indices.
+  int64_t grain = 0;         // In blocks.
+  // Takes the blocks [some.begin, some.end) from one slab into a row of `count` blocks.
+  void (*take)(const GatherPlan& plan, const std::byte* slab, const void* indices, int64_t first,
+               Range some, std::byte* to) = nullptr;
+};
+
+template <class Index>
+int64_t RowAt(const void* indices, int64_t position, int64_t rows, int64_t wrap) {
+  const int64_t index = static_cast<const Index*>(indices)[position];
+  if (static_cast<uint64_t>(index) < static_cast<uint64_t>(rows)) [[likely]] {
+    return index;
+  }
+  if (index >= 0 || index < -wrap) FailOnIndex(index, position, rows);
+  return index + wrap;
+}
+
+constexpr size_t kAnyBytes = 0, kStrings = 1000;
+
+template <class Index, size_t kBytes>
+void TakeBlocks(const GatherPlan& plan, const std::byte* slab, const void* indices, int64_t first,
+                Range some, std::byte* to) {
+  const int64_t rows = plan.rows, wrap = plan.wrap;
+  const size_t bytes = kBytes == kAnyBytes || kBytes == kStrings ? plan.block_bytes : kBytes;
+  for (int64_t i = some.begin; i < some.end; ++i) {
+    const int64_t row = RowAt<Index>(indices, first + i, rows, wrap);
+    if constexpr (kBytes == kStrings) {
+      const auto count = static_cast<int64_t>(bytes / SizeOf(DType::kString));
+      CopyElements(DType::kString, slab, row * count, count, to, i * count);
+    } else {
+      std::memcpy(to + i * bytes, slab + row * bytes, bytes);
+    }
+  }
+}
+
+template <class Index>
+auto TakerFor(DType dtype, int64_t block_bytes) {
+  if (dtype == DType::kString) return TakeBlocks<Index, kStrings>;
+  if (block_bytes == 1) return TakeBlocks<Index, 1>;
+  if (block_bytes == 2) return TakeBlocks<Index, 2>;
+  if (block_bytes == 4) return TakeBlocks<Index, 4>;
+  if (block_bytes == 8) return TakeBlocks<Index, 8>;
+  return block_bytes == 16 ? TakeBlocks<Index, 16> : TakeBlocks<Index, kAnyBytes>;
+}
+
+// Neighbouring indices often name neighbouring blocks, as in the triangle of a matrix of pairwise
+// products. Such a stretch is copied in whole chunks, whose excess the next stretch overwrites.
+struct Stretch {
+  int64_t from = 0, to = 0, bytes = 0;
+  bool in_chunks = false;  // The excess stays inside the slab and inside the output's row.
+};
+constexpr int64_t kChunkBytes = 32;
+
+void CopyStretches(std::span<const Stretch> stretches, const std::byte* from, std::byte* to) {
+  for (const Stretch stretch : stretches) {
+    if (!stretch.in_chunks) {
+      std::memcpy(to + stretch.to, from + stretch.from, stretch.bytes);
+      continue;
+    }
+    for (int64_t at = 0; at < stretch.bytes; at += kChunkBytes) {
+      std::memcpy(to + stretch.to + at, from + stretch.from + at, kChunkBytes);
+    }
+  }
+}
+
+// Returns no stretches if they do not fit in `room`.
+std::span<const Stretch> FindStretches(const GatherPlan& plan, const IntegerList& indices,
+                                       std::span<Stretch> room) {
+  size_t count = 0;
+  for (int64_t i = 0; i < plan.count;) {
+    const int64_t first = i, row = indices[i];
+    if (count == room.size() || row < 0 || row >= plan.rows) return {};
+    const int64_t end = std::min(plan.count, first + plan.rows - row);
+    while (i < end && indices[i] == row + (i - first)) ++i;
+    Stretch& stretch = room[count++];
+    stretch = {row * plan.block_bytes, first * plan.block_bytes, (i - first) * plan.block_bytes};
+    const int64_t reach = RoundUp(stretch.bytes, kChunkBytes);
+    stretch.in_chunks = stretch.from + reach <= plan.rows * plan.block_bytes &&
+                        stretch.to + reach <= plan.count * plan.block_bytes;
+  }
+  return room.first(count);
+}
+
+struct Gather {
+  int64_t axis = 0;
+  bool match_outer = false;
+  std::optional<bool> wrap_indices{};
+
+  void Infer(InferContext& ctx) const {
+    const TensorType& data = ctx.InputType(0);
+    const Shape& indices = ctx.InputShape(1);
+    const int along = data.shape.Axis(axis);
+    if (match_outer) {
+      DOPPIO_CHECK(along >= 1, "match_outer needs an axis after the first");
+      DOPPIO_CHECK(indices.rank() >= along && indices.Slice(0, along) == data.shape.Slice(0, along),
+                   "with match_outer the indices must begin with the dimensions ",
+                   data.shape.Slice(0, along), " but are ", indices);
+    }
+    TensorType output{data.dtype, data.shape.Slice(0, match_outer ? 0 : along)};
+    output.shape.Append(indices.dims());
+    output.shape.Append(data.shape.dims().subspan(along + 1));
+    if (along + 1 < data.rank()) output.row_format = data.row_format;
+    ctx.SetOutput(0, output);
+    ctx.SetBytes(2 * static_cast<double>(output.bytes()) +
+                 static_cast<double>(ctx.InputType(1).bytes()));
+
+    GatherPlan& plan = ctx.State<GatherPlan>();
+    plan.slabs = output.size() > 0 ? data.shape.Product(0, along) : 0;
+    plan.rows = data.shape[along];
+    plan.wrap = wrap_indices.value_or(axis == 0) ? plan.rows : 0;
+    if (plan.slabs == 0) return;
+    plan.count = indices.ProductFrom(match_outer ? along : 0);
+    plan.index_stride = match_outer ? plan.count : 0;
+    plan.block_bytes = CheckedMultiply(data.shape.ProductFrom(along + 1),
+                                       static_cast<int64_t>(SizeOf(data.dtype)));
+    plan.grain = GrainForBytes(std::min<int64_t>(plan.block_bytes, 1 << 20) * 2 + 16);
+    plan.take = ctx.InputType(1).dtype == DType::kInt32
+                    ? TakerFor<int32_t>(data.dtype, plan.block_bytes)
+                    : TakerFor<int64_t>(data.dtype, plan.block_bytes);
+  }
+
+  void Run(OpContext& ctx) const {
+    const GatherPlan& plan = ctx.State<GatherPlan>();
+    if (plan.slabs == 1 && plan.count <= plan.grain &&
+        (ctx.OutputShape(0).rank() == 0 || ctx.OutputRowStride() == ctx.OutputShape(0).back())) {
+      return plan.take(plan, ctx.Input(0).bytes().data(), ctx.Input(1).bytes().data(), 0,
+                       {0, plan.count}, ctx.OutputBytes(0).data());
+    }
+    if (plan.slabs > 0) RunLarge(ctx, plan);
+  }
+
+  static void RunLarge(const OpContext& ctx, const GatherPlan& plan) {
+    const TensorType& type = ctx.OutputType(0);
+    const auto element = static_cast<int64_t>(SizeOf(type.dtype));
+    const int64_t row = type.shape.back() * element, stride = ctx.OutputRowStride() * element;
+    const int64_t slab_bytes = plan.count * plan.block_bytes;
+    std::byte* to = ctx.OutputBytes(0).data();
+    if (stride == row) return TakeSlabs(ctx, plan, to, slab_bytes);
+    if (row == slab_bytes) return TakeSlabs(ctx, plan, to, stride);
+    // The output has gaps inside a slab.
+    const Scratch<std::byte> dense(plan.slabs * slab_bytes);
+    TakeSlabs(ctx, plan, dense.data(), slab_bytes);
+    for (int64_t i = 0; i < plan.slabs * slab_bytes / row; ++i) {
+      std::memcpy(to + i * stride, dense.data() + i * row, row);
+    }
+  }
+
+  static void TakeSlabs(const OpContext& ctx, const GatherPlan& plan, std::byte* to,
+                        int64_t to_stride) {
+    const std::byte* from = ctx.Input(0).bytes().data();
+    const int64_t from_stride = plan.rows * plan.block_bytes;
+    // Finding stretches costs as much as taking two slabs, and pays if they hold four blocks each.
+    if (plan.slabs >= 4 && plan.index_stride == 0 && plan.block_bytes < kChunkBytes &&
+        ctx.Input(0).dtype() != DType::kString) {
+      const Scratch<Stretch> room(plan.count / 4);
+      const auto stretches = FindStretches(plan, IntegerList(ctx.Input(1)), room.span());
+      if (!stretches.empty()) {
+        ctx.ParallelFor(
+            plan.slabs, GrainForBytes(2 * plan.count * plan.block_bytes), [&](Range some) {
+              for (int64_t slab = some.begin; slab < some.end; ++slab) {
+                CopyStretches(stretches, from + slab * from_stride, to + slab * to_stride);
+              }
+            });
+        return;
+      }
+    }
+    const void* indices = ctx.Input(1).bytes().data();
+    ctx.ParallelFor(plan.slabs * plan.count, plan.grain, [&](Range some) {
+      for (int64_t slab = some.begin / plan.count; slab * plan.count < some.end; ++slab) {
+        const int64_t start = slab * plan.count;
+        const Range blocks = {std::max(some.begin - start, int64_t{0}),
+                              std::min(some.end - start, plan.count)};
+        plan.take(plan, from + slab * from_stride, indices, slab * plan.index_stride, blocks,
+                  to + slab * to_stride);
+      }
+    });
+  }
+};
+
+void GatherPorts(const Declaration<Gather>& op) {
+  op.Arg("match_outer", &Gather::match_outer,
+         "Whether the indices begin with data's earlier axes, each slice having its own.")
+      .Input("data", types::kNumeric | types::kString, "A tensor that has that axis.")
+      .Input("indices", types::kIndex, "Positions along the axis, in any shape. All are checked.")
+      .Output("output", "Of data's shape, with the indices' shape in the axis's place.")
+      .Traits(kStridedOutput)
+      .IgnoredArg("dense_gradient");
+}
+
+DOPPIO_OPERATOR(Gather)
+    .Doc("Takes slices of a tensor along an axis.")
+    .Arg("axis", &Gather::axis, "The axis that the indices refer to.")
+    .Arg("wrap_indices", &Gather::wrap_indices,
+         "Whether negative indices count from the end. By default they do if `axis` is 0.")
+    .With(GatherPorts);
+
+DOPPIO_OPERATOR_AS(BatchGather, Gather{.axis = 1})
+    .Doc("Takes slices of a tensor along axis 1.")
+    .With(GatherPorts);
+
+}  // namespace
+}  // namespace doppio

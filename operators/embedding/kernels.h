@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "doppio/range.h"
+
+namespace doppio::kernels {
+
+// How a table stores its values. Codes stand for code * scale + bias; the pair is two floats for
+// 8 bits and two float16 for fewer.
+enum class Encoding : uint8_t { kFloat, kHalf, k8Bit, k4Bit, k2Bit };
+
+struct Table {
+  Encoding encoding = Encoding::kFloat;
+  const uint8_t* rows = nullptr;
+  size_t row_stride = 0;  // In bytes, as is the other stride.
+  size_t units = 0;       // In a row, at least one: values, or bytes of codes.
+  const uint8_t* scales = nullptr;
+  size_t scale_stride = 0;
+};
+
+// int32 or int64 indices. Valid ones are below 2^31, so a kernel reads only the low word of either.
+struct Indices {
+  const uint8_t* data = nullptr;
+  size_t item_bytes = 0;
+  size_t count = 0;
+};
+
+struct Pooling {
+  Table table;
+  Indices indices;
+  const int64_t* offsets = nullptr;  // Bag b has the indices [offsets[b], offsets[b + 1]).
+  const float* weights = nullptr;    // Null, or one for each index...
+  bool positional = false;           // ...or for each position in a bag.
+  bool mean = false;
+  bool prefetch = false;
+  float* sums = nullptr;
+  size_t sum_stride = 0;
+};
+
+// Writes the sums of those bags, or returns false if one of their indices is outside [0,
+// row_count). row_count is at most 2^31.
+bool PoolBags(const Pooling& pooling, int64_t row_count, Range bags);
+
+// y = x, with `value` for NaN.
+void ReplaceNan(std::span<const float> x, float value, std::span<float> y);
+void ReplaceNan(std::span<const double> x, double value, std::span<double> y);
+
+// y = the number of boundaries below x. They must be in order.
+void Bucketize(std::span<const float> x, std::span<const float> boundaries, std::span<int32_t> y);
+
+}  // namespace doppio::kernels
