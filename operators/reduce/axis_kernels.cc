@@ -1,0 +1,169 @@
+#include "doppio/simd_targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "operators/reduce/axis_kernels.cc"
+#include <hwy/foreach_target.h>
+
+#include "operators/reduce/kernels.h"
+#include "operators/reduce/row_loop-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace doppio::kernels::HWY_NAMESPACE {
+
+template <class T, class Op, class Term = Itself>
+void ReduceMiddle(const std::byte* from, const Extent& extent, int64_t columns, std::byte* to) {
+  const T* x = reinterpret_cast<const T*>(from);
+  T* y = reinterpret_cast<T*>(to);
+  const size_t outer = extent.outer, n = extent.n, inner = extent.inner;
+  if (inner == 1) {
+    WithVectorFor<T>(n, [=](auto d) HWY_ATTR {
+      for (size_t o = 0; o < outer; ++o) y[o] = FoldRow<Op>(d, n, Term(), x + o * n);
+    });
+    return;
+  }
+  WithVectorFor<T>(columns, [=](auto d) HWY_ATTR {
+    for (size_t o = 0; o < outer; ++o) {
+      ForEachColumnVector(d, columns, [&](size_t column) HWY_ATTR {
+        const T* top = x + o * n * inner + column;
+        const auto row = [&](size_t i) HWY_ATTR { return Term()(hn::LoadU(d, top + i * inner)); };
+        hn::StoreU(FoldVectors<Op>(n, row), d, y + o * inner + column);
+      });
+    }
+  });
+}
+
+template <class T>
+Reducer ReducerOf(Reduction reduction) {
+  constexpr bool kHasNan = std::is_floating_point_v<T>;
+  if (reduction == Reduction::kMax) return ReduceMiddle<T, Selecting<true, kHasNan>>;
+  if (reduction == Reduction::kMin) return ReduceMiddle<T, Selecting<false, kHasNan>>;
+  return ReduceMiddle<T, Summing>;
+}
+
+Reducer ReducerFor(DType dtype, Reduction reduction) {
+  if (reduction == Reduction::kSumOfMagnitudes) return ReduceMiddle<float, Summing, Magnitude>;
+  if (reduction == Reduction::kSumOfSquares) return ReduceMiddle<float, Summing, Squared>;
+  if (dtype == DType::kFloat) return ReducerOf<float>(reduction);
+  if (dtype == DType::kDouble) return ReducerOf<double>(reduction);
+  return dtype == DType::kInt32 ? ReducerOf<int32_t>(reduction) : ReducerOf<int64_t>(reduction);
+}
+
+void DivideInPlace(std::span<float> y, float divisor) {
+  WithVectorFor<float>(y.size(), [=](auto d) HWY_ATTR {
+    const auto divide = [&](auto v) HWY_ATTR { return hn::Div(v, hn::Set(d, divisor)); };
+    MapRow(d, y.size(), y.data(), divide, y.data());
+  });
+}
+
+void RootInPlace(std::span<float> y, float floor) {
+  WithVectorFor<float>(y.size(), [=](auto d) HWY_ATTR {
+    const auto root = [&](auto v) HWY_ATTR {
+      v = hn::Sqrt(v);
+      return hn::IfThenElse(hn::Lt(v, hn::Set(d, floor)), hn::Set(d, floor), v);
+    };
+    MapRow(d, y.size(), y.data(), root, y.data());
+  });
+}
+
+void DivideByNorms(const float* x, const Extent& extent, const float* norms, float* y) {
+  const size_t outer = extent.outer, n = extent.n, inner = extent.inner;
+  WithVectorFor<float>(inner == 1 ? n : inner, [=](auto d) HWY_ATTR {
+    const auto divide = [&](auto v, auto norm) HWY_ATTR {
+      return hn::IfThenZeroElse(hn::Eq(norm, hn::Zero(d)), hn::Div(v, norm));
+    };
+    for (size_t o = 0; o < outer; ++o) {
+      if (inner == 1) {
+        const auto norm = hn::Set(d, norms[o]);
+        MapRow(d, n, y + o * n, [&](auto v) HWY_ATTR { return divide(v, norm); }, x + o * n);
+        continue;
+      }
+      for (size_t row = o * n; row < (o + 1) * n; ++row) {
+        MapRow(d, inner, y + row * inner, divide, x + row * inner, norms + o * inner);
+      }
+    }
+  });
+}
+
+// The next two find the largest of sign * x.
+
+template <class D>
+HWY_INLINE int64_t FindInRow(D d, const float* x, size_t n, float sign) {
+  if (x[0] != x[0]) return 0;
+  const auto key = [&](auto v) HWY_ATTR {
+    const auto lowest = hn::Set(d, -std::numeric_limits<float>::infinity());
+    return hn::IfThenElse(hn::IsNaN(v), lowest, hn::Mul(v, hn::Set(d, sign)));
+  };
+  const auto best = hn::Set(d, sign * FoldRow<Selecting<true, false>>(d, n, key, x));
+  const size_t last = n - hn::Lanes(d);
+  for (size_t i = 0; i < last; i += hn::Lanes(d)) {
+    const int64_t lane = hn::FindFirstTrue(d, hn::Eq(hn::LoadU(d, x + i), best));
+    if (lane >= 0) return static_cast<int64_t>(i) + lane;
+  }
+  return static_cast<int64_t>(last) + hn::FindFirstTrue(d, hn::Eq(hn::LoadU(d, x + last), best));
+}
+
+template <class D>
+HWY_INLINE void FindInColumns(D d, const float* x, size_t n, size_t stride, float sign,
+                              int64_t* y) {
+  const hn::RebindToSigned<D> di;
+  auto best = hn::Mul(hn::LoadU(d, x), hn::Set(d, sign));
+  auto position = hn::Zero(di);
+  for (size_t i = 1; i < n; ++i) {
+    const auto key = hn::Mul(hn::LoadU(d, x + i * stride), hn::Set(d, sign));
+    const auto better = hn::Gt(key, best);
+    best = hn::IfThenElse(better, key, best);
+    position =
+        hn::IfThenElse(hn::RebindMask(di, better), hn::Set(di, static_cast<int32_t>(i)), position);
+  }
+  HWY_ALIGN int32_t positions[hn::MaxLanes(D())];
+  hn::Store(position, di, positions);
+  std::copy_n(positions, hn::Lanes(d), y);
+}
+
+void FindExtremes(const float* x, const Extent& extent, int64_t columns, bool largest, int64_t* y) {
+  const size_t outer = extent.outer, n = extent.n, inner = extent.inner;
+  const float sign = largest ? 1.0f : -1.0f;
+  WithVectorFor<float>(inner == 1 ? n : static_cast<size_t>(columns), [=](auto d) HWY_ATTR {
+    for (size_t o = 0; o < outer; ++o) {
+      if (inner == 1 && hn::Lanes(d) > 1) {
+        y[o] = FindInRow(d, x + o * n, n, sign);
+        continue;
+      }
+      ForEachColumnVector(d, columns, [&](size_t column) HWY_ATTR {
+        FindInColumns(d, x + o * n * inner + column, n, inner, sign, y + o * inner + column);
+      });
+    }
+  });
+}
+
+}  // namespace doppio::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace doppio::kernels {
+
+HWY_EXPORT(ReducerFor);
+Reducer ReducerFor(DType dtype, Reduction reduction) {
+  return HWY_DYNAMIC_DISPATCH(ReducerFor)(dtype, reduction);
+}
+
+HWY_EXPORT(DivideInPlace);
+void DivideInPlace(std::span<float> y, float divisor) {
+  HWY_DYNAMIC_DISPATCH(DivideInPlace)(y, divisor);
+}
+
+HWY_EXPORT(RootInPlace);
+void RootInPlace(std::span<float> y, float floor) { HWY_DYNAMIC_DISPATCH(RootInPlace)(y, floor); }
+
+HWY_EXPORT(DivideByNorms);
+void DivideByNorms(const float* x, const Extent& extent, const float* norms, float* y) {
+  HWY_DYNAMIC_DISPATCH(DivideByNorms)(x, extent, norms, y);
+}
+
+HWY_EXPORT(FindExtremes);
+void FindExtremes(const float* x, const Extent& extent, int64_t columns, bool largest, int64_t* y) {
+  HWY_DYNAMIC_DISPATCH(FindExtremes)(x, extent, columns, largest, y);
+}
+
+}  // namespace doppio::kernels
+#endif

@@ -1,0 +1,255 @@
+#include <algorithm>
+#include <limits>
+
+#include "doppio/operator.h"
+#include "operators/reduce/reduction.h"
+
+namespace doppio {
+namespace {
+
+constexpr TypeSet kReducible = types::kFloat | types::kDouble | types::kIndex;
+
+template <class F>
+void DispatchReducible(DType dtype, const F& f) {
+  Dispatch<float, double, int32_t, int64_t>(dtype, f);
+}
+
+// The bits of the axes [first, last).
+uint32_t AxisBits(int first, int last) { return (1U << last) - (1U << first); }
+
+// Divides some sums in output 0 by the count of their terms.
+void Average(const OpContext& ctx, Range sums, int64_t count) {
+  const DType dtype = ctx.OutputType(0).dtype;
+  if (dtype == DType::kFloat) {
+    return kernels::DivideInPlace(sums.Of(ctx.Output<float>(0)), static_cast<float>(count));
+  }
+  Dispatch<double, int32_t, int64_t>(dtype, [&]<class T>(T) {
+    const auto divisor = static_cast<std::common_type_t<T, int64_t>>(count);
+    for (T& sum : sums.Of(ctx.Output<T>(0))) sum = static_cast<T>(sum / divisor);
+  });
+}
+
+// What is computed, whichever way the axes are chosen.
+struct Statistic {
+  Reduction reduction = Reduction::kSum;
+  bool average = false;
+
+  // Reduces input 0 into output 0. No values give zeros.
+  void Compute(const OpContext& ctx, uint32_t axes) const {
+    const Tensor& x = ctx.Input(0);
+    const std::span<std::byte> y = ctx.OutputBytes(0);
+    if (x.size() == 0) return std::fill(y.begin(), y.end(), std::byte{0});
+    ReduceAxes(ctx, x.dtype(), reduction, x.bytes().data(), x.shape(), axes, y.data());
+    if (average) {
+      const int64_t results = ctx.OutputShape(0).size();
+      Average(ctx, {0, results}, x.size() / results);
+    }
+  }
+};
+
+struct ReduceOverAxes : Statistic {
+  std::vector<int64_t> axes{};
+  bool keepdims = true;
+
+  void Infer(InferContext& ctx) const {
+    const Shape& x = ctx.InputShape(0);
+    uint32_t& bits = ctx.State<uint32_t>();
+    bits = axes.empty() ? AxisBits(0, x.rank()) : 0;
+    for (const int64_t axis : axes) bits |= 1U << x.Axis(axis);
+    Shape y;
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      const bool reduced = (bits >> axis & 1U) != 0;
+      if (!reduced || keepdims) y.Append(reduced ? 1 : x[axis]);
+    }
+    ctx.SetOutput(0, ctx.InputType(0).dtype, y);
+  }
+  void Run(OpContext& ctx) const {
+    const Tensor& x = ctx.Input(0);
+    if (x.size() == 0 && (reduction == Reduction::kMax || reduction == Reduction::kMin)) {
+      return DispatchReducible(x.dtype(), [&]<class T>(T) {
+        using Limits = std::numeric_limits<T>;
+        for (T& y : ctx.Output<T>(0)) {
+          y = reduction == Reduction::kMax ? Limits::lowest() : Limits::max();
+        }
+      });
+    }
+    Compute(ctx, ctx.State<uint32_t>());
+    if (reduction == Reduction::kSumOfSquares && x.size() > 0) {
+      kernels::RootInPlace(ctx.Output<float>(0), 0);
+    }
+  }
+};
+
+auto OverAxes(TypeSet accepted) {
+  return [accepted](const Declaration<ReduceOverAxes>& op) {
+    op.Arg("axes", &ReduceOverAxes::axes, "The axes to reduce; all of them if there are none.")
+        .Arg("keepdims", &ReduceOverAxes::keepdims, "Whether reduced axes stay, with size 1.")
+        .Input("X", accepted, "A tensor of any shape.")
+        .Output("Y", "The results, of X's type.");
+  };
+}
+
+DOPPIO_OPERATOR_AS(ReduceSum, ReduceOverAxes{{Reduction::kSum}})
+    .Doc("Sums over some axes. Integer sums wrap around.")
+    .With(OverAxes(kReducible));
+DOPPIO_OPERATOR_AS(ReduceMean, ReduceOverAxes{{Reduction::kSum, true}})
+    .Doc("Averages over some axes. The mean of no values is 0.")
+    .With(OverAxes(types::kFloat | types::kDouble));
+DOPPIO_OPERATOR_AS(ReduceMax, ReduceOverAxes{{Reduction::kMax}})
+    .Doc("The largest value over some axes: NaN if any is, and the type's lowest if there is none.")
+    .With(OverAxes(kReducible));
+DOPPIO_OPERATOR_AS(ReduceMin, ReduceOverAxes{{Reduction::kMin}})
+    .Doc("The least value over some axes: NaN if any is, and the type's highest if there is none.")
+    .With(OverAxes(kReducible));
+DOPPIO_OPERATOR_AS(ReduceL1, ReduceOverAxes{{Reduction::kSumOfMagnitudes}})
+    .Doc("Sums absolute values over some axes.")
+    .With(OverAxes(types::kFloat));
+DOPPIO_OPERATOR_AS(ReduceL2, ReduceOverAxes{{Reduction::kSumOfSquares}})
+    .Doc("The Euclidean norm over some axes.")
+    .With(OverAxes(types::kFloat));
+
+enum class End : uint8_t { kFront, kBack };
+
+struct ReduceEnd : Statistic {
+  End end = End::kFront;
+  int64_t num_reduce_dim = 1;
+
+  void Validate() const {
+    DOPPIO_CHECK(num_reduce_dim >= 0 && num_reduce_dim <= kMaxRank,
+                 "num_reduce_dim must be from 0 to X's rank but is ", num_reduce_dim);
+  }
+  int FirstAxis(const Shape& x) const {
+    return end == End::kFront ? 0 : x.rank() - static_cast<int>(num_reduce_dim);
+  }
+  void Infer(InferContext& ctx) const {
+    const Shape& x = ctx.InputShape(0);
+    DOPPIO_CHECK(num_reduce_dim <= x.rank(), "cannot reduce ", num_reduce_dim, " axes of ", x);
+    const Shape y = end == End::kFront ? x.Slice(static_cast<int>(num_reduce_dim), x.rank())
+                                       : x.Slice(0, FirstAxis(x));
+    if (ctx.input_count() > 1) {
+      DOPPIO_CHECK(num_reduce_dim == 1, "lengths need num_reduce_dim 1, not ", num_reduce_dim);
+      DOPPIO_CHECK(ctx.InputShape(1).size() == y.size(), "expected a length for each of the ",
+                   y.size(), " results but got ", ctx.InputShape(1));
+    }
+    ctx.SetOutput(0, ctx.InputType(0).dtype, y);
+  }
+  void Run(OpContext& ctx) const {
+    const Shape& x = ctx.InputShape(0);
+    const int first = FirstAxis(x), last = first + static_cast<int>(num_reduce_dim);
+    if (ctx.input_count() > 1) return ReducePrefixes(ctx, ExtentOf(x, first, last));
+    Compute(ctx, AxisBits(first, last));
+  }
+
+  void ReducePrefixes(OpContext& ctx, const Extent& extent) const {
+    const Tensor& x = ctx.Input(0);
+    const std::span<const int32_t> lengths = ctx.Input<int32_t>(1);
+    const kernels::Reducer reduce = kernels::ReducerFor(x.dtype(), reduction);
+    const auto element = static_cast<int64_t>(SizeOf(x.dtype()));
+    const int64_t step = (end == End::kFront ? 1 : extent.n) * element;
+    std::byte* y = ctx.OutputBytes(0).data();
+    ctx.ParallelFor(std::ssize(lengths), GrainForBytes(extent.n) / element + 1, [&](Range part) {
+      for (int64_t i = part.begin; i < part.end; ++i) {
+        const int64_t length = lengths[i];
+        DOPPIO_CHECK(length >= 0 && length <= extent.n, "length ", i, " is ", length,
+                     " but must be from 0 to ", extent.n);
+        if (length == 0) {
+          std::fill_n(y + i * element, element, std::byte{0});
+          continue;
+        }
+        reduce(x.bytes().data() + i * step, {1, length, extent.inner}, 1, y + i * element);
+        if (average) Average(ctx, {i, i + 1}, length);
+      }
+    });
+  }
+};
+
+void OverEnd(const Declaration<ReduceEnd>& op) {
+  op.Doc("The result for no values is 0.")
+      .Arg("num_reduce_dim", &ReduceEnd::num_reduce_dim, "How many axes to reduce.")
+      .Input("X", kReducible, "A tensor of at least that rank.")
+      .OptionalInput("lengths", types::kInt32,
+                     "With one reduced axis: how many of its leading values each result takes.")
+      .Output("Y", "The results, with X's other axes.");
+}
+
+DOPPIO_OPERATOR_AS(ReduceFrontSum, ReduceEnd{{Reduction::kSum}, End::kFront})
+    .Doc("Sums over the first axes.")
+    .With(OverEnd);
+DOPPIO_OPERATOR_AS(ReduceBackSum, ReduceEnd{{Reduction::kSum}, End::kBack})
+    .Doc("Sums over the last axes.")
+    .With(OverEnd);
+DOPPIO_OPERATOR_AS(ReduceFrontMean, ReduceEnd{{Reduction::kSum, true}, End::kFront})
+    .Doc("Averages over the first axes. Integers are rounded toward zero.")
+    .With(OverEnd);
+DOPPIO_OPERATOR_AS(ReduceBackMean, ReduceEnd{{Reduction::kSum, true}, End::kBack})
+    .Doc("Averages over the last axes. Integers are rounded toward zero.")
+    .With(OverEnd);
+DOPPIO_OPERATOR_AS(ReduceFrontMax, ReduceEnd{{Reduction::kMax}, End::kFront})
+    .Doc("The largest value over the first axes; NaN if any is.")
+    .With(OverEnd);
+DOPPIO_OPERATOR_AS(ReduceBackMax, ReduceEnd{{Reduction::kMax}, End::kBack})
+    .Doc("The largest value over the last axes; NaN if any is.")
+    .With(OverEnd);
+
+struct MatrixMax {
+  int axis = 0;
+
+  void Infer(InferContext& ctx) const {
+    const Shape& x = ctx.InputShape(0);
+    DOPPIO_CHECK(x.rank() == 3, "X must be [batch, rows, columns] but is ", x);
+    ctx.SetOutput(0, DType::kFloat, {x[0], x[3 - axis]});
+  }
+  void Run(OpContext& ctx) const { Statistic{Reduction::kMax}.Compute(ctx, 1U << axis); }
+};
+
+DOPPIO_OPERATOR_AS(RowwiseMax, MatrixMax{2})
+    .Doc("The largest value in each row of a batch of matrices.")
+    .Input("X", types::kFloat, "[batch, rows, columns].")
+    .Output("Y", "[batch, rows].");
+DOPPIO_OPERATOR_AS(ColwiseMax, MatrixMax{1})
+    .Doc("The largest value in each column of a batch of matrices.")
+    .Input("X", types::kFloat, "[batch, rows, columns].")
+    .Output("Y", "[batch, columns].");
+
+struct ReduceAll : Statistic {
+  void Infer(InferContext& ctx) const { ctx.SetOutput(0, ctx.InputType(0).dtype, {}); }
+  void Run(OpContext& ctx) const { Compute(ctx, ~0U); }
+};
+
+constexpr char kAverageDoc[] = "Whether to divide by the number of elements.";
+
+DOPPIO_OPERATOR_AS(SumElements, ReduceAll{{Reduction::kSum}})
+    .Doc("Sums all elements.")
+    .Arg("average", &ReduceAll::average, kAverageDoc)
+    .Input("X", types::kFloat, "A tensor of any shape.")
+    .Output("sum", "A scalar.");
+DOPPIO_OPERATOR_AS(SumElementsInt, ReduceAll{{Reduction::kSum}})
+    .Doc("Sums all elements of an integer tensor, wrapping around.")
+    .Input("X", types::kIndex, "A tensor of any shape.")
+    .Output("sum", "A scalar.");
+DOPPIO_OPERATOR_AS(SumSqrElements, ReduceAll{{Reduction::kSumOfSquares}})
+    .Doc("Sums the squares of all elements.")
+    .Arg("average", &ReduceAll::average, kAverageDoc)
+    .Input("X", types::kFloat, "A tensor of any shape.")
+    .Output("sum", "A scalar.");
+
+struct LpNorm : Statistic {
+  int64_t p = 2;
+
+  void Configure(Setup&) {
+    DOPPIO_CHECK(p == 1 || p == 2, "p must be 1 or 2 but is ", p);
+    reduction = p == 1 ? Reduction::kSumOfMagnitudes : Reduction::kSumOfSquares;
+  }
+  void Infer(InferContext& ctx) const { ctx.SetOutput(0, DType::kFloat, {1}); }
+  void Run(OpContext& ctx) const { Compute(ctx, ~0U); }
+};
+
+DOPPIO_OPERATOR(LpNorm)
+    .Doc("Sums |x|^p over all elements. No root is taken.")
+    .Arg("p", &LpNorm::p, "1 or 2.")
+    .Arg("average", &LpNorm::average, kAverageDoc)
+    .Input("X", types::kFloat, "A tensor of any shape.")
+    .Output("Y", "The sum, of shape [1].");
+
+}  // namespace
+}  // namespace doppio

@@ -1,0 +1,74 @@
+#include "operators/reduce/reduction.h"
+
+#include "doppio/buffer.h"
+
+namespace doppio {
+namespace {
+
+// A piece of a long axis has this many values, or this many rows if that is more. Few enough rows
+// are read side by side for the hardware's prefetcher to follow them.
+constexpr int64_t kPieceValues = 8192;
+constexpr int64_t kPieceRows = 16;
+
+// The reduction that joins partial results.
+Reduction Joining(Reduction reduction) {
+  return reduction == Reduction::kMax || reduction == Reduction::kMin ? reduction : Reduction::kSum;
+}
+
+}  // namespace
+
+void ReduceExtent(const WorkContext& ctx, DType dtype, Reduction reduction, const std::byte* x,
+                  const Extent& extent, std::byte* y) {
+  const kernels::Reducer reduce = kernels::ReducerFor(dtype, reduction);
+  const auto element = static_cast<int64_t>(SizeOf(dtype));
+  const int64_t n = extent.n, inner = extent.inner;
+  if (n <= 2 * kPieceRows || n * inner <= 2 * kPieceValues) {
+    ForEachTile(ctx, extent, element, [&](int64_t o, int64_t count, int64_t column, int64_t width) {
+      reduce(x + (o * n * inner + column) * element, {count, n, inner}, width,
+             y + (o * inner + column) * element);
+    });
+    return;
+  }
+
+  const int64_t rows = std::max(kPieceRows, kPieceValues / inner);
+  const int64_t pieces = DivideUp(n, rows);
+  const Scratch<std::byte> partial(extent.outer * pieces * inner * element);
+  ForEachTile(ctx, {extent.outer * pieces, rows, inner}, element,
+              [&](int64_t first, int64_t count, int64_t column, int64_t width) {
+                for (int64_t piece = first; piece < first + count; ++piece) {
+                  const int64_t row = piece % pieces * rows;
+                  reduce(x + ((piece / pieces * n + row) * inner + column) * element,
+                         {1, std::min(rows, n - row), inner}, width,
+                         partial.data() + (piece * inner + column) * element);
+                }
+              });
+  ReduceExtent(ctx, dtype, Joining(reduction), partial.data(), {extent.outer, pieces, inner}, y);
+}
+
+void ReduceAxes(const WorkContext& ctx, DType dtype, Reduction reduction, const std::byte* x,
+                const Shape& shape, uint32_t axes, std::byte* y) {
+  // One pass takes the longest run of neighbouring axes, which leaves the least for the next.
+  int first = 0, last = 0, runs = 0;
+  int64_t longest = 1;
+  for (int begin = 0, end = 0; begin < shape.rank(); begin = ++end) {
+    while (end < shape.rank() && ((axes >> end & 1U) != 0 || shape[end] == 1)) ++end;
+    const int64_t n = shape.Product(begin, end);
+    if (n > 1) ++runs;
+    if (n > longest) {
+      first = begin;
+      last = end;
+      longest = n;
+    }
+  }
+  const Extent extent = ExtentOf(shape, first, last);
+  if (runs <= 1) return ReduceExtent(ctx, dtype, reduction, x, extent, y);
+
+  const Scratch<std::byte> partial(extent.outer * extent.inner *
+                                   static_cast<int64_t>(SizeOf(dtype)));
+  ReduceExtent(ctx, dtype, reduction, x, extent, partial.data());
+  Shape rest = shape;
+  for (int axis = first; axis < last; ++axis) rest[axis] = 1;
+  ReduceAxes(ctx, dtype, Joining(reduction), partial.data(), rest, axes, y);
+}
+
+}  // namespace doppio

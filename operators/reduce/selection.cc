@@ -1,0 +1,194 @@
+#include <algorithm>
+#include <bit>
+#include <functional>
+#include <limits>
+
+#include "doppio/operator.h"
+#include "operators/reduce/reduction.h"
+
+namespace doppio {
+namespace {
+
+// Positions along the axis are held in 32 bits while the work is done.
+Extent CheckedExtent(const Shape& x, int axis) {
+  DOPPIO_CHECK(x[axis] <= std::numeric_limits<int32_t>::max(), "axis ", axis, " of ", x,
+               " has 2^31 values or more");
+  return ExtentOf(x, axis, axis + 1);
+}
+
+using kernels::FindExtremes;
+
+// The same for the other types.
+template <class T>
+void FindExtremes(const T* x, const Extent& extent, int64_t columns, bool largest, int64_t* y) {
+  const auto [outer, n, inner] = extent;
+  for (int64_t o = 0; o < outer; ++o) {
+    for (int64_t column = 0; column < columns; ++column) {
+      const T* line = x + o * n * inner + column;
+      T best = line[0];
+      int64_t position = 0;
+      for (int64_t i = 1; i < n; ++i) {
+        const T value = line[i * inner];
+        if (largest ? value > best : value < best) {
+          best = value;
+          position = i;
+        }
+      }
+      y[o * inner + column] = position;
+    }
+  }
+}
+
+struct ArgExtreme {
+  bool largest = true;
+  int64_t axis = -1;
+  bool keepdims = true;
+
+  void Infer(InferContext& ctx) const {
+    const Shape& x = ctx.InputShape(0);
+    const int along = x.Axis(axis);
+    Shape y = x.Slice(0, along);
+    if (keepdims) y.Append(1);
+    y.Append(x.dims().subspan(along + 1));
+    DOPPIO_CHECK(x[along] > 0 || y.size() == 0, "axis ", axis, " of ", x, " has no values");
+    ctx.State<Extent>() = CheckedExtent(x, along);
+    ctx.SetOutput(0, DType::kInt64, y);
+  }
+  void Run(OpContext& ctx) const {
+    const Tensor& x = ctx.Input(0);
+    if (x.size() == 0) return;
+    const Extent& extent = ctx.State<Extent>();
+    ForEachTile(ctx, extent, 8, [&](int64_t o, int64_t count, int64_t column, int64_t width) {
+      Dispatch<float, double, int32_t, int64_t>(x.dtype(), [&]<class T>(T) {
+        FindExtremes(x.values<T>().data() + o * extent.n * extent.inner + column,
+                     {count, extent.n, extent.inner}, width, largest,
+                     ctx.Output<int64_t>(0).data() + o * extent.inner + column);
+      });
+    });
+  }
+};
+
+void OfExtremes(const Declaration<ArgExtreme>& op) {
+  op.Doc("The first of equal values wins. NaN is passed over, unless it is the very first value.")
+      .Arg("axis", &ArgExtreme::axis, "The axis to search.")
+      .Arg("keepdims", &ArgExtreme::keepdims, "Whether the axis stays, with size 1.")
+      .Input("X", types::kFloat | types::kDouble | types::kIndex, "A tensor that has that axis.")
+      .Output("indices", "The positions, as int64.");
+}
+
+DOPPIO_OPERATOR_AS(ArgMax, ArgExtreme{true})
+    .Doc("The position of the largest value along an axis.")
+    .With(OfExtremes);
+DOPPIO_OPERATOR_AS(ArgMin, ArgExtreme{false})
+    .Doc("The position of the smallest value along an axis.")
+    .With(OfExtremes);
+
+// A value and its position as one integer, larger for the one that TopK lists first.
+uint64_t RankKey(float value, int64_t position) {
+  const auto bits = std::bit_cast<uint32_t>(value + 0.0f);  // The sum turns -0 into 0.
+  const uint32_t order = value != value ? ~0U : (bits >> 31 != 0 ? ~bits : bits | 1U << 31);
+  return uint64_t{order} << 32 | ~static_cast<uint32_t>(position);
+}
+int64_t PositionOf(uint64_t key) { return ~static_cast<uint32_t>(key); }
+
+// Up to this many are kept in order by insertion, which beats selecting in batches.
+constexpr int64_t kMostInserted = 16;
+
+// Leaves the keys of the k <= n largest of x[0], x[stride], ... at the start of `keys`, in order.
+// `keys` has room for min(2k, n). Most values cost one comparison with the k-th best so far.
+void SelectLargest(const float* x, int64_t n, int64_t stride, int64_t k, uint64_t* keys) {
+  float threshold = std::numeric_limits<float>::quiet_NaN();  // Turns nothing away.
+  int64_t count = 0;
+  for (int64_t i = 0; i < n; ++i) {
+    if (x[i * stride] <= threshold) [[likely]] {
+      continue;
+    }
+    const uint64_t key = RankKey(x[i * stride], i);
+    int64_t place = count++;
+    if (k <= kMostInserted) {
+      for (; place > 0 && keys[place - 1] < key; --place) keys[place] = keys[place - 1];
+      keys[place] = key;
+      if (count < k) continue;
+    } else {
+      keys[place] = key;
+      if (count < 2 * k) continue;
+      std::nth_element(keys, keys + k - 1, keys + count, std::greater<>());
+    }
+    count = k;
+    threshold = x[PositionOf(keys[k - 1]) * stride];
+  }
+  if (k > kMostInserted) {
+    std::nth_element(keys, keys + k - 1, keys + count, std::greater<>());
+    std::sort(keys, keys + k, std::greater<>());
+  }
+}
+
+struct TopK {
+  std::optional<int64_t> k;
+  int64_t axis = -1;
+
+  struct Selection {
+    Extent extent;
+    int64_t k = 0;
+  };
+
+  void Configure(Setup& setup) const {
+    DOPPIO_CHECK(k || setup.spec().inputs.size() > 1, "k must be given, as an argument or input");
+  }
+  int64_t Count(const InferContext& ctx) const {
+    if (k) return *k;
+    const Tensor& given = ctx.InputValue(1);
+    DOPPIO_CHECK(given.size() == 1, "k must be one number but is ", given.type());
+    return given.values<int64_t>()[0];
+  }
+  void Infer(InferContext& ctx) const {
+    Shape shape = ctx.InputShape(0);
+    const int along = shape.Axis(axis);
+    const int64_t count = Count(ctx);
+    DOPPIO_CHECK(count >= 1, "k must be at least 1 but is ", count);
+    ctx.State<Selection>() = {CheckedExtent(shape, along), count};
+    shape[along] = count;
+    ctx.SetOutput(0, DType::kFloat, shape);
+    ctx.SetOutput(1, DType::kInt64, shape);
+    ctx.SetOutput(2, DType::kInt64, {shape.size()});
+  }
+  void Run(OpContext& ctx) const {
+    const std::span<float> values = ctx.Output<float>(0);
+    if (values.empty()) return;
+    const Selection& selection = ctx.State<Selection>();
+    const int64_t n = selection.extent.n, inner = selection.extent.inner, count = selection.k;
+    const int64_t found = std::min(count, n);
+    const float* x = ctx.Input<float>(0).data();
+    int64_t* indices = ctx.Output<int64_t>(1).data();
+    int64_t* flat = ctx.OutputIsUsed(2) ? ctx.Output<int64_t>(2).data() : nullptr;
+    const int64_t grain = GrainForBytes(32 * n + 256 * count);
+    ctx.ParallelFor(selection.extent.outer * inner, grain, [&](Range part) {
+      const Scratch<uint64_t> keys(std::min(2 * found, n));
+      for (int64_t line = part.begin; line < part.end; ++line) {
+        const int64_t from = line / inner * n * inner + line % inner;
+        if (found > 0) SelectLargest(x + from, n, inner, found, keys.data());
+        int64_t to = line / inner * count * inner + line % inner;
+        for (int64_t i = 0; i < count; ++i, to += inner) {
+          indices[to] = i < found ? PositionOf(keys.data()[i]) : -1;
+          values[to] = i < found ? x[from + indices[to] * inner] : 0;
+          if (flat != nullptr) flat[to] = i < found ? from + indices[to] * inner : -1;
+        }
+      }
+    });
+  }
+};
+
+DOPPIO_OPERATOR(TopK)
+    .Doc("The k largest values along an axis, largest first. Equal values keep their order, and")
+    .Doc("NaN is largest. If the axis is shorter than k, the rest are 0 with the index -1.")
+    .Arg("k", &TopK::k, "How many values to take.")
+    .Arg("axis", &TopK::axis, "The axis to search.")
+    .Input("X", types::kFloat, "A tensor that has that axis.")
+    .OptionalInput("k", types::kInt64, "One number, used if there is no argument k.")
+    .ShapeReads("k")
+    .Output("values", "X's shape with k along the axis.")
+    .Output("indices", "Their positions along the axis, as int64.")
+    .OptionalOutput("flattened_indices", "Their positions in all of X, as a vector of int64.");
+
+}  // namespace
+}  // namespace doppio
