@@ -1,0 +1,109 @@
+#include <optional>
+#include <set>
+
+#include "operators/control/nested_blobs.h"
+
+namespace doppio {
+namespace {
+
+using NetArg = std::shared_ptr<const NetSpec>;
+using Need = NestedBlobs::Need;
+
+bool IsTrue(const Blob& condition, const std::string& name) {
+  const Tensor& tensor = condition.tensor();
+  DOPPIO_CHECK(tensor.dtype() == DType::kBool && tensor.size() == 1, "the condition ", Quoted(name),
+               " must be one bool but holds ", condition.Describe());
+  return tensor.values<bool>()[0];
+}
+
+std::set<std::string_view> OutputsOf(const std::optional<Net>& net) {
+  if (!net) return {};
+  return {net->outputs().begin(), net->outputs().end()};
+}
+
+const auto kControlPorts = [](const auto& op) {
+  op.Doc("Nested nets use the blobs of the outer one, whether or not the operator lists them.")
+      .Input("condition", types::kAnything, "One bool.")
+      .OptionalInputs("reads", types::kAnything, "Blobs that the nested nets read.")
+      .OptionalOutputs("writes", "Blobs that they write. One left unwritten keeps its value.")
+      .AllowOverwrite()
+      .Traits(kNestedNets);
+};
+
+struct If {
+  NetArg then_spec, else_spec;
+  std::optional<Net> then_net, else_net;
+  NestedBlobs blobs;
+
+  void Configure(Setup& setup) {
+    then_net = CompileNested(*then_spec, setup);
+    if (else_spec) else_net = CompileNested(*else_spec, setup);
+    AddBranch(*then_net, else_net);
+    if (else_net) AddBranch(*else_net, then_net);
+    blobs.Declare(setup);
+  }
+  void AddBranch(const Net& net, const std::optional<Net>& other) {
+    blobs.Use(net, true);
+    const std::set<std::string_view> written_by_other = OutputsOf(other);
+    for (const std::string& name : net.outputs())
+      blobs.Write(name, written_by_other.contains(name));
+  }
+  void Run(OpContext& ctx) const {
+    const std::optional<Net>& net =
+        IsTrue(ctx.InputBlob(0), ctx.InputName(0)) ? then_net : else_net;
+    const NestedRun nested(blobs, ctx);
+    if (net) nested.Run(*net);
+    nested.Finish();
+  }
+};
+
+DOPPIO_OPERATOR(If)
+    .Doc("Runs one of two nets.")
+    .RequiredArg("then_net", &If::then_spec, "Runs if the condition is true.")
+    .Arg("else_net", &If::else_spec, "Runs if it is false.")
+    .With(kControlPorts);
+
+struct While {
+  NetArg loop_spec, cond_spec;
+  std::optional<Net> loop_net, cond_net;
+  NestedBlobs blobs;
+
+  void Configure(Setup& setup) {
+    loop_net = CompileNested(*loop_spec, setup);
+    if (cond_spec) cond_net = CompileNested(*cond_spec, setup);
+    if (cond_net) blobs.Use(*cond_net, true);
+    // cond_net runs first, so nothing else needs an earlier value of what it writes.
+    const std::set<std::string_view> ready = OutputsOf(cond_net);
+    for (const std::string& name : loop_net->inputs()) {
+      if (!ready.contains(name)) blobs.Read(name, Need::kRequired);
+    }
+    for (const std::string& name : loop_net->optional_inputs()) blobs.Read(name, Need::kOptional);
+    for (const std::string& name : loop_net->outputs()) blobs.Write(name, ready.contains(name));
+    const std::string& condition = setup.spec().inputs[0];
+    if (ready.contains(condition) && blobs.links().at(condition).need != Need::kRequired) {
+      setup.Read(condition, true);
+    }
+    blobs.Read(condition, Need::kOptional);
+    blobs.Declare(setup);
+  }
+  void Run(OpContext& ctx) const {
+    const NestedRun nested(blobs, ctx);
+    const Blob& condition = nested.blob(ctx.InputName(0));
+    while (true) {
+      ctx.CheckCancelled();
+      if (cond_net) nested.Run(*cond_net);
+      if (!IsTrue(condition, ctx.InputName(0))) break;
+      nested.Run(*loop_net);
+    }
+    nested.Finish();
+  }
+};
+
+DOPPIO_OPERATOR(While)
+    .Doc("Runs a net for as long as the condition is true, or until the run is cancelled.")
+    .RequiredArg("loop_net", &While::loop_spec, "The body.")
+    .Arg("cond_net", &While::cond_spec, "Runs before each test, and may create the condition.")
+    .With(kControlPorts);
+
+}  // namespace
+}  // namespace doppio
