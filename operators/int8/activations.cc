@@ -26,7 +26,7 @@ struct Int8Relu {
 struct Int8Function {
   double (*function)(double x, double alpha);
   float alpha = 0;
-  OutputCodes output{};
+  OutputCodes output{.engines = Engines::kNone};
 
   struct Table {
     Quantization input;
@@ -59,7 +59,7 @@ double LeakyRelu(double x, double alpha) { return x < 0 ? x * alpha : x; }
 double Sigmoid(double x, double /*alpha*/) { return 1 / (1 + std::exp(-x)); }
 
 struct Int8Softmax {
-  OutputCodes output;
+  OutputCodes output{.engines = Engines::kNone};
 
   // exp(-i * scale) in fixed point, so that a row's sum is exact.
   struct Powers {
@@ -122,7 +122,10 @@ DOPPIO_OPERATOR_AS(Int8LeakyRelu, Int8Function{LeakyRelu, 0.01F})
     .Arg("alpha", &Int8Function::alpha, "The slope below 0.")
     .With(DeclareActivation<Int8Function>);
 
-DOPPIO_OPERATOR_AS(Int8Sigmoid, Int8Function{Sigmoid, 0, {.scale = 1.0F / 256, .zero_point = 0}})
+DOPPIO_OPERATOR_AS(Int8Sigmoid,
+                   Int8Function{Sigmoid,
+                                0,
+                                {.engines = Engines::kNone, .scale = 1.0F / 256, .zero_point = 0}})
     .Doc("Computes 1 / (1 + exp(-x)).")
     .With(DeclareActivation<Int8Function>);
 

@@ -44,7 +44,7 @@ std::vector<OutputChannel> DepthwiseFilter::Pack(Filter filter, const WindowGeom
 
   std::vector<OutputChannel> placed;
   std::vector<uint32_t> words;
-  std::vector<int> weights(block * format.operands);
+  std::vector<int> weights(width * bundles * block * format.operands);
   for (int64_t next = 0; next < channels_; next += block) {
     const int64_t first = std::max<int64_t>(std::min(next, channels_ - block), 0);
     const auto channel_at = [&](int64_t place) {
@@ -59,15 +59,17 @@ std::vector<OutputChannel> DepthwiseFilter::Pack(Filter filter, const WindowGeom
         const int64_t channel = channel_at(place);
         const uint8_t* const codes = filter.Row(channel);
         for (int64_t i = 0, row = bundle * format.operands; i < format.operands; ++i, ++row) {
-          weights[place * format.operands + i] =
+          weights[(tap * block + place) * format.operands + i] =
               row < height ? codes[row * width + column] - filter.channels[channel].zero_point : 0;
         }
       }
-      do {
-        PeelOperands(weights, format.operands, words);
-        taps_.push_back(column * window.width().dilation * bundles + bundle);
-      } while (std::ranges::any_of(weights, [](int rest) { return rest != 0; }));
     }
+    do {
+      PeelOperands(weights, format.operands, words);
+      for (int64_t tap = 0; tap < width * bundles; ++tap) {
+        taps_.push_back(tap / bundles * window.width().dilation * bundles + tap % bundles);
+      }
+    } while (std::ranges::any_of(weights, [](int rest) { return rest != 0; }));
     first_taps_.push_back(std::ssize(taps_));
   }
   std::ranges::copy(words, weights_.Resize(std::ssize(words)).begin());
@@ -92,6 +94,7 @@ void DepthwiseFilter::Convolve(const WorkContext& ctx, const CodeConvolution& co
            .channels = channels_,
            .output_width = width.output,
            .kernel_height = height.kernel,
+           .kernel_width = width.kernel,
            .window_width = window_width,
            .stride_y = height.stride,
            .stride_x = width.stride,

@@ -4,25 +4,48 @@
 #include <cmath>
 
 namespace doppio {
+namespace {
+
+// DNNLOWP spends no codes on values that the next operator cannot tell apart.
+void NarrowForFollower(OutputCodes& output) {
+  if (output.relu || output.followed_by == "Relu") {
+    if (!output.scale || !output.zero_point) return;
+    const float highest = *output.scale * static_cast<float>(255 - *output.zero_point);
+    float scale = highest / 255;
+    if (output.force_scale_power_of_two) scale = std::exp2(std::ceil(std::log2(scale)));
+    output.scale = scale == 0 ? 0.1F : std::max(scale, 6.1e-5F);
+    output.zero_point = 0;
+  } else if (output.followed_by == "Sigmoid" || output.followed_by == "Tanh") {
+    output.scale = (output.followed_by == "Sigmoid" ? 6.0F : 3.0F) / 127;
+    output.zero_point = 128;
+  }
+}
+
+}  // namespace
 
 void OutputCodes::Declare(const Declaration<OutputCodes>& output) {
   output.Arg("Y_scale", &OutputCodes::scale, "The scale of the output.")
       .Arg("Y_zero_point", &OutputCodes::zero_point, "The zero point of the output, 0 to 255.")
+      .Arg("followed_by", &OutputCodes::followed_by,
+           "Under DNNLOWP, Relu, Sigmoid or Tanh narrows the output's range to what matters there.")
+      .Arg("force_scale_power_of_two", &OutputCodes::force_scale_power_of_two,
+           "Rounds up the scale that DNNLOWP chooses before a Relu.")
       .Arg("dequantize_output", &OutputCodes::dequantize_output, "Only 0 is supported.")
       .Arg("activation_precision", &OutputCodes::activation_precision, "Only 8 is supported.");
   // These steer how DNNLOWP quantizes float inputs, or which of its kernels runs.
   for (const char* name :
        {"activation_quantization_kind", "copy_to_32bit_frequency", "eltwise_quantize_precision",
-        "followed_by", "force_scale_power_of_two", "measure_quantization_error",
-        "nbits_in_non_outlier", "preserve_activation_sparsity", "preserve_weight_sparsity",
-        "quantize_channelwise", "quantize_groupwise", "requantization_multiplier_precision",
-        "weight_precision", "weight_quantization_kind"}) {
+        "measure_quantization_error", "nbits_in_non_outlier", "preserve_activation_sparsity",
+        "preserve_weight_sparsity", "quantize_channelwise", "quantize_groupwise",
+        "requantization_multiplier_precision", "weight_precision", "weight_quantization_kind"}) {
     output.IgnoredArg(name);
   }
 }
 
 void OutputCodes::Configure(const Setup& setup) {
-  dnnlowp = setup.spec().engine.find("DNNLOWP") != std::string::npos;
+  const char* const name = engines == Engines::kDnnlowp ? "DNNLOWP," : "DNNLOWP";
+  dnnlowp =
+      engines != Engines::kNone && (setup.spec().engine + ",").find(name) != std::string::npos;
   DOPPIO_CHECK(!scale || (*scale > 0 && std::isfinite(*scale)),
                "Y_scale must be positive and finite but is ", *scale);
   DOPPIO_CHECK(!zero_point || (*zero_point >= 0 && *zero_point <= 255),
@@ -30,6 +53,7 @@ void OutputCodes::Configure(const Setup& setup) {
   DOPPIO_CHECK(!dequantize_output, "dequantize_output is not supported: add an Int8Dequantize");
   DOPPIO_CHECK(activation_precision == 8, "activation_precision must be 8 but is ",
                activation_precision);
+  if (dnnlowp) NarrowForFollower(*this);
 }
 
 Quantization OutputCodes::Computed() const {

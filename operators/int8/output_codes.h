@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "doppio/graph.h"
 #include "doppio/operator.h"
@@ -11,16 +12,23 @@
 
 namespace doppio {
 
+// The engines beside the default one for which Caffe2 has an operator. A net that names another
+// gets the default one's results.
+enum class Engines : uint8_t { kNone, kDnnlowp, kDnnlowpAndVariants };
+
 // The arguments that say how an Int8 operator's result is quantized. An operator holds one as its
 // member `output`, declares it with `.With(&Op::output, OutputCodes::Declare)`, and calls its
 // Configure from its own.
 struct OutputCodes {
   bool relu = false;
+  Engines engines = Engines::kDnnlowp;
   std::optional<float> scale{};
   std::optional<int64_t> zero_point{};
+  std::string followed_by{};
+  bool force_scale_power_of_two = false;
   bool dequantize_output = false;
   int64_t activation_precision = 8;
-  bool dnnlowp = false;  // Whether the net names one of the DNNLOWP engines.
+  bool dnnlowp = false;  // Whether Caffe2 would use one of `engines`.
 
   static void Declare(const Declaration<OutputCodes>& output);
   void Configure(const Setup& setup);

@@ -63,9 +63,6 @@ struct Int8Pool {
 
   void Configure(Setup& setup) {
     output.Configure(setup);
-    // Caffe2 uses its default engine for pools with a Relu, and for DNNLOWP's variants.
-    output.dnnlowp =
-        !output.relu && (setup.spec().engine + ",").find("DNNLOWP,") != std::string::npos;
     window.Validate();
   }
 
@@ -119,14 +116,15 @@ void DeclarePool(const Declaration<Int8Pool>& op) {
 DOPPIO_OPERATOR_AS(Int8MaxPool, Int8Pool{})
     .Doc("Takes the largest value of each window, and keeps the input's scale and zero point.")
     .With(DeclarePool);
-DOPPIO_OPERATOR_AS(Int8MaxPoolRelu, Int8Pool{.output = {.relu = true}})
+DOPPIO_OPERATOR_AS(Int8MaxPoolRelu, Int8Pool{.output = {.relu = true, .engines = Engines::kNone}})
     .Doc("Int8MaxPool, then Int8Relu.")
     .With(DeclarePool);
 DOPPIO_OPERATOR_AS(Int8AveragePool, Int8Pool{.average = true})
     .Doc("Takes the mean of each window. As in Caffe2, padding counts as zeros, except under the")
     .Doc("engine DNNLOWP, which leaves it out.")
     .With(DeclarePool);
-DOPPIO_OPERATOR_AS(Int8AveragePoolRelu, Int8Pool{.average = true, .output = {.relu = true}})
+DOPPIO_OPERATOR_AS(Int8AveragePoolRelu,
+                   Int8Pool{.average = true, .output = {.relu = true, .engines = Engines::kNone}})
     .Doc("Int8AveragePool, then Int8Relu. Padding counts as zeros under every engine.")
     .With(DeclarePool);
 

@@ -66,11 +66,12 @@ void WidenCodes(std::span<const uint8_t> x, int16_t* y);
 struct DepthwiseImage {
   const uint8_t* x;
   int64_t height, width, channels, output_width;
-  int64_t kernel_height, window_width;  // The latter with its dilation.
+  int64_t kernel_height, kernel_width, window_width;  // The last with its dilation.
   int64_t stride_y, stride_x, dilation_y, pad_top, pad_left;
   uint8_t padding;
   // Block b has the taps first_taps[b] to first_taps[b + 1]. Tap t multiplies a block of `weights`
-  // with bundle taps[t] % bundles of column taps[t] / bundles of the window.
+  // with bundle taps[t] % bundles of column taps[t] / bundles of the window. The taps
+  // come in rounds, each of which goes through all columns and bundles in order.
   const int64_t* first_taps;
   const int64_t* taps;
   const int32_t* weights;

@@ -16,7 +16,7 @@ struct ProductState {
 
 // What the three products have in common.
 struct Product {
-  OutputCodes output{};
+  OutputCodes output{.engines = Engines::kDnnlowpAndVariants};
 
   void SetOutput(InferContext& ctx, const Shape& shape, int64_t weight_uses) const {
     ActivationQuantization(ctx, 0);
@@ -280,14 +280,15 @@ void DeclareConvTranspose(const Declaration<Int8ConvTranspose>& op) {
 }
 
 DOPPIO_OPERATOR(Int8FC).Doc("Computes X * W^T + B on quantized tensors.").With(DeclareFc);
-DOPPIO_OPERATOR_AS(Int8FCRelu, Int8FC{{{.relu = true}}})
+DOPPIO_OPERATOR_AS(Int8FCRelu, Int8FC{{{.relu = true, .engines = Engines::kDnnlowpAndVariants}}})
     .Doc("Int8FC, then Int8Relu.")
     .With(DeclareFc);
 DOPPIO_OPERATOR(Int8Conv).Doc("Convolves quantized feature maps.").With(DeclareConv);
-DOPPIO_OPERATOR_AS(Int8ConvRelu, Int8Conv{{{.relu = true}}})
+DOPPIO_OPERATOR_AS(Int8ConvRelu,
+                   Int8Conv{{{.relu = true, .engines = Engines::kDnnlowpAndVariants}}})
     .Doc("Int8Conv, then Int8Relu.")
     .With(DeclareConv);
-DOPPIO_OPERATOR(Int8ConvTranspose)
+DOPPIO_OPERATOR_AS(Int8ConvTranspose, Int8ConvTranspose{{{.engines = Engines::kNone}}})
     .Doc("The transposed convolution of quantized feature maps, in NHWC order.")
     .With(DeclareConvTranspose);
 

@@ -107,7 +107,7 @@ DOPPIO_OPERATOR_AS(Int8SumRelu, Int8Sum{{.relu = true}})
     .Doc("Int8Sum, then Int8Relu.")
     .With(DeclareSum);
 DOPPIO_OPERATOR_AS(Int8Add, Int8Sum{}).Doc("Adds two quantized tensors.").With(DeclareAdd);
-DOPPIO_OPERATOR_AS(Int8AddRelu, Int8Sum{{.relu = true}})
+DOPPIO_OPERATOR_AS(Int8AddRelu, Int8Sum{{.relu = true, .engines = Engines::kNone}})
     .Doc("Int8Add, then Int8Relu.")
     .With(DeclareAdd);
 

@@ -180,6 +180,20 @@ TEST(Int8FcTest, OnlyDnnlowpLooksAtTheBiasQuantization) {
   tester.Engine("DNNLOWP").ExpectError("the bias must have the input's scale times the weights'");
 }
 
+TEST(Int8FcTest, DnnlowpNarrowsTheRangeForWhatFollows) {
+  const Quantization not_negative = Steps(245.0F / 255, 0);
+  OpTester tester = SmallFc().Arg("followed_by", "Relu");
+  tester.Expect<uint8_t>("Y", {2, 1}, {30, 8}, Steps(1, 10));
+  tester.Engine("DNNLOWP_ACC16").Expect<uint8_t>("Y", {2, 1}, {21, 0}, not_negative);
+  tester.Arg("force_scale_power_of_two", 1).Expect<uint8_t>("Y", {2, 1}, {20, 0}, Steps(1, 0));
+  tester.Arg("followed_by", "Tanh").Expect<uint8_t>("Y", {2, 1}, {255, 43}, Steps(3.0F / 127, 128));
+  Int8Tester("Int8FCRelu", Steps(1, 10))
+      .Engine("DNNLOWP")
+      .Input("X", tester.input("X"))
+      .Input("W", tester.input("W"))
+      .Expect<uint8_t>("Y", {2, 1}, {21, 0}, not_negative);
+}
+
 TEST(Int8FcTest, KeepsTheAxesBeforeAxis) {
   Int8Tester("Int8FCRelu", Steps(1, 10))
       .Arg("axis", 2)

@@ -1,0 +1,228 @@
+#define HWY_WANT_AVX3_DL
+#include "doppio/simd_targets.h"
+#include "operators/int8/product_kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "operators/int8/depthwise_kernels.cc"
+
+#include <hwy/foreach_target.h>
+
+#include "operators/int8/sums-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace doppio::kernels::HWY_NAMESPACE {
+namespace {
+
+constexpr int kTilePixels = kIntLanes == 16 ? 4 : 2;
+// So many output rows take all blocks of channels in turn, while their input is in the cache.
+constexpr int64_t kRowsAtOnce = 8;
+
+// A word for each channel of a block.
+struct Block {
+  Ints v[4];
+};
+
+// Makes each channel's codes in `rows` the operands of one word.
+HWY_INLINE Block Bundle(const Codes (&rows)[kOperands]) {
+  const CodeTag d8;
+  const hn::Repartition<uint16_t, CodeTag> d16;
+  const Codes a = rows[0], c = rows[kOperands / 2];
+  const Codes b = kOperands == 4 ? rows[1] : hn::Zero(d8);
+  const Codes d = kOperands == 4 ? rows[kOperands - 1] : hn::Zero(d8);
+  const auto ab_low = hn::ZipLower(d16, a, b), ab_high = hn::ZipUpper(d16, a, b);
+  const auto cd_low = hn::ZipLower(d16, c, d), cd_high = hn::ZipUpper(d16, c, d);
+  return {{hn::BitCast(IntTag(), hn::InterleaveLower(d16, ab_low, cd_low)),
+           hn::BitCast(IntTag(), hn::InterleaveUpper(d16, ab_low, cd_low)),
+           hn::BitCast(IntTag(), hn::InterleaveLower(d16, ab_high, cd_high)),
+           hn::BitCast(IntTag(), hn::InterleaveUpper(d16, ab_high, cd_high))}};
+}
+
+HWY_INLINE Codes Encode(const Sums (&sums)[4], const float* scales, const Encoder& encoder) {
+  const auto quarter = [&](auto v) HWY_ATTR {
+    return Rescale(sums[v].Total(), hn::Load(RealTag(), scales + v * kIntLanes));
+  };
+  return encoder.Quarters(quarter(0), quarter(1), quarter(2), quarter(3));
+}
+
+// Some output rows of one block, which begins at `channel`.
+struct Piece {
+  int64_t first_row, end_row, block, channel;
+};
+
+// Fills the scratch memory with the words of `columns` input columns from `left` on, for the block
+// of channels at `x`, under the windows whose first row is `top`.
+HWY_INLINE void BundleRows(const DepthwiseImage& image, const uint8_t* x, int64_t top, int64_t left,
+                           int64_t columns, int64_t bundles) {
+  const CodeTag d;
+  const int64_t channels = image.channels;
+  const int64_t begin = std::clamp<int64_t>(-left, 0, columns);
+  const int64_t end = std::clamp<int64_t>(image.width - left, begin, columns);
+  const Codes padding = hn::Set(d, image.padding);
+  const int64_t step = bundles * kCodeLanes;
+  for (int64_t bundle = 0; bundle < bundles; ++bundle) {
+    const uint8_t* rows[kOperands];
+    Unroll<kOperands>([&](auto i) HWY_ATTR {
+      const int64_t kernel_row = bundle * kOperands + i;
+      const int64_t row = top + kernel_row * image.dilation_y;
+      const bool inside = kernel_row < image.kernel_height && row >= 0 && row < image.height;
+      rows[i] = inside ? x + row * image.width * channels : nullptr;
+    });
+    int32_t* to = image.scratch + bundle * kCodeLanes;
+    for (int64_t column = 0; column < columns; ++column, to += step) {
+      Codes codes[kOperands];
+      Unroll<kOperands>([&](auto i) HWY_ATTR {
+        const bool inside = rows[i] != nullptr && column >= begin && column < end;
+        codes[i] = inside ? LoadUpTo(d, rows[i] + (left + column) * channels, channels) : padding;
+      });
+      const Block words = Bundle(codes);
+      Unroll<4>([&](auto v) HWY_ATTR { hn::Store(words.v[v], IntTag(), to + v * kIntLanes); });
+    }
+  }
+}
+
+// Computes one block of channels of kPixels pixels, whose windows begin `step` words apart.
+template <int kPixels>
+HWY_INLINE void ConvolvePixels(const DepthwiseImage& image, int64_t block, const int32_t* words,
+                               int64_t step, const Encoder& encoder, uint8_t* y) {
+  const IntTag d;
+  const int32_t* const offsets = image.requantization.offsets + block * kCodeLanes;
+  const float* const scales = image.requantization.scales + block * kCodeLanes;
+  Sums sums[kPixels][4];
+  Unroll<4>([&](auto v) HWY_ATTR {
+    Unroll<kPixels>([&](auto p)
+                        HWY_ATTR { sums[p][v].Start(hn::Load(d, offsets + v * kIntLanes)); });
+  });
+  int64_t tap = image.first_taps[block];
+  do {
+    const int32_t* const x = words + image.taps[tap] * kCodeLanes;
+    Unroll<4>([&](auto v) HWY_ATTR {
+      const Ints w = hn::Load(d, image.weights + tap * kCodeLanes + v * kIntLanes);
+      Unroll<kPixels>(
+          [&](auto p) HWY_ATTR { sums[p][v].Add(hn::Load(d, x + p * step + v * kIntLanes), w); });
+    });
+  } while (++tap != image.first_taps[block + 1]);
+  Unroll<kPixels>([&](auto p) HWY_ATTR {
+    StoreUpTo(Encode(sums[p], scales, encoder), CodeTag(), y + p * image.channels, image.channels);
+  });
+}
+
+// For windows of any form. The input passes through the scratch memory.
+HWY_NOINLINE HWY_FLATTEN void ConvolveAnyWindow(const DepthwiseImage& shared, const Piece piece) {
+  const DepthwiseImage image = shared;  // A copy, which stores of bytes cannot alias.
+  const Encoder encoder = EncoderFor(image.requantization.range);
+  const int64_t bundles = (image.kernel_height + kOperands - 1) / kOperands;
+  const int64_t step = image.stride_x * bundles * kCodeLanes;
+  for (int64_t row = piece.first_row; row < piece.end_row; ++row) {
+    for (int64_t first = 0; first < image.output_width; first += kDepthwiseStrip) {
+      const int64_t pixels = std::min(kDepthwiseStrip, image.output_width - first);
+      BundleRows(image, image.x + piece.channel, row * image.stride_y - image.pad_top,
+                 first * image.stride_x - image.pad_left,
+                 (pixels - 1) * image.stride_x + image.window_width, bundles);
+      uint8_t* const y =
+          image.y + (row * image.output_width + first) * image.channels + piece.channel;
+      int64_t p = 0;
+      for (; p + kTilePixels <= pixels; p += kTilePixels) {
+        ConvolvePixels<kTilePixels>(image, piece.block, image.scratch + p * step, step, encoder,
+                                    y + p * image.channels);
+      }
+      for (; p < pixels; ++p) {
+        ConvolvePixels<1>(image, piece.block, image.scratch + p * step, step, encoder,
+                          y + p * image.channels);
+      }
+    }
+  }
+}
+
+#if HWY_TARGET == HWY_AVX3_DL
+// For windows of 3 by 3 whose weights take kRounds rounds. The bundles slide along in registers.
+template <int kStride, int kRounds>
+HWY_NOINLINE HWY_FLATTEN void Convolve3x3(const DepthwiseImage& image, const Piece piece) {
+  const IntTag d;
+  const int64_t channels = image.channels, width = image.width;
+  const auto count = static_cast<size_t>(std::min(channels, kCodeLanes));
+  const int32_t* const weights = image.weights + image.first_taps[piece.block] * kCodeLanes;
+  const int32_t* const offsets = image.requantization.offsets + piece.block * kCodeLanes;
+  const float* const scales = image.requantization.scales + piece.block * kCodeLanes;
+  const Encoder encoder = EncoderFor(image.requantization.range);
+  const Codes padding = hn::Set(CodeTag(), image.padding);
+  Ints first_round[12];
+  Unroll<12>([&](auto i) HWY_ATTR { first_round[i] = hn::Load(d, weights + i * kIntLanes); });
+
+  for (int64_t row = piece.first_row; row < piece.end_row; ++row) {
+    const uint8_t* rows[3];
+    Unroll<3>([&](auto i) HWY_ATTR {
+      const int64_t at = row * image.stride_y - image.pad_top + i * image.dilation_y;
+      rows[i] =
+          at >= 0 && at < image.height ? image.x + at * width * channels + piece.channel : nullptr;
+    });
+    int64_t column = -image.pad_left;
+    const auto next_column = [&]() HWY_ATTR {
+      const int64_t at = column++;
+      const Ints padded = hn::BitCast(d, padding);
+      if (at < 0 || at >= width) return Block{{padded, padded, padded, padded}};
+      const auto load = [&](const uint8_t* x) HWY_ATTR {
+        return x != nullptr ? LoadFirst(CodeTag(), x + at * channels, count) : padding;
+      };
+      const Codes last = load(rows[2]);
+      return Bundle({load(rows[0]), load(rows[1]), last, last});
+    };
+    Block window[3];
+    if constexpr (kStride == 1) window[1] = next_column();
+    window[2] = next_column();
+    uint8_t* y = image.y + row * image.output_width * channels + piece.channel;
+    for (int64_t left = image.output_width; true; y += channels) {
+      window[0] = window[kStride];
+      window[1] = kStride == 1 ? window[2] : next_column();
+      window[2] = next_column();
+      Sums sums[4];
+      Unroll<4>([&](auto v) HWY_ATTR { sums[v].Start(hn::Load(d, offsets + v * kIntLanes)); });
+      Unroll<12 * kRounds>([&](auto i) HWY_ATTR {
+        sums[i % 4].Add(window[i / 4 % 3].v[i % 4],
+                        i < 12 ? first_round[i % 12] : hn::Load(d, weights + i * kIntLanes));
+      });
+      StoreFirst(Encode(sums, scales, encoder), CodeTag(), y, count);
+      if (--left == 0) break;
+    }
+  }
+}
+#endif
+
+void ConvolvePiece(const DepthwiseImage& image, const Piece& piece) {
+#if HWY_TARGET == HWY_AVX3_DL
+  const int64_t taps = image.first_taps[piece.block + 1] - image.first_taps[piece.block];
+  if (image.kernel_height == 3 && image.kernel_width == 3 && image.window_width == 3 &&
+      image.stride_x <= 2 && taps <= 6) {
+    if (image.stride_x == 1) {
+      return taps == 3 ? Convolve3x3<1, 1>(image, piece) : Convolve3x3<1, 2>(image, piece);
+    }
+    return taps == 3 ? Convolve3x3<2, 1>(image, piece) : Convolve3x3<2, 2>(image, piece);
+  }
+#endif
+  ConvolveAnyWindow(image, piece);
+}
+
+void ConvolveDepthwiseCodes(const DepthwiseImage& image, int64_t first_row, int64_t end_row) {
+  const int64_t last_channel = std::max<int64_t>(image.channels - kCodeLanes, 0);
+  for (int64_t row = first_row; row < end_row; row += kRowsAtOnce) {
+    for (int64_t block = 0; block * kCodeLanes < image.channels; ++block) {
+      ConvolvePiece(image, {row, std::min(row + kRowsAtOnce, end_row), block,
+                            std::min(block * kCodeLanes, last_channel)});
+    }
+  }
+}
+
+}  // namespace
+}  // namespace doppio::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace doppio::kernels {
+
+HWY_EXPORT(ConvolveDepthwiseCodes);
+
+void ConvolveDepthwiseCodes(const DepthwiseImage& image, int64_t first_row, int64_t end_row) {
+  HWY_DYNAMIC_DISPATCH(ConvolveDepthwiseCodes)(image, first_row, end_row);
+}
+
+}  // namespace doppio::kernels
+#endif
