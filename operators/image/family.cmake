@@ -1,0 +1,1 @@
+set(needs fill)  # For the noise of the stylizer.

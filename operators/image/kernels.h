@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace doppio::kernels {
+
+// y = max(x * scale + bias, floor), which keeps NaN. `y` may be `x`.
+struct Affine {
+  const float* scale;
+  const float* bias;
+  float floor;
+};
+// Over rows of `channels` values, with a scale and bias for each column.
+void AffineColumns(const float* x, const Affine& affine, int64_t channels, std::span<float> y);
+// Over rows of `size` values, with a scale and bias for each row.
+void AffineRows(const float* x, const Affine& affine, int64_t size, std::span<float> y);
+
+// The mean and the variance of each of the first columns of a matrix, or of each of its rows.
+void ColumnMoments(const float* x, int64_t rows, int64_t stride, std::span<float> means,
+                   float* variances);
+void RowMoments(const float* x, int64_t size, std::span<float> means, float* variances);
+
+// scale = bias + alpha * (the sum of squares over a window), and y = x * scale^-beta. The window of
+// element i is `taps` values, `step` apart, from `window[i]` on. `scale` may be null.
+struct Response {
+  float bias, alpha, beta;
+  int64_t taps, step;
+};
+void NormalizeResponse(const float* x, const float* window, const Response& response, float* scale,
+                       std::span<float> y);
+
+// y = (1 - t) * a + t * b.
+void Blend(const float* a, const float* b, float t, std::span<float> y);
+// The same between x[index[i]] and the value after it, with t[i].
+void BlendNeighbours(const float* x, const int32_t* index, const float* t, std::span<float> y);
+// y[i] = x[i / 2].
+void RepeatTwice(std::span<const float> x, float* y);
+
+// y = (that byte of each 4-byte pixel) - mean + noise.
+void UnpackColor(const uint8_t* pixels, int color, float mean, const float* noise,
+                 std::span<float> y);
+// Makes opaque pixels from three planes that lie `step` apart, after adding their means.
+void PackColors(const float* x, int64_t step, const float* means, std::span<uint8_t> pixels);
+
+}  // namespace doppio::kernels

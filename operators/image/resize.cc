@@ -1,0 +1,223 @@
+#include <algorithm>
+#include <cstring>
+
+#include "doppio/operator.h"
+#include "operators/common/window.h"
+#include "operators/image/kernels.h"
+
+namespace doppio {
+namespace {
+
+struct Extent {
+  int64_t input = 0, output = 0;
+  float scale = 1;
+};
+
+// Images of interleaved channels. A batch with its channels first is many images of one.
+struct Resizing {
+  Extent height, width;
+  int64_t channels = 1;
+};
+
+struct Resize {
+  Order order = Order::kNchw;
+  float height_scale = 1, width_scale = 1;
+  std::vector<int64_t> output_size{};
+
+  void Validate() const {
+    DOPPIO_CHECK(output_size.empty() || output_size.size() == 2,
+                 "output_size must be a height and a width but has ", output_size.size(),
+                 " values");
+  }
+
+  Extent Scale(int64_t input, float scale, size_t axis) const {
+    constexpr int64_t kLimit = INT32_MAX;
+    DOPPIO_CHECK(input <= kLimit, "an image's side must not exceed ", kLimit, " but is ", input);
+    if (!output_size.empty()) {
+      const int64_t output = output_size[axis];
+      DOPPIO_CHECK(input > 0 && output > 0 && output <= kLimit, "cannot resize a side of ", input,
+                   " to ", output);
+      return {input, output, static_cast<float>(output) / static_cast<float>(input)};
+    }
+    const float output = static_cast<float>(input) * scale;
+    DOPPIO_CHECK(scale > 0 && output < 0x1p31F, "cannot scale a side of ", input, " by ", scale);
+    return {input, static_cast<int64_t>(output), scale};
+  }
+
+  void Infer(InferContext& ctx) const {
+    TensorType type = ctx.InputType(0);
+    DOPPIO_CHECK(type.rank() == 4, "expected 4 dimensions but got ", type);
+    const bool given = ctx.input_count() == 2;
+    DOPPIO_CHECK(!given || ctx.InputShape(1).size() == 2,
+                 "scales must hold two values, for the height and the width, but is ",
+                 ctx.InputType(1));
+    const int axis = order == Order::kNchw ? 2 : 1;
+    Resizing& resizing = ctx.State<Resizing>();
+    resizing = {
+        Scale(type.shape[axis], given ? ctx.InputValue(1).values<float>()[0] : height_scale, 0),
+        Scale(type.shape[axis + 1], given ? ctx.InputValue(1).values<float>()[1] : width_scale, 1),
+        order == Order::kNchw ? 1 : type.shape[3]};
+    type.shape[axis] = resizing.height.output;
+    type.shape[axis + 1] = resizing.width.output;
+    ctx.SetOutput(0, type);
+  }
+};
+
+int64_t Nearest(const Extent& extent, int64_t i) {
+  return std::min(static_cast<int64_t>(static_cast<float>(i) / extent.scale), extent.input - 1);
+}
+
+// A size known at compile time makes each copy one move.
+template <class Size>
+void PickPixels(const std::byte* from, std::span<const int64_t> columns, Size size, std::byte* to) {
+  for (const int64_t column : columns) {
+    std::memcpy(to, from + column * size, size);
+    to += size;
+  }
+}
+
+struct ResizeNearest : Resize {
+  void Run(OpContext& ctx) const {
+    const std::span<std::byte> y = ctx.OutputBytes(0);
+    if (y.empty()) return;
+    const Resizing& resizing = ctx.State<Resizing>();
+    const Extent &height = resizing.height, &width = resizing.width;
+    const DType dtype = ctx.InputType(0).dtype;
+    const int64_t pixel = resizing.channels * static_cast<int64_t>(SizeOf(dtype));
+    const int64_t row_bytes = width.output * pixel;
+    const bool doubles_floats = dtype == DType::kFloat && resizing.channels == 1 &&
+                                width.scale == 2 && width.output == 2 * width.input;
+    const Scratch<int64_t> columns(width.output);
+    for (int64_t w = 0; w < width.output; ++w) columns.data()[w] = Nearest(width, w);
+
+    ctx.ParallelFor(std::ssize(y) / row_bytes, GrainForBytes(2 * row_bytes), [&](Range part) {
+      int64_t previous = -1, image = part.begin / height.output, h = part.begin % height.output;
+      for (int64_t row = part.begin; row < part.end; ++row) {
+        const int64_t source = image * height.input + Nearest(height, h);
+        const std::byte* from = ctx.Input(0).bytes().data() + source * width.input * pixel;
+        std::byte* to = y.data() + row * row_bytes;
+        if (source == previous) {
+          std::memcpy(to, to - row_bytes, row_bytes);
+        } else if (doubles_floats) {
+          kernels::RepeatTwice(Range{source, source + 1}.Of(ctx.Input<float>(0), width.input),
+                               reinterpret_cast<float*>(to));
+        } else if (pixel == 4) {
+          PickPixels(from, columns.span(), std::integral_constant<int64_t, 4>(), to);
+        } else {
+          PickPixels(from, columns.span(), pixel, to);
+        }
+        previous = source;
+        if (++h == height.output) h = 0, ++image;
+      }
+    });
+  }
+};
+
+struct UpsampleNearest : ResizeNearest {
+  int64_t scale = 2;
+
+  void Configure(Setup&) { height_scale = width_scale = static_cast<float>(scale); }
+};
+
+struct Int8ResizeNearest : ResizeNearest {
+  std::optional<float> scale{};
+  std::optional<int64_t> zero_point{};
+
+  void Infer(InferContext& ctx) const {
+    const Quantization& given = ctx.InputType(0).quantization;
+    DOPPIO_CHECK(!given.per_channel() && scale.value_or(given.scale()) == given.scale() &&
+                     zero_point.value_or(given.zero_point()) == given.zero_point(),
+                 "Y_scale and Y_zero_point must be those of the input, ", ctx.InputType(0));
+    Resize::Infer(ctx);
+  }
+};
+
+struct UpsampleBilinear : Resize {
+  // The input at or before an output's place, and the weight of the one after it.
+  static std::pair<int64_t, float> Locate(const Extent& extent, int64_t i) {
+    if (extent.output == 1) return {0, 0.0F};
+    const float step = static_cast<float>(extent.input - 1) / static_cast<float>(extent.output - 1);
+    const float place = step * static_cast<float>(i);
+    const int64_t before = std::min(static_cast<int64_t>(place), extent.input - 1);
+    return {before, place - static_cast<float>(before)};
+  }
+
+  void Run(OpContext& ctx) const {
+    const std::span<float> y = ctx.Output<float>(0);
+    if (y.empty()) return;
+    const Resizing& resizing = ctx.State<Resizing>();
+    const Extent &height = resizing.height, &width = resizing.width;
+    const int64_t channels = resizing.channels;
+    const int64_t input_row = width.input * channels, output_row = width.output * channels;
+    const Scratch<int32_t> columns(width.output);
+    const Scratch<float> weights(width.output);
+    for (int64_t w = 0; w < width.output; ++w) {
+      const auto [column, weight] = Locate(width, w);
+      columns.data()[w] = static_cast<int32_t>(column);
+      weights.data()[w] = weight;
+    }
+    ctx.ParallelFor(std::ssize(y) / output_row, GrainForBytes(16 * output_row), [&](Range part) {
+      const Scratch<float> line(input_row + channels);  // With its last pixel repeated.
+      for (int64_t row = part.begin; row < part.end; ++row) {
+        const auto [above, weight] = Locate(height, row % height.output);
+        const float* top =
+            ctx.Input<float>(0).data() + (row / height.output * height.input + above) * input_row;
+        kernels::Blend(top, above + 1 < height.input ? top + input_row : top, weight,
+                       line.span().first(input_row));
+        std::copy_n(line.data() + input_row - channels, channels, line.data() + input_row);
+        const std::span<float> to = Range{row, row + 1}.Of(y, output_row);
+        if (channels == 1) {
+          kernels::BlendNeighbours(line.data(), columns.data(), weights.data(), to);
+          continue;
+        }
+        for (int64_t w = 0; w < width.output; ++w) {
+          const float* left = line.data() + columns.data()[w] * channels;
+          kernels::Blend(left, left + channels, weights.data()[w],
+                         Range{w, w + 1}.Of(to, channels));
+        }
+      }
+    });
+  }
+};
+
+template <class Op>
+void DeclareScales(const Declaration<Op>& op) {
+  op.With(DeclareOrder<Op>)
+      .Arg("height_scale", &Resize::height_scale, "The factor for the height.")
+      .Arg("width_scale", &Resize::width_scale, "The factor for the width.")
+      .Output("Y", "The resized images. Their sides are rounded down.");
+}
+
+template <class Op>
+void DeclareFloatResize(const Declaration<Op>& op) {
+  op.With(DeclareScales<Op>)
+      .Input("X", types::kFloat, "A batch of images, with 4 dimensions.")
+      .OptionalInput("scales", types::kFloat, "The factors for height and width, as a tensor.")
+      .ShapeReads("scales");
+}
+
+DOPPIO_OPERATOR(ResizeNearest)
+    .Doc("Resizes images. Output position i takes input position floor(i / scale).")
+    .With(DeclareFloatResize<ResizeNearest>);
+
+DOPPIO_OPERATOR(UpsampleBilinear)
+    .Doc("Resizes images by linear interpolation, with the corner pixels' centres aligned.")
+    .With(DeclareFloatResize<UpsampleBilinear>);
+
+DOPPIO_OPERATOR(UpsampleNearest)
+    .Doc("Detectron's ResizeNearest, with one whole factor.")
+    .With(DeclareOrder<UpsampleNearest>)
+    .Arg("scale", &UpsampleNearest::scale, "The factor for height and width.")
+    .Input("X", types::kFloat, "A batch of images, with 4 dimensions.")
+    .Output("Y", "The enlarged images.");
+
+DOPPIO_OPERATOR_AS(Int8ResizeNearest, Int8ResizeNearest{{{Order::kNhwc}}})
+    .Doc("ResizeNearest for quantized images, which keep their quantization.")
+    .With(DeclareScales<Int8ResizeNearest>)
+    .Arg("output_size", &Resize::output_size, "The height and width, in place of the factors.")
+    .Arg("Y_scale", &Int8ResizeNearest::scale, "Must be the input's.")
+    .Arg("Y_zero_point", &Int8ResizeNearest::zero_point, "Must be the input's.")
+    .Input("X", types::kQuantizedUint8 | types::kQuantizedInt8, "A batch of images.");
+
+}  // namespace
+}  // namespace doppio
