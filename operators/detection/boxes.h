@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "doppio/operator.h"
+#include "operators/detection/kernels.h"
+
+// What the detection operators share: boxes, their ranking by score, and their suppression.
+
+namespace doppio {
+
+using kernels::Box;
+
+inline Box BoxAt(const float* corners) { return {corners[0], corners[1], corners[2], corners[3]}; }
+
+// The base of operators that measure boxes.
+struct BoxConvention {
+  bool legacy_plus_one = true;
+  bool rotated = false;
+
+  void Validate() const { DOPPIO_CHECK(!rotated, "rotated boxes are not supported"); }
+  float margin() const { return legacy_plus_one ? 1.0F : 0.0F; }
+  float Width(const Box& box) const { return box.x2 - box.x1 + margin(); }
+  float Height(const Box& box) const { return box.y2 - box.y1 + margin(); }
+  float Area(const Box& box) const { return Width(box) * Height(box); }
+};
+
+template <class Op>
+void DeclareBoxConvention(const Declaration<Op>& op) {
+  op.Arg("legacy_plus_one", &BoxConvention::legacy_plus_one,
+         "A box's width is x2 - x1 + 1, not x2 - x1.")
+      .Arg("rotated", &BoxConvention::rotated, "Must be 0.");
+  for (const char* name : {"angle_bound_on", "angle_bound_lo", "angle_bound_hi",
+                           "clip_angle_thresh", "correct_transform_coords"}) {
+    op.IgnoredArg(name);
+  }
+}
+
+// Rows of a box, (x1, y1, x2, y2), each perhaps after the index of its image.
+class Rois {
+ public:
+  // Throws for any other shape.
+  static void Check(const Shape& shape);
+  explicit Rois(const Tensor& rois);
+
+  int64_t count() const { return count_; }
+  bool has_images() const { return columns_ == 5; }
+  Box box(int64_t i) const { return BoxAt(values_ + (i + 1) * columns_ - 4); }
+  float raw_image(int64_t i) const { return has_images() ? values_[i * columns_] : 0; }
+  // Throws unless it is one of the images.
+  int64_t image(int64_t i, int64_t images) const;
+
+ private:
+  const float* values_;
+  int64_t count_, columns_;
+};
+
+// Writes a row of five, and returns the next row.
+float* WriteRoi(float image, const Box& box, float* row);
+
+// Gives a float output its shape, for operators without Infer.
+std::span<float> MakeFloats(const OpContext& ctx, int output, const Shape& shape);
+
+// An index and its score. In ascending order, higher scores come first, then lower indices.
+class Ranked {
+ public:
+  Ranked() = default;
+  Ranked(float score, int64_t index);
+  // Throws if there are too many indices to rank.
+  static void CheckCount(int64_t count);
+
+  int64_t index() const { return static_cast<int64_t>(key_ & UINT32_MAX); }
+  bool operator<(Ranked other) const { return key_ < other.key_; }
+
+ private:
+  uint64_t key_;
+};
+
+// Sorts the best `limit` items to the front and returns them; all, unless the limit is positive.
+std::span<Ranked> Best(std::span<Ranked> items, int64_t limit);
+
+// A list of boxes in scratch memory, laid out for comparing one box with all of them.
+class BoxList {
+ public:
+  BoxList(int64_t capacity, const BoxConvention& convention)
+      : convention_(convention), capacity_(capacity), rows_(5 * capacity) {}
+
+  int64_t size() const { return size_; }
+  void Append(const Box& box);
+  // One step of non-maximum suppression: appends the box unless it overlaps one by over `limit`.
+  bool AppendIfApart(const Box& box, float limit);
+  // The box's overlap with each one in the list.
+  void Overlaps(const Box& box, float* overlaps) const;
+
+ private:
+  kernels::BoxTable Table() const { return {rows_.data(), capacity_, size_, convention_.margin()}; }
+
+  BoxConvention convention_;
+  int64_t capacity_, size_ = 0;
+  Scratch<float> rows_;
+};
+
+}  // namespace doppio
