@@ -34,31 +34,67 @@ Range Interior(const WindowAxis& axis) {
           std::min(DivideUp(std::max<int64_t>(room, 0), axis.stride), axis.output)};
 }
 
+void ConvolveLines(const ConvProblem& problem, const float* x, const PackedView& weights,
+                   const kernels::Destination& to, Range lines) {
+  const WindowAxis& w = problem.geometry.width();
+  const Range interior = Interior(w);
+  const Scratch<Tap> taps(weights.depth);
+  kernels::DepthwiseRun run{.x = x,
+                            .x_step = std::min(w.stride, w.input) * problem.in_channels,
+                            .channels = problem.in_channels,
+                            .weights = weights.values,
+                            .window_size = weights.depth,
+                            .bias = weights.bias};
+  for (int64_t line = lines.begin; line < lines.end; ++line) {
+    for (int64_t column = 0; column < w.output; column += run.pixels) {
+      run.pixels = column == interior.begin ? std::max<int64_t>(interior.size(), 1) : 1;
+      run.taps = {taps.data(), ListTaps(problem, line, column, taps.data())};
+      run.to = to.At(line * w.output + column, 0);
+      kernels::ConvolveDepthwiseRun(run);
+    }
+  }
+}
+
+bool IsCommon3x3(const WindowGeometry& geometry) {
+  const auto& [d, h, w] = geometry.axes;
+  return d == WindowAxis() && w.input > 0 && h.kernel == 3 && w.kernel == 3 && w.dilation == 1 &&
+         w.stride <= 2;
+}
+
+void ConvolveLines3x3(const ConvProblem& problem, const float* x, const PackedView& weights,
+                      const kernels::Destination& to, Range lines) {
+  const WindowAxis &h = problem.geometry.height(), &w = problem.geometry.width();
+  const int64_t line_size = w.input * problem.in_channels;
+  const Scratch<float> zeros(line_size);
+  bool zeroed = false;
+  kernels::DepthwiseLine line{.inputs = w.input,
+                              .outputs = w.output,
+                              .stride = w.stride,
+                              .pad = w.pad_begin,
+                              .channels = problem.in_channels,
+                              .weights = weights.values,
+                              .bias = weights.bias};
+  for (int64_t i = lines.begin; i < lines.end; ++i) {
+    for (int tap = 0; tap < 3; ++tap) {
+      const int64_t y = h.Start(i % h.output) + tap * h.dilation;
+      const bool inside = y >= 0 && y < h.input;
+      if (!inside && !std::exchange(zeroed, true)) std::ranges::fill(zeros.span(), 0.0f);
+      line.lines[tap] = inside ? x + (i / h.output * h.input + y) * line_size : zeros.data();
+    }
+    line.to = to.At(i * w.output, 0);
+    kernels::ConvolveDepthwiseLine(line);
+  }
+}
+
 }  // namespace
 
 void ConvolveDepthwise(const WorkContext& ctx, const ConvProblem& problem, const float* x,
                        const PackedView& weights, const kernels::Destination& to) {
-  const WindowAxis& w = problem.geometry.width();
-  const Range interior = Interior(w);
-  const int64_t lines = problem.batch * problem.geometry.output_size() / w.output;
-  const int64_t grain = GrainForBytes(8 * w.output * problem.in_channels);
-  ctx.ParallelFor(lines, grain, [&](Range part) {
-    const Scratch<Tap> taps(weights.depth);
-    kernels::DepthwiseRun run{.x = x,
-                              .x_step = std::min(w.stride, w.input) * problem.in_channels,
-                              .channels = problem.in_channels,
-                              .weights = weights.values,
-                              .window_size = weights.depth,
-                              .bias = weights.bias};
-    for (int64_t line = part.begin; line < part.end; ++line) {
-      for (int64_t column = 0; column < w.output; column += run.pixels) {
-        run.pixels = column == interior.begin ? std::max<int64_t>(interior.size(), 1) : 1;
-        run.taps = {taps.data(), ListTaps(problem, line, column, taps.data())};
-        run.to = to.At(line * w.output + column, 0);
-        kernels::ConvolveDepthwiseRun(run);
-      }
-    }
-  });
+  const int64_t width = problem.geometry.width().output;
+  const auto convolve = IsCommon3x3(problem.geometry) ? ConvolveLines3x3 : ConvolveLines;
+  ctx.ParallelFor(problem.batch * problem.geometry.output_size() / width,
+                  GrainForBytes(8 * width * problem.in_channels),
+                  [&](Range lines) { convolve(problem, x, weights, to, lines); });
 }
 
 }  // namespace doppio

@@ -54,7 +54,70 @@ void ConvolvePixels(const DepthwiseRun& run, int64_t pixel, int64_t begin, int64
   }
 }
 
+// Slides one vector of channels along a line. The weights stay in registers, and each column of the
+// input is loaded once, for all the outputs that it reaches.
+template <int kStride, bool kPartial>
+HWY_INLINE void SlideWindow(const DepthwiseLine& line, int64_t c) {
+  const Floats d;
+  const int64_t channels = line.channels, count = channels - c;
+  const auto inputs = static_cast<uint64_t>(line.inputs);
+  const Destination to = line.to.At(0, c);
+  const Vector low = hn::Set(d, to.bounds.low), high = hn::Set(d, to.bounds.high);
+  const Vector bias = line.bias != nullptr ? hn::Load(d, line.bias + c) : hn::Zero(d);
+  const float* const lines[3] = {line.lines[0] + c, line.lines[1] + c, line.lines[2] + c};
+  Vector weights[9], column[3];
+  HWY_UNROLL(9)
+  for (int tap = 0; tap < 9; ++tap) weights[tap] = hn::Load(d, line.weights + c * 9 + tap * kLanes);
+
+  int64_t x = -line.pad;
+  const auto advance = [&]() HWY_ATTR {
+    HWY_UNROLL(3)
+    for (int i = 0; i < 3; ++i) {
+      column[i] = HWY_LIKELY(static_cast<uint64_t>(x) < inputs)
+                      ? LoadLanes<kPartial>(lines[i] + x * channels, count)
+                      : hn::Zero(d);
+    }
+    ++x;
+  };
+  const auto plus_column = [&](Vector sum, int tap) HWY_ATTR {
+    HWY_UNROLL(3)
+    for (int i = 0; i < 3; ++i) sum = hn::MulAdd(column[i], weights[3 * i + tap], sum);
+    return sum;
+  };
+
+  // The sums of the windows that have seen one column, and two.
+  advance();
+  Vector one = plus_column(bias, 0), two = one;
+  if constexpr (kStride == 1) {
+    advance();
+    two = plus_column(one, 1);
+    one = plus_column(bias, 0);
+  }
+  for (int64_t pixel = 0, outputs = line.outputs; pixel < outputs; ++pixel) {
+    if constexpr (kStride == 2) {
+      advance();
+      two = plus_column(one, 1);
+    }
+    advance();
+    Finish<kPartial>(plus_column(two, 2), to.addend, pixel * to.addend_stride, low, high,
+                     to.y + pixel * to.stride, count);
+    if constexpr (kStride == 1) two = plus_column(one, 1);
+    one = plus_column(bias, 0);
+  }
+}
+
+template <int kStride>
+HWY_FLATTEN void SlideWindows(const DepthwiseLine& line) {
+  int64_t c = 0;
+  for (; c + kLanes <= line.channels; c += kLanes) SlideWindow<kStride, false>(line, c);
+  if (c < line.channels) SlideWindow<kStride, true>(line, c);
+}
+
 }  // namespace
+
+void ConvolveDepthwiseLine(const DepthwiseLine& line) {
+  line.stride == 1 ? SlideWindows<1>(line) : SlideWindows<2>(line);
+}
 
 void ScaleRows(const float* from, int64_t from_stride, int64_t rows, int64_t width,
                const float* scale, float* to) {
@@ -97,6 +160,11 @@ namespace doppio::kernels {
 HWY_EXPORT(ScaleRows);
 HWY_EXPORT(SumRows);
 HWY_EXPORT(ConvolveDepthwiseRun);
+HWY_EXPORT(ConvolveDepthwiseLine);
+
+void ConvolveDepthwiseLine(const DepthwiseLine& line) {
+  HWY_DYNAMIC_DISPATCH(ConvolveDepthwiseLine)(line);
+}
 
 void ScaleRows(const float* from, int64_t from_stride, int64_t rows, int64_t width,
                const float* scale, float* to) {

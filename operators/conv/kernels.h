@@ -32,6 +32,18 @@ struct DepthwiseRun {
 };
 void ConvolveDepthwiseRun(const DepthwiseRun& run);
 
+// One output line of a depthwise 3x3 convolution without dilation along the line.
+struct DepthwiseLine {
+  const float* lines[3] = {};  // Of `inputs` pixels each.
+  int64_t inputs = 0, outputs = 0;
+  int64_t stride = 1, pad = 0;  // The stride is 1 or 2.
+  int64_t channels = 0;
+  const float* weights = nullptr;  // As in DepthwiseRun.
+  const float* bias = nullptr;
+  Destination to{};
+};
+void ConvolveDepthwiseLine(const DepthwiseLine& line);
+
 // Winograd's transforms for square tiles of 2 or 4 outputs a side. They lead to and from
 // (tile + 2)^2 planes, which lie `plane_stride` apart.
 

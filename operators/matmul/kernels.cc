@@ -34,6 +34,11 @@ struct Lookahead {
   int64_t step;
 };
 
+// Enough for three tiles to fetch as much as each of them reads.
+constexpr int64_t PrefetchesPerStep(int64_t vectors) {
+  return vectors * kLanes * 4 > 3 * kLineBytes ? 2 : 1;
+}
+
 HWY_NOINLINE void PrefetchDestination(const PanelProduct& p, int64_t row, int rows) {
   const Destination to = p.to.At(row, 0);
   for (int r = 0; r < rows; ++r) {
@@ -83,6 +88,7 @@ void MultiplyTiles(const PanelProduct& p, int64_t row, int64_t end, Lookahead& l
         for (int v = 0; v < kVectors; ++v) weights[v] = hn::Load(d, b + v * kLanes);
         b += kVectors * kLanes;
         hwy::Prefetch(ahead);
+        if constexpr (PrefetchesPerStep(kVectors) == 2) hwy::Prefetch(ahead + kLineBytes);
         ahead += ahead_step;
         HWY_UNROLL(8)
         for (int r = 0; r < kRows; ++r) {
@@ -192,8 +198,10 @@ void MultiplyPanel(const PanelProduct& p) {
   Lookahead lookahead{reinterpret_cast<const char*>(p.b), 0};
   if (!p.upcoming.empty()) {
     const auto bytes = static_cast<int64_t>(p.upcoming.size_bytes());
+    // With so few tiles, fetching everything early would evict what they still read from L1.
+    const int64_t lines = tiles <= 2 ? 1 : PrefetchesPerStep(p.width / kLanes);
     lookahead = {reinterpret_cast<const char*>(p.upcoming.data()),
-                 std::min(kLineBytes, bytes / (tiles * p.a.depth()))};
+                 std::min(lines * kLineBytes, bytes / (tiles * p.a.depth()))};
   }
   // Tiles of nearly equal heights, since a very low one cannot keep the multipliers busy.
   const int64_t height = tiles == 1 ? rows : rows / tiles;
