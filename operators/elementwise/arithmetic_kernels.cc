@@ -30,23 +30,38 @@ void DivideIntegers(const void* a, const void* b, const void*, void* y, size_t s
   }
 }
 
-// A quotient of two int32 is never rounded up to a whole number in double.
-void DivideInt32(const void* a, const void* b, const void* c, void* y, size_t size,
-                 const Coefficients& coefficients) {
+template <class D, class V>
+HWY_INLINE hn::Vec<D> ToDoubles(D d, V integers) {
+  if constexpr (sizeof(hn::TFromV<V>) == 4) {
+    return hn::PromoteTo(d, integers);
+  } else {
+    return hn::ConvertTo(d, integers);
+  }
+}
+
+// With a dividend below 2^52, the quotient in double is never rounded up to a whole number.
+template <class T>
+void DivideThroughDoubles(const void* a, const void* b, const void* c, void* y, size_t size,
+                          const Coefficients& coefficients) {
   const hn::ScalableTag<double> wide;
-  const hn::Rebind<int32_t, decltype(wide)> d;
+  const hn::Rebind<T, decltype(wide)> d;
   const size_t lanes = hn::Lanes(d);
-  const auto *dividends = static_cast<const int32_t*>(a),
-             *divisors = static_cast<const int32_t*>(b);
-  auto* const quotients = static_cast<int32_t*>(y);
+  const auto limit = hn::Set(wide, sizeof(T) == 4 ? 0x1p31 : 0x1p52);
+  const auto *dividends = static_cast<const T*>(a), *divisors = static_cast<const T*>(b);
+  auto* const quotients = static_cast<T*>(y);
   size_t i = 0;
   for (; i + lanes <= size; i += lanes) {
-    const auto quotient = hn::Div(hn::PromoteTo(wide, hn::LoadU(d, dividends + i)),
-                                  hn::PromoteTo(wide, hn::LoadU(d, divisors + i)));
-    if (!hn::AllTrue(wide, hn::Lt(hn::Abs(quotient), hn::Set(wide, 0x1p31)))) break;
-    hn::StoreU(hn::DemoteTo(d, quotient), d, quotients + i);
+    const auto dividend = ToDoubles(wide, hn::LoadU(d, dividends + i));
+    const auto divisor = ToDoubles(wide, hn::LoadU(d, divisors + i));
+    const auto fits = hn::AndNot(hn::Eq(divisor, hn::Zero(wide)), hn::Lt(hn::Abs(dividend), limit));
+    if (!hn::AllTrue(wide, fits)) break;
+    if constexpr (sizeof(T) == 4) {
+      hn::StoreU(hn::DemoteTo(d, hn::Div(dividend, divisor)), d, quotients + i);
+    } else {
+      hn::StoreU(hn::ConvertTo(d, hn::Div(dividend, divisor)), d, quotients + i);
+    }
   }
-  DivideIntegers<int32_t>(dividends + i, divisors + i, c, quotients + i, size - i, coefficients);
+  DivideIntegers<T>(dividends + i, divisors + i, c, quotients + i, size - i, coefficients);
 }
 
 // Multiplies by the divisor's reciprocal, which gives the quotient or one less.
@@ -76,12 +91,6 @@ void Copy(const void* a, const void*, const void*, void* y, size_t size, const C
   if (y != a) std::memcpy(y, a, size * kSize);
 }
 
-void Weigh(const void* a, const void*, const void* c, void* y, size_t size, const Coefficients&) {
-  const float weight = *static_cast<const float*>(c);
-  const auto f = [weight](auto d, auto x) HWY_ATTR { return hn::Mul(x, hn::Set(d, weight)); };
-  MapAcrossTypes(static_cast<float*>(y), size, f, static_cast<const float*>(a));
-}
-
 void AddWeighted(const void* a, const void* b, const void* c, void* y, size_t size,
                  const Coefficients&) {
   const float weight = *static_cast<const float*>(c);
@@ -91,9 +100,21 @@ void AddWeighted(const void* a, const void* b, const void* c, void* y, size_t si
                  static_cast<const float*>(b));
 }
 
-template <class V>
-HWY_INLINE V ScaleNegatives(V x, V slope) {
-  return hn::IfThenElse(hn::Lt(x, hn::Zero(hn::DFromV<V>())), hn::Mul(x, slope), x);
+constexpr auto kPlus = [](auto, auto a, auto b) HWY_ATTR { return hn::Add(a, b); };
+constexpr auto kMinus = [](auto, auto a, auto b) HWY_ATTR { return hn::Sub(a, b); };
+constexpr auto kTimes = [](auto, auto a, auto b) HWY_ATTR { return hn::Mul(a, b); };
+constexpr auto kOver = [](auto, auto a, auto b) HWY_ATTR { return hn::Div(a, b); };
+constexpr auto kScaleNegatives = [](auto d, auto x, auto slope) HWY_ATTR {
+  return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), hn::Mul(x, slope), x);
+};
+
+ElementKernel FindByRows(ElementFunction function) {
+  if (function == kAdd) return LoopByRows<decltype(kPlus)>;
+  if (function == kSub) return LoopByRows<decltype(kMinus)>;
+  if (function == kMul) return LoopByRows<decltype(kTimes)>;
+  if (function == kDiv) return LoopByRows<decltype(kOver)>;
+  if (function == kPRelu) return LoopByRows<decltype(kScaleNegatives)>;
+  return nullptr;
 }
 
 ElementKernel FindForFloat(ElementFunction function) {
@@ -102,8 +123,6 @@ ElementKernel FindForFloat(ElementFunction function) {
     case kAddThree:
       return KernelOf<T, T, T, T>([](auto, auto a, auto b, auto c)
                                       HWY_ATTR { return hn::Add(hn::Add(a, b), c); });
-    case kWeigh:
-      return Weigh;
     case kAddWeighted:
       return AddWeighted;
     case kFill:
@@ -129,11 +148,10 @@ ElementKernel FindForFloat(ElementFunction function) {
       return KernelWithCoefficients<T>([](auto, auto x, auto high, auto low)
                                            HWY_ATTR { return AtMost(high, AtLeast(low, x)); });
     case kLeakyRelu:
-      return KernelWithCoefficients<T>([](auto, auto x, auto slope, auto)
-                                           HWY_ATTR { return ScaleNegatives(x, slope); });
+      return KernelWithCoefficients<T>([](auto d, auto x, auto slope, auto)
+                                           HWY_ATTR { return kScaleNegatives(d, x, slope); });
     case kPRelu:
-      return KernelOf<T, T, T>([](auto, auto x, auto slope)
-                                   HWY_ATTR { return ScaleNegatives(x, slope); });
+      return KernelOf<T, T, T>(kScaleNegatives);
     case kThresholdedRelu:
       return KernelWithCoefficients<T>([](auto, auto x, auto low, auto) HWY_ATTR {
         return hn::IfThenElseZero(hn::Gt(x, low), x);
@@ -179,11 +197,11 @@ ElementKernel FindForNumbers(ElementFunction function) {
   if (IsComparison(function)) return FindComparison<T>(function);
   switch (function) {
     case kAdd:
-      return KernelOf<U, U, U>([](auto, auto a, auto b) HWY_ATTR { return hn::Add(a, b); });
+      return KernelOf<U, U, U>(kPlus);
     case kSub:
-      return KernelOf<U, U, U>([](auto, auto a, auto b) HWY_ATTR { return hn::Sub(a, b); });
+      return KernelOf<U, U, U>(kMinus);
     case kMul:
-      return KernelOf<U, U, U>([](auto, auto a, auto b) HWY_ATTR { return hn::Mul(a, b); });
+      return KernelOf<U, U, U>(kTimes);
     case kSign:
       return KernelOf<T, T>([](auto d, auto x) HWY_ATTR {
         return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), hn::Set(d, T{-1}),
@@ -193,9 +211,7 @@ ElementKernel FindForNumbers(ElementFunction function) {
       break;
   }
   if constexpr (kIsFloat) {
-    if (function == kDiv) {
-      return KernelOf<T, T, T>([](auto, auto a, auto b) HWY_ATTR { return hn::Div(a, b); });
-    }
+    if (function == kDiv) return KernelOf<T, T, T>(kOver);
     if (function == kScale) {
       return KernelWithCoefficients<T>([](auto, auto x, auto scale, auto)
                                            HWY_ATTR { return hn::Mul(x, scale); });
@@ -203,7 +219,7 @@ ElementKernel FindForNumbers(ElementFunction function) {
     if (function == kSqrt) return KernelOf<T, T>([](auto, auto x) HWY_ATTR { return hn::Sqrt(x); });
     return KernelOf<T, T>([](auto, auto x) HWY_ATTR { return hn::Neg(x); });
   } else {
-    if (function == kDiv) return sizeof(T) == 4 ? DivideInt32 : DivideIntegers<int64_t>;
+    if (function == kDiv) return DivideThroughDoubles<T>;
     if (function == kModWithSignOfDividend) return Mod<T, false>;
     if (function == kModWithSignOfDivisor) return Mod<T, true>;
     return KernelOf<U, U>([](auto d, auto x) HWY_ATTR { return hn::Sub(hn::Zero(d), x); });
@@ -278,10 +294,15 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::kernels {
 
 HWY_EXPORT(Find);
+HWY_EXPORT(FindByRows);
 HWY_EXPORT(AreFinite);
 
 ElementKernel FindArithmetic(ElementFunction function, DType dtype) {
   return HWY_DYNAMIC_DISPATCH(Find)(function, dtype);
+}
+
+ElementKernel FindArithmeticByRows(ElementFunction function) {
+  return HWY_DYNAMIC_DISPATCH(FindByRows)(function);
 }
 
 bool AllFinite(std::span<const float> x) {

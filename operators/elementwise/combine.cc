@@ -62,7 +62,7 @@ struct WeightedSum {
                    f.Describe(i));
       DOPPIO_CHECK(f.InputShape(i + 1).size() == 1, "a weight must have one element, but ",
                    f.Describe(i + 1));
-      sum = i == 0 ? f.Apply(kWeigh, f.Input(i), {}, f.Single(i + 1))
+      sum = i == 0 ? f.Apply(kMul, f.Input(i), f.Broadcast(i + 1, 0))
                    : f.Apply(kAddWeighted, sum, f.Input(i), f.Single(i + 1));
     }
     return sum;

@@ -64,6 +64,34 @@ ElementKernel KernelWithCoefficients(F) {
   return LoopWithCoefficients<F, T>;
 }
 
+// A row's first and last vectors overlap the aligned ones between them. They are read before the
+// others are written, so that `y` may be `a`.
+template <class F>
+void LoopByRows(const void* a, const void* b, const void*, void* y, size_t size,
+                const Coefficients& coefficients) {
+  const hn::ScalableTag<float> d;
+  const size_t lanes = hn::Lanes(d);
+  const auto width = static_cast<size_t>(coefficients.integer);
+  const auto* values = static_cast<const float*>(b);
+  for (size_t begin = 0; begin < size; begin += width) {
+    const auto value = hn::Set(d, *values++);
+    const float* const from = static_cast<const float*>(a) + begin;
+    float* const to = static_cast<float*>(y) + begin;
+    const size_t count = std::min(width, size - begin);
+    if (count < lanes) {
+      StoreFirst(F()(d, LoadFirst(d, from, count), value), d, to, count);
+      continue;
+    }
+    const size_t end = count - lanes;
+    const auto first = F()(d, hn::LoadU(d, from), value);
+    const auto last = F()(d, hn::LoadU(d, from + end), value);
+    size_t i = lanes - reinterpret_cast<uintptr_t>(to) / sizeof(float) % lanes;
+    for (; i < end; i += lanes) hn::Store(F()(d, hn::LoadU(d, from + i), value), d, to + i);
+    hn::StoreU(first, d, to);
+    hn::StoreU(last, d, to + end);
+  }
+}
+
 // A byte of 1 for each lane of `from` where the mask is true, and of 0 for the others.
 template <class Bytes, class D>
 HWY_INLINE hn::Vec<Bytes> ToBools(Bytes d, D from, hn::Mask<D> mask) {

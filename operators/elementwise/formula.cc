@@ -58,8 +58,13 @@ Term Formula::Apply(Function function, const std::array<Term, 3>& operands,
     return program_.AddStep(kernels::FindTranscendental(function, dtype), dtype, operands,
                             coefficients, kTranscendentalFlops);
   }
-  return program_.AddStep(kernels::FindArithmetic(function, dtype),
-                          IsComparison(function) ? DType::kBool : dtype, operands, coefficients, 1);
+  const Term result =
+      program_.AddStep(kernels::FindArithmetic(function, dtype),
+                       IsComparison(function) ? DType::kBool : dtype, operands, coefficients, 1);
+  if (operands[1].kind == Term::Kind::kBroadcast && dtype == DType::kFloat) {
+    if (const auto by_rows = kernels::FindArithmeticByRows(function)) program_.OfferRows(by_rows);
+  }
+  return result;
 }
 
 Term Formula::Convert(Term x, DType to) const {

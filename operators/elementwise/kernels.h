@@ -50,7 +50,6 @@ enum class ElementFunction : uint8_t {
   kSqrt,
   // On float.
   kAddThree,     // a + b + c
-  kWeigh,        // a * c[0]
   kAddWeighted,  // a + b * c[0]
   kFill,         // alpha
   kMax,
@@ -97,6 +96,10 @@ constexpr bool IsComparison(ElementFunction function) {
 // Each returns the current SIMD target's kernel for a type that is listed above.
 ElementKernel FindArithmetic(ElementFunction function, DType dtype);
 ElementKernel FindTranscendental(ElementFunction function, DType dtype);
+
+// For float, a kernel that takes `a` in rows of `integer` elements and b[i] for all of row i. The
+// last row may be shorter. Null unless the function is kAdd, kSub, kMul, kDiv or kPRelu.
+ElementKernel FindArithmeticByRows(ElementFunction function);
 
 // The type through which a conversion from or to `dtype` goes: int32, int64, float or double.
 constexpr DType WideType(DType dtype) {

@@ -13,6 +13,8 @@ using Kind = Term::Kind;
 
 // A few buffers of this size, with the inputs passing through, fit in the first-level cache.
 constexpr int64_t kTileBytes = 4 << 10;
+// Below this, writing a row out is faster than treating it alone.
+constexpr int64_t kShortestRow = 24;
 // The loops that kernels::CopyRuns has.
 constexpr int kMaxTileRank = 3;
 
@@ -52,6 +54,20 @@ Term Program::AddStep(kernels::ElementKernel kernel, DType result,
   return {Kind::kResult, result, bytes, index};
 }
 
+void Program::OfferRows(kernels::ElementKernel by_rows) {
+  Step& step = steps_.back();
+  if (broadcasts_.back().axes != 0) {
+    step.by_rows = by_rows;
+    return;
+  }
+  // One value for all makes the output a single row.
+  step.kernel = by_rows;
+  step.coefficients.integer = INT64_MAX;
+  step.operands[1].kind = Kind::kSingle;
+  step.operands[1].index = broadcasts_.back().input;
+  broadcasts_.pop_back();
+}
+
 void Program::Finish(const InferContext& ctx, const Shape& shape) {
   size_ = shape.size();
   ctx.SetFlops(static_cast<double>(size_) * static_cast<double>(flops_));
@@ -63,6 +79,7 @@ void Program::Finish(const InferContext& ctx, const Shape& shape) {
   if (alone_) return;
   MergeAxes(shape);
   ChooseTile();
+  ChooseRowKernels();
   AssignBuffers();
   grain_ = DivideUp(grain_, inner_ * step_);
 }
@@ -108,7 +125,20 @@ void Program::ChooseTile() {
   buffer_bytes_ = RoundUp(inner_ * step_ * widest_bytes_, 64);
   for (Repeated& input : broadcasts_) {
     const auto end = input.strides.begin() + cut_ + (step_ > 1 ? 1 : 0);
-    input.dense_in_tile = std::find(input.strides.begin(), end, 0) == end;
+    input.read_in_place = std::find(input.strides.begin(), end, 0) == end;
+  }
+}
+
+void Program::ChooseRowKernels() {
+  if (cut_ > 1 || dims_[0] < kShortestRow) return;
+  for (Step& step : steps_) {
+    if (step.by_rows == nullptr) continue;
+    Repeated& input = broadcasts_[step.operands[1].index];
+    if (input.strides[0] != 0) continue;
+    const bool same_for_all_rows = cut_ == 0 || input.strides[1] == 0;
+    step.kernel = step.by_rows;
+    step.coefficients.integer = same_for_all_rows ? INT64_MAX : dims_[0];
+    input.read_in_place = true;
   }
 }
 
@@ -175,8 +205,8 @@ class Program::Tiles {
     for (int dim = p.cut_; dim < p.rank_; ++dim) source += index[dim] * input.strides[dim];
     Written& written = written_[i];
     if (source == written.source && length <= written.length) return;
-    written = {input.dense_in_tile ? source : BufferAt(i), source, length};
-    if (input.dense_in_tile) return;
+    written = {input.read_in_place ? source : BufferAt(i), source, length};
+    if (input.read_in_place) return;
 
     kernels::CopyLoops loops{input.element_bytes};
     kernels::CopyAxis* const axes[kMaxTileRank] = {&loops.columns, &loops.rows, &loops.planes};

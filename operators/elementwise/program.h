@@ -43,6 +43,9 @@ class Program {
   Term Broadcast(int input, DType dtype, AxisSet axes);
   Term AddStep(kernels::ElementKernel kernel, DType result, const std::array<Term, 3>& operands,
                const kernels::Coefficients& coefficients, int flops);
+  // Gives the last step, whose second operand is the last broadcast, a kernel that works by rows.
+  // It is used where that operand is the same along long rows, which then need not be written out.
+  void OfferRows(kernels::ElementKernel by_rows);
   bool IsLastResult(const Term& term) const {
     return term.kind == Term::Kind::kResult && term.index + 1 == std::ssize(steps_);
   }
@@ -55,6 +58,7 @@ class Program {
     kernels::ElementKernel kernel = nullptr;
     std::array<Term, 3> operands{};
     kernels::Coefficients coefficients{};
+    kernels::ElementKernel by_rows = nullptr;
     int last_reader = 0;
     int buffer = 0;
   };
@@ -62,13 +66,14 @@ class Program {
     int input = 0;
     int64_t element_bytes = 0;
     AxisSet axes = 0;
-    bool dense_in_tile = false;
+    bool read_in_place = false;
     std::array<int64_t, kMaxRank> strides{};  // In bytes, along dims_.
   };
   class Tiles;
 
   void MergeAxes(const Shape& shape);
   void ChooseTile();
+  void ChooseRowKernels();
   void AssignBuffers();
   void RunAlone(const OpContext& ctx, Range part) const;
   void RunInParts(const OpContext& ctx) const;

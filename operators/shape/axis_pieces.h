@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <vector>
 
 #include "operators/shape/strided_copy.h"
@@ -24,6 +25,9 @@ class AxisPieces {
     index_bytes_ = rows_ == 0 ? 0 : whole.shape.ProductFrom(axis + 1) * element();
     row_bytes_ = whole.shape[axis] * index_bytes_;
     stores_ = StoresFor(whole.bytes());
+    grain_ = GrainForBytes(2 * row_bytes_);
+    // Wide rows come in more than a band's bytes, so that each call of the kernel has enough to do.
+    band_ = std::max<int64_t>(kBandBytes / (row_bytes_ + 1), std::min<int64_t>(grain_, 32));
     offsets_.assign(1, 0);
   }
   // Adds a piece of `size` indices of the axis.
@@ -47,16 +51,22 @@ class AxisPieces {
       }
       return;
     }
+    if (rows_ == 1) {
+      for (int i = 0; i < count; ++i) {
+        if (width(i) == 0) continue;
+        if (const Ends ends = locate(i); ends.from != nullptr)
+          std::memcpy(ends.to, ends.from, width(i));
+      }
+      return;
+    }
     // All pieces of a few rows at a time, so that the whole passes through the cache once.
-    ctx.ParallelFor(rows_, rows_ == 1 ? 1 : GrainForBytes(2 * row_bytes_), [&](Range part) {
-      const bool fits = part.size() * row_bytes_ <= kBandBytes;
-      const int64_t band = fits ? part.size() : std::max<int64_t>(kBandBytes / row_bytes_, 1);
-      for (int64_t row = part.begin; row < part.end; row += band) {
+    ctx.ParallelFor(rows_, grain_, [&](Range part) {
+      for (int64_t row = part.begin; row < part.end; row += band_) {
         for (int i = 0; i < count; ++i) {
           if (width(i) == 0) continue;
           const Ends ends = locate(i);
           if (ends.from == nullptr) continue;
-          const kernels::CopyAxis rows = rows_of(i, std::min(band, part.end - row));
+          const kernels::CopyAxis rows = rows_of(i, std::min(band_, part.end - row));
           kernels::CopyRuns({width(i), rows}, ends.from + row * rows.from, ends.to + row * rows.to,
                             stores_);
         }
@@ -82,6 +92,7 @@ class AxisPieces {
   DType dtype_ = DType::kUndefined;
   Stores stores_ = Stores::kCached;
   int64_t rows_ = 0, row_bytes_ = 0, index_bytes_ = 0;
+  int64_t grain_ = 0, band_ = 0;  // In rows.
   std::vector<int64_t> offsets_;  // In a row, of each piece and of the end.
 };
 

@@ -52,28 +52,43 @@ void CopyShortRuns(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
   }
 }
 
-// One run of at least a vector. All stores but the first and the last are aligned.
-template <Stores kStores>
-HWY_INLINE void CopyVectors(const uint8_t* from, uint8_t* to, int64_t bytes) {
-  const Bytes d;
-  auto i = static_cast<int64_t>((0 - reinterpret_cast<uintptr_t>(to)) % kVectorBytes);
-  if (i != 0) hn::StoreU(hn::LoadU(d, from), d, to);
-  const int64_t last = bytes - kVectorBytes;
-  for (; i <= last; i += kVectorBytes) {
-    if constexpr (kStores == Stores::kStreaming) {
-      hn::Stream(hn::LoadU(d, from + i), d, to + i);
-    } else {
-      hn::Store(hn::LoadU(d, from + i), d, to + i);
-    }
-  }
-  if (i < bytes) hn::StoreU(hn::LoadU(d, from + last), d, to + last);
+// The bytes from `address` to the next multiple of `alignment`.
+HWY_INLINE int64_t BytesToBoundary(const uint8_t* address, int64_t alignment) {
+  return static_cast<int64_t>((0 - reinterpret_cast<uintptr_t>(address)) % alignment);
 }
 
-template <Stores kStores>
+// Runs of at least a vector. All stores but a run's first and last are aligned.
+void CopyVectorRuns(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
+  const int64_t last = loops.bytes - kVectorBytes;
+  ForEachRun(loops, from, to, [last](const uint8_t* source, uint8_t* destination) HWY_ATTR {
+    const Bytes d;
+    hn::StoreU(hn::LoadU(d, source), d, destination);
+    for (int64_t i = 1 + BytesToBoundary(destination + 1, kVectorBytes); i < last;
+         i += kVectorBytes) {
+      hn::Store(hn::LoadU(d, source + i), d, destination + i);
+    }
+    if (last != 0) hn::StoreU(hn::LoadU(d, source + last), d, destination + last);
+  });
+}
+
 void CopyLongRuns(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
+  ForEachRun(loops, from, to, [&](const uint8_t* source, uint8_t* destination) HWY_ATTR {
+    std::memcpy(destination, source, loops.bytes);
+  });
+}
+
+// Whole cache lines are streamed. No other store may touch them, as that would read them first.
+void StreamRuns(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
+  constexpr int64_t kLineBytes = 64;
   const int64_t bytes = loops.bytes;
   ForEachRun(loops, from, to, [bytes](const uint8_t* source, uint8_t* destination) HWY_ATTR {
-    CopyVectors<kStores>(source, destination, bytes);
+    const int64_t begin = BytesToBoundary(destination, kLineBytes);
+    const int64_t end = bytes - (bytes - begin) % kLineBytes;
+    std::copy(source, source + begin, destination);
+    for (int64_t i = begin; i < end; i += kVectorBytes) {
+      hn::Stream(hn::LoadU(Bytes(), source + i), Bytes(), destination + i);
+    }
+    std::copy(source + end, source + bytes, destination + end);
   });
 }
 
@@ -82,7 +97,7 @@ void CopyLongRuns(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
 template <class D>
 void FillRows(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
   using T = hn::TFromD<D>;
-  constexpr int64_t kStep = hn::MaxLanes(D()) * sizeof(T);
+  constexpr int64_t kSize = sizeof(T), kStep = hn::MaxLanes(D()) * kSize;
   const hn::Repartition<uint8_t, D> bytes;
   const CopyAxis rows = loops.rows;
   const int64_t width = loops.columns.size * loops.bytes, last = rows.size * width - kStep;
@@ -93,10 +108,33 @@ void FillRows(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
     int64_t i = row * width;
     const int64_t end = i + width;
     if (end <= last) [[likely]] {
+      hn::StoreU(values, bytes, to + i);
+      // The next stores are aligned, if the elements are.
+      i += kStep > 16 ? (BytesToBoundary(to + i + 1, kStep) / kSize + 1) * kSize : kStep;
       for (; i < end; i += kStep) hn::StoreU(values, bytes, to + i);
     } else {
       for (; i + kStep <= end; i += kStep) hn::StoreU(values, bytes, to + i);
       for (; i < end; i += sizeof(T)) std::memcpy(to + i, &value, sizeof(T));
+    }
+  }
+}
+
+// FillRows for rows no longer than a vector, of four-byte elements that are dense in the source.
+// One vector of those is spread over as many vectors as there are columns.
+void SpreadRows(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
+  const hn::ScalableTag<int32_t> d;
+  const hn::RebindToFloat<decltype(d)> df;
+  constexpr int64_t kLanes = kVectorBytes / 4;
+  const int64_t columns = loops.columns.size, rows = loops.rows.size;
+  const auto per_column = hn::Set(df, 1.0f / static_cast<float>(columns));
+  for (int64_t i = 0; i < columns; ++i) {
+    const auto places = hn::Iota(df, static_cast<float>(i * kLanes) + 0.5f);
+    const auto sources = hn::IndicesFromVec(d, hn::ConvertTo(d, hn::Mul(places, per_column)));
+    for (int64_t next = 0; next < rows; next += kLanes) {
+      const int64_t row = std::min(next, rows - kLanes);
+      const auto values = hn::BitCast(d, hn::LoadU(Bytes(), from + row * 4));
+      hn::StoreU(hn::BitCast(Bytes(), hn::TableLookupLanes(values, sources)), Bytes(),
+                 to + row * columns * 4 + i * kVectorBytes);
     }
   }
 }
@@ -108,6 +146,9 @@ PlaneCopy ChooseForElements(const CopyLoops& loops) {
   if (columns.to == loops.bytes) {
     const int64_t width = columns.size * loops.bytes;
     if (columns.from == 0 && (rows.size == 1 || rows.to == width)) {
+      if (sizeof(T) == 4 && rows.from == 4 && width <= kVectorBytes && rows.size >= 16) {
+        return SpreadRows;
+      }
       return width <= 32 ? FillRows<hn::Full128<T>> : FillRows<hn::ScalableTag<T>>;
     }
     if (rows.from == loops.bytes) {
@@ -119,11 +160,9 @@ PlaneCopy ChooseForElements(const CopyLoops& loops) {
 
 PlaneCopy Choose(const CopyLoops& loops, Stores stores) {
   const int64_t bytes = loops.bytes;
-  if (bytes >= 64) {
-    // The two ends of a run go through the cache, which would spoil the gain for a short one.
-    return stores == Stores::kStreaming && bytes >= 1024 ? CopyLongRuns<Stores::kStreaming>
-                                                         : CopyLongRuns<Stores::kCached>;
-  }
+  // The two ends of a run go through the cache, which would spoil the gain for a short one.
+  if (stores == Stores::kStreaming && bytes >= 1024) return StreamRuns;
+  if (bytes >= 64) return bytes >= 8192 ? CopyLongRuns : CopyVectorRuns;
   if (bytes >= 32) return CopyShortRuns<32>;
   if (bytes >= 16) return CopyShortRuns<16>;
   if (bytes >= 8) return bytes == 8 ? ChooseForElements<uint64_t>(loops) : CopyShortRuns<8>;

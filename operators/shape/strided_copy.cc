@@ -91,6 +91,11 @@ void StridedCopy::ChooseBlock() {
     };
     block_[1] = side(axes_[1].size, axes_[2].size);
     block_[2] = side(axes_[2].size, block_[1]);
+    // Rows this far apart compete for a few sets of the cache, so a block takes few and long ones.
+    if (axes_[2].to % 1024 == 0 && axes_[2].size >= 32) {
+      block_[1] = std::min(axes_[1].size, runs / 4);
+      block_[2] = 16;
+    }
   } else {
     block_[1] = std::min(axes_[1].size, runs);
     block_[2] = std::min(axes_[2].size, runs / block_[1]);

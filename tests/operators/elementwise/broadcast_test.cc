@@ -60,7 +60,7 @@ TEST(BroadcastTest, MatchesReferenceOnRandomShapes) {
 }
 
 TEST(BroadcastTest, HandlesRowsAroundATileAndEmptyTensors) {
-  for (const int64_t width : {0, 1, 3, 511, 513, 1024, 1025, 2500}) {
+  for (const int64_t width : {0, 1, 3, 49, 511, 513, 1024, 1025, 2500}) {
     const Shape shape{2, 9, width};
     for (const Shape& b : {Shape{width}, Shape{9, 1}, Shape{2, 1, width}, Shape{}}) {
       ExpectBinary<float>("Sub", shape, b, shape, std::minus());
@@ -69,8 +69,8 @@ TEST(BroadcastTest, HandlesRowsAroundATileAndEmptyTensors) {
 }
 
 template <class T>
-void ExpectEachOperation() {
-  const Shape a{3, 37}, b{37};
+void ExpectEachOperation(const Shape& b) {
+  const Shape a{17, 37};
   ExpectBinary<T>("Add", a, b, a, std::plus());
   ExpectBinary<T>("Sub", a, b, a, std::minus());
   ExpectBinary<T>("Mul", a, b, a, std::multiplies());
@@ -79,14 +79,15 @@ void ExpectEachOperation() {
       {"EQ", [](T x, T y) { return x == y; }}, {"NE", [](T x, T y) { return x != y; }},
       {"LT", [](T x, T y) { return x < y; }},  {"LE", [](T x, T y) { return x <= y; }},
       {"GT", [](T x, T y) { return x > y; }},  {"GE", [](T x, T y) { return x >= y; }}};
-  for (const auto& [type, f] : comparisons) ExpectBinary<T>(type, {9, 37}, b, {9, 37}, f);
+  for (const auto& [type, f] : comparisons) ExpectBinary<T>(type, a, b, a, f);
 }
 
 TEST(BinaryTest, EachOperationMatchesReferenceInEachType) {
-  ExpectEachOperation<float>();
-  ExpectEachOperation<double>();
-  ExpectEachOperation<int32_t>();
-  ExpectEachOperation<int64_t>();
+  ExpectEachOperation<float>({17, 1});
+  ExpectEachOperation<float>({37});
+  ExpectEachOperation<double>({37});
+  ExpectEachOperation<int32_t>({17, 1});
+  ExpectEachOperation<int64_t>({37});
 }
 
 TEST(BinaryTest, ComparesNanAsUnordered) {
@@ -142,6 +143,15 @@ TEST(DivTest, RefusesAnIntegerZeroAndWrapsTheOneOverflow) {
   OpTester("Div").Input("A", {40}, a).Input("B", {40}, b).Expect("C", {40}, a);
   b[3] = 0;
   OpTester("Div").Input("A", {40}, a).Input("B", {40}, b).ExpectError("cannot be divided by 0");
+}
+
+TEST(DivTest, IsExactForLargeIntegers) {
+  for (const int bits : {51, 53, 62}) {
+    OpTester("Div")
+        .RandomInput<int64_t>("A", {100}, -std::ldexp(1, bits), std::ldexp(1, bits))
+        .Input<int64_t>("B", {}, {3})
+        .ExpectEach<int64_t>("C", [](int64_t a) { return a / 3; });
+  }
 }
 
 TEST(SumTest, AddsAnyNumberOfInputsInOrder) {
