@@ -13,7 +13,7 @@ namespace doppio::kernels {
 inline constexpr size_t kExtremesBatch = 16;
 
 // For each of `rows` consecutive rows of `width` floats. A row with none gives zeros. It overruns
-// (see pieces.h) for rows narrower than kExtremesBatch only.
+// (see pieces.h) only for rows of fewer than 32.
 void RowExtremes(const float* x, size_t rows, size_t width, float* lows, float* highs);
 
 // Widens [lows[i], highs[i]] to take in x[i]. The arrays need no extra room.

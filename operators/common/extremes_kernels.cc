@@ -25,7 +25,8 @@ struct Bits {
 };
 
 HWY_INLINE Bits BitsOf(hn::Vec<decltype(df)> v) {
-  return {hn::BitCast(du, v), hn::BitCast(du, v), hn::BitCast(di, v)};
+  const auto bits = hn::BitCast(du, v);
+  return {bits, bits, hn::BitCast(di, bits)};
 }
 
 HWY_INLINE Bits Join(const Bits& a, const Bits& b) {
@@ -53,20 +54,47 @@ HWY_INLINE auto High(const Bits& bits) {
       df, hn::IfThenElse(all_negative, hn::BitCast(di, bits.least), bits.greatest_signed));
 }
 
-// Vectors may overlap, since taking an element twice changes nothing.
-HWY_INLINE Bits ScanRow(const float* x, size_t width) {
-  if (width < kLanes) {
-    return BitsOf(hn::IfThenElse(hn::FirstN(df, width), hn::LoadU(df, x), hn::Set(df, x[0])));
+HWY_INLINE Bits ScanTwoVectors(const float* a, const float* b) {
+  return Join(BitsOf(hn::LoadU(df, a)), BitsOf(hn::LoadU(df, b)));
+}
+
+HWY_INLINE Bits ScanNarrowRow(const float* x, size_t width) {
+  return BitsOf(hn::IfThenElse(hn::FirstN(df, width), hn::LoadU(df, x), hn::Set(df, x[0])));
+}
+
+// JoinPairs of two rows, which may be the same. Vectors may overlap, since taking an element twice
+// changes nothing, and that lets long rows be read with aligned loads.
+HWY_INLINE Bits ScanRows(const float* a, const float* b, size_t width) {
+  if (width == 0) return BitsOf(hn::Zero(df));
+  if (width < kLanes) return JoinPairs(ScanNarrowRow(a, width), ScanNarrowRow(b, width));
+  Bits of_a = ScanTwoVectors(a, a + width - kLanes), of_b = ScanTwoVectors(b, b + width - kLanes);
+  size_t left = width > 2 * kLanes ? width - 2 * kLanes : 0;
+  a += kLanes;
+  b += kLanes;
+  if (left > 16 * kLanes) {
+    // Both step back by less than a vector, so one more at the end makes up for it.
+    of_a = Join(of_a, BitsOf(hn::LoadU(df, a + left - kLanes)));
+    of_b = Join(of_b, BitsOf(hn::LoadU(df, b + left - kLanes)));
+    a -= reinterpret_cast<uintptr_t>(a) / sizeof(float) % kLanes;
+    b -= reinterpret_cast<uintptr_t>(b) / sizeof(float) % kLanes;
   }
-  Bits even = BitsOf(hn::LoadU(df, x));
-  Bits odd = BitsOf(hn::LoadU(df, x + width - kLanes));
-  size_t i = kLanes;
-  for (; i + 2 * kLanes < width; i += 2 * kLanes) {
-    even = Join(even, BitsOf(hn::LoadU(df, x + i)));
-    odd = Join(odd, BitsOf(hn::LoadU(df, x + i + kLanes)));
+  size_t i = 0;
+  for (; i + kLanes < left; i += 2 * kLanes) {
+    of_a = Join(of_a, ScanTwoVectors(a + i, a + i + kLanes));
+    of_b = Join(of_b, ScanTwoVectors(b + i, b + i + kLanes));
   }
-  if (i + kLanes < width) even = Join(even, BitsOf(hn::LoadU(df, x + i)));
-  return Join(even, odd);
+  if (i < left) {
+    of_a = Join(of_a, BitsOf(hn::LoadU(df, a + i)));
+    of_b = Join(of_b, BitsOf(hn::LoadU(df, b + i)));
+  }
+  return JoinPairs(of_a, of_b);
+}
+
+// The same for a last row, whose halves take the place of two rows.
+HWY_NOINLINE void ScanLastRow(const float* x, size_t width, Bits& bits) {
+  const size_t half = (width + 1) / 2;
+  const Bits halves = ScanRows(x, x + width - half, half);
+  bits = JoinPairs(halves, halves);
 }
 
 }  // namespace
@@ -78,12 +106,11 @@ void RowExtremes(const float* x, size_t rows, size_t width, float* lows, float* 
     const size_t count = std::min(kLanes, rows - first);
     Bits tree[kLanes / 2];
     size_t nodes = (count + 1) / 2;
-    for (size_t i = 0; i < nodes; ++i) {
-      const float* const row = x + (first + 2 * i) * width;
-      const Bits a = width > 0 ? ScanRow(row, width) : BitsOf(hn::Zero(df));
-      const Bits b = width > 0 && 2 * i + 1 < count ? ScanRow(row + width, width) : a;
-      tree[i] = JoinPairs(a, b);
+    const float* row = x + first * width;
+    for (size_t i = 0; i < count / 2; ++i, row += 2 * width) {
+      tree[i] = ScanRows(row, row + width, width);
     }
+    if (count % 2 == 1) ScanLastRow(row, width, tree[count / 2]);
     for (size_t span = 2; span < kLanes; span *= 2) {
       for (size_t i = 0; i < nodes; i += 2) {
         tree[i / 2] = JoinPairs(tree[i], tree[std::min(i + 1, nodes - 1)]);

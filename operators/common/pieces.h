@@ -16,11 +16,11 @@ namespace doppio {
 
 inline constexpr size_t kOverrun = 256;
 // A piece of output: small enough that streaming it out overlaps the reading of the next input.
-inline constexpr size_t kPieceBytes = 4096;
+inline constexpr size_t kPieceBytes = 8192;
 
 class PieceReader {
  public:
-  static constexpr size_t kMostBytes = 4 * kPieceBytes;
+  static constexpr size_t kMostBytes = 2 * kPieceBytes;
 
   // No thread may be writing to `input`.
   explicit PieceReader(std::span<const std::byte> input) : input_(input) {}
@@ -102,7 +102,8 @@ template <class F>
 void MapPieces(std::span<const std::byte> x, size_t x_element_bytes, std::span<std::byte> y,
                size_t y_element_bytes, Range part, const F& kernel) {
   PieceReader reader(x);
-  PieceWriter writer(part.Of(y, static_cast<int64_t>(y_element_bytes)), StoresFor(y.size()));
+  PieceWriter writer(part.Of(y, static_cast<int64_t>(y_element_bytes)),
+                     StoresFor(x.size(), y.size()));
   while (part.size() > 0) {
     const size_t offset = static_cast<size_t>(part.begin) * x_element_bytes;
     const size_t count =

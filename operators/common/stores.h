@@ -16,6 +16,17 @@ constexpr Stores StoresFor(size_t output_bytes) {
   return output_bytes >= (size_t{12} << 20) ? Stores::kStreaming : Stores::kCached;
 }
 
+// The same for a kernel whose input may be the larger, and flush the cache by itself.
+constexpr Stores StoresFor(size_t input_bytes, size_t output_bytes) {
+  return StoresFor(input_bytes / 2 + output_bytes / 2);
+}
+
+// How many bytes ahead a kernel that computes much for each byte should prefetch its input. The
+// hardware alone runs too little ahead of it (kernel/per_channel_first_axis/large).
+constexpr size_t PrefetchDistance(size_t input_bytes) {
+  return input_bytes >= (size_t{1} << 20) ? 8192 : 0;
+}
+
 // GrainForBytes for a loop over elements, such that each part begins on a cache line.
 constexpr int64_t AlignedGrain(int64_t bytes) { return (GrainForBytes(bytes) / 64 + 1) * 64; }
 

@@ -47,6 +47,11 @@ HWY_INLINE void StoreFirst(hn::Vec<D> v, D d, hn::TFromD<D>* to, size_t count) {
 #endif
 }
 
+// The address may lie past the end of the array.
+HWY_INLINE void PrefetchAhead(const void* from, size_t bytes) {
+  hwy::Prefetch(reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(from) + bytes));
+}
+
 // y[i] = f(d, x[i]...) on whole vectors of T. `y` may be one of the inputs.
 template <class T, class F, class... Inputs>
 HWY_INLINE void Map(std::span<T> y, Stores stores, const F& f, const Inputs*... x) {

@@ -109,6 +109,7 @@ class Decoder {
 
 void DecodeAll(const RowCodec& codec, std::span<const uint8_t> rows, std::span<std::byte> y,
                bool halves, const WorkContext* ctx) {
+  if (rows.empty()) return;
   if (y.empty()) {  // There may be headers all the same.
     for (int64_t row = 0; codec.planar() && row * codec.row_bytes() < std::ssize(rows); ++row) {
       ReadRandomHeader(codec, rows.data() + row * codec.row_bytes(), row);

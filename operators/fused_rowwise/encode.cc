@@ -20,8 +20,8 @@ constexpr int64_t kOverrunElements = kOverrun / sizeof(float);
 // A segment's codes and a header or trailer fit in a piece, and it lies in one block of noise.
 constexpr int64_t kSegmentElements = 2048;
 constexpr int64_t kSegmentGrain = GrainForBytes(kSegmentElements * sizeof(float));
-// Smaller inputs are likely to be in the cache.
-constexpr int64_t kPrefetchElements = 1 << 18;
+// A longer row would leave the second-level cache before its turn came.
+constexpr int64_t kLongestPrefetch = 1 << 16;
 
 // Gives floats or halves as floats that a kernel may overrun.
 class FloatReader {
@@ -72,14 +72,16 @@ class Encoder {
         y_(std::as_writable_bytes(y)),
         width_(codec.width),
         row_bytes_(codec.row_bytes()),
-        stores_(StoresFor(y.size())) {}
+        stores_(StoresFor(floats.size_bytes() + halves.size_bytes(), y.size())) {}
 
   void Encode(const WorkContext* ctx) const {
     if (y_.empty()) return;
     const int64_t rows = std::ssize(y_) / row_bytes_;
-    const int64_t batch = std::min({static_cast<int64_t>(RowScales::kMostRows),
-                                    kBatchElements / std::max<int64_t>(width_, 1),
-                                    static_cast<int64_t>(kPieceBytes) / row_bytes_});
+    int64_t batch = std::min({static_cast<int64_t>(RowScales::kMostRows),
+                              kBatchElements / std::max<int64_t>(width_, 1),
+                              static_cast<int64_t>(kPieceBytes) / row_bytes_});
+    constexpr auto kWhole = static_cast<int64_t>(kernels::kExtremesBatch);
+    if (batch > kWhole) batch -= batch % kWhole;
     const int64_t grain = GrainForBytes(width_ * 4 + row_bytes_ + 64);
     if (batch > 0) {
       LoopOver(ctx, rows, RoundUp(grain, batch), [&](Range part) { EncodeBatches(part, batch); });
@@ -97,10 +99,17 @@ class Encoder {
     FloatReader reader(floats_, halves_);
     PieceWriter writer(rows.Of(y_, row_bytes_), stores_);
     RowScales scales;
-    for (int64_t row = rows.begin; row < rows.end; row += batch_rows) {
-      const int64_t count = std::min(batch_rows, rows.end - row), elements = count * width_;
+    // The matrix's last rows are copied to allow for the overrun, so they make a batch of their
+    // own.
+    const int64_t last_rows =
+        std::ssize(y_) / row_bytes_ - DivideUp(kOverrunElements, width_ + 1) - 1;
+    for (int64_t row = rows.begin, count = 0; row < rows.end; row += count) {
+      count = std::min(batch_rows, rows.end - row);
+      if (row < last_rows && count * width_ > kSegmentElements)
+        count = std::min(count, last_rows - row);
+      const int64_t elements = count * width_;
       const RowBatch batch{reader.Read(row * width_, elements), static_cast<size_t>(count),
-                           static_cast<size_t>(width_), Lookahead(row * width_, elements)};
+                           static_cast<size_t>(width_), Lookahead(elements)};
       kernels::RowExtremes(batch.x, batch.rows, batch.width, scales.lows, scales.highs);
       Fit(row, batch.rows, scales);
       writer.Write<uint8_t>(static_cast<size_t>(count * row_bytes_), [&](uint8_t* y) {
@@ -169,19 +178,17 @@ class Encoder {
       int64_t stride = codec_.code_bytes();
       const RowBatch batch{
           reader.Read(row * width_ + codes.begin * plane_per_byte, count, planes, stride), 1,
-          static_cast<size_t>(count),
-          width_ < kPrefetchElements / 4 ? Lookahead(row * width_, width_) : 0};
+          static_cast<size_t>(count), Lookahead(width_)};
       writer.Write<uint8_t>(static_cast<size_t>(SegmentStart(segment + 1) - SegmentStart(segment)),
                             [&](uint8_t* y) { WriteCodes(batch, scales, row, codes, stride, y); });
     }
   }
 
-  // How far to prefetch while encoding `count` elements from `first` on: to the next so many.
-  size_t Lookahead(int64_t first, int64_t count) const {
-    const int64_t size = std::ssize(floats_);
-    return size >= kPrefetchElements && first + 2 * (count + kOverrunElements) <= size
-               ? static_cast<size_t>(count)
-               : 0;
+  // How many bytes ahead to prefetch while encoding `count` elements: to the next so many.
+  size_t Lookahead(int64_t count) const {
+    const size_t least = PrefetchDistance(floats_.size_bytes());
+    if (count > kLongestPrefetch || floats_.empty()) return least;
+    return std::max(2 * least, static_cast<size_t>(count) * sizeof(float));
   }
 
   // `codes` are the bytes of each row's codes to write.

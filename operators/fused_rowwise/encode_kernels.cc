@@ -23,7 +23,7 @@ using UintVector = hn::Vec<decltype(du)>;
 // (x - bias) * factor for the vector at `x`. The rows were read just before, to find their
 // extremes, so memory would now be idle without the prefetch.
 HWY_INLINE FloatVector Steps(const float* x, FloatVector bias, FloatVector factor, size_t ahead) {
-  hwy::Prefetch(x + ahead);
+  PrefetchAhead(x, ahead);
   return hn::Mul(hn::Sub(hn::LoadU(df, x), bias), factor);
 }
 
@@ -91,8 +91,8 @@ class Noise {
 // integer is exact, so the chance of rounding up is the fraction itself, and 0 on a level. Rounding
 // to nearest is the case of no fraction bits.
 template <bool kStochastic>
-void EncodePlanarRow(const Planes& planes, const float* x, size_t ahead, float low, float factor,
-                     uint64_t row, uint8_t* y) {
+HWY_INLINE void EncodePlanarRow(const Planes& planes, const float* x, size_t ahead, float low,
+                                float factor, uint64_t row, uint8_t* y) {
   const int bits = planes.bits, fraction_bits = kStochastic ? 23 - bits : 0;
   const size_t stride = planes.stride, first_counter = planes.first_byte % kNoiseBlock;
   // Only a row of a few elements leaves whole planes empty.
@@ -125,7 +125,7 @@ void EncodePlanarRow(const Planes& planes, const float* x, size_t ahead, float l
 }
 
 // The unused codes, fewer than eight, are the last of the last planes.
-void ClearUnusedCodes(const Planes& planes, size_t unused, uint8_t* y) {
+HWY_INLINE void ClearUnusedCodes(const Planes& planes, size_t unused, uint8_t* y) {
   size_t byte = planes.row_code_bytes;
   for (int kept_bits = 8 - planes.bits; unused > 0; --unused) {
     if (byte == 0) {
@@ -134,6 +134,25 @@ void ClearUnusedCodes(const Planes& planes, size_t unused, uint8_t* y) {
     }
     const uint64_t at = --byte - planes.first_byte;
     if (at < planes.code_bytes) y[at] &= static_cast<uint8_t>((1 << kept_bits) - 1);
+  }
+}
+
+template <bool kStochastic>
+void EncodePlanarAs(const Planes& shared, RowBatch batch, const RowScales& scales, uint8_t* y) {
+  const Planes planes = shared;  // Stores of bytes could change anything else.
+  const size_t unused =
+      planes.row_code_bytes * 8 / static_cast<size_t>(planes.bits) - planes.row_width;
+  for (size_t row = 0; row < batch.rows; ++row, y += planes.code_bytes) {
+    if (planes.first_byte == 0) {
+      y[0] = static_cast<uint8_t>(planes.bits);
+      y[1] = static_cast<uint8_t>(unused);
+      std::memcpy(y + 2, &scales.lows[row], 4);
+      std::memcpy(y + 6, &scales.fields[row], 4);
+      y += kRandomRowHeaderBytes;
+    }
+    EncodePlanarRow<kStochastic>(planes, batch.x + row * batch.width, batch.prefetch,
+                                 scales.lows[row], scales.factors[row], planes.first_row + row, y);
+    ClearUnusedCodes(planes, unused, y);
   }
 }
 
@@ -180,21 +199,8 @@ void EncodePacked(RowLayout layout, const RowBatch& batch, const RowScales& scal
 
 void EncodePlanar(const Planes& planes, const RowBatch& batch, const RowScales& scales,
                   uint8_t* y) {
-  const size_t unused =
-      planes.row_code_bytes * 8 / static_cast<size_t>(planes.bits) - planes.row_width;
-  const auto encode = planes.stochastic ? EncodePlanarRow<true> : EncodePlanarRow<false>;
-  for (size_t row = 0; row < batch.rows; ++row, y += planes.code_bytes) {
-    if (planes.first_byte == 0) {
-      y[0] = static_cast<uint8_t>(planes.bits);
-      y[1] = static_cast<uint8_t>(unused);
-      std::memcpy(y + 2, &scales.lows[row], 4);
-      std::memcpy(y + 6, &scales.fields[row], 4);
-      y += kRandomRowHeaderBytes;
-    }
-    encode(planes, batch.x + row * batch.width, batch.prefetch, scales.lows[row],
-           scales.factors[row], planes.first_row + row, y);
-    ClearUnusedCodes(planes, unused, y);
-  }
+  if (planes.stochastic) return EncodePlanarAs<true>(planes, batch, scales, y);
+  EncodePlanarAs<false>(planes, batch, scales, y);
 }
 
 void WidenHalves(std::span<const Half> x, std::span<float> y) { ConvertHalves(x, y); }

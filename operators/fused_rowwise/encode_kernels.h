@@ -26,7 +26,7 @@ struct RowBatch {
   const float* x = nullptr;
   size_t rows = 1;
   size_t width = 0;     // Elements in each row, or in the segment.
-  size_t prefetch = 0;  // How many elements further on the next batch lies, or 0.
+  size_t prefetch = 0;  // How many bytes further on the next batch lies, or 0.
 };
 
 // Fills `scales` from its lows and highs. Returns the first row that the layout cannot hold, or

@@ -9,7 +9,8 @@ namespace {
 
 using kernels::PadShuffle;
 
-constexpr auto kLargestUnit = static_cast<int64_t>(kPieceBytes);
+constexpr int64_t kLargestUnit = PadPlan::kLargestUnit;
+static_assert(kLargestUnit <= kPieceBytes);
 // A unit makes at most this many bytes by shuffles. Wider borders are quicker as runs of units.
 constexpr int64_t kMostShuffled = 512;
 // Shorter rows are shuffled whole, and so are small images of them.

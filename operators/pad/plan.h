@@ -38,6 +38,8 @@ struct Padding {
 // operators/common/pieces.h), and outer axes, along which units are repeated and mirrored.
 class PadPlan {
  public:
+  static constexpr int64_t kLargestUnit = 4096;  // Bytes, of input and of output.
+
   // For an output that is not empty. It is quick if only the outer axes have changed.
   void Prepare(const Padding& padding);
 

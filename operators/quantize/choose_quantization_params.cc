@@ -49,6 +49,8 @@ class ChannelExtremes {
 };
 
 struct ChooseQuantizationParams {
+  static constexpr int64_t kWideRow = 256;
+
   QuantizedRange integers;
   std::optional<int64_t> axis;
   bool symmetric = false;
@@ -75,10 +77,15 @@ struct ChooseQuantizationParams {
     const size_t channels = scales.size();
     const Shape& shape = ctx.InputShape(0);
     const int64_t run = shape.ProductFrom(axis && channels > 1 ? shape.Axis(*axis) + 1 : 0);
-    const ChannelExtremes extremes(x, channels, static_cast<size_t>(run));
+    // On the last axis, few channels would not fill vectors, so several rows are taken as one.
+    const int64_t size = std::ssize(x);
+    const size_t copies =
+        run == 1 && size > 16 * kWideRow ? DivideUp(kWideRow, std::ssize(scales)) : 1;
+    const size_t columns = copies * channels;
+    const ChannelExtremes extremes(x, columns, static_cast<size_t>(run));
 
     // Each thread scans a share into extremes of its own, which are then joined in the first's.
-    const int64_t size = std::ssize(x), stride = RoundUp(2 * std::ssize(scales), 16);
+    const int64_t stride = RoundUp(2 * static_cast<int64_t>(columns), 16);
     const int64_t shares = std::clamp<int64_t>(size / GrainForBytes(4), 1, ctx.threads());
     const int64_t share = DivideUp(size, shares);
     const Scratch<float> found(shares * stride);
@@ -88,10 +95,12 @@ struct ChooseQuantizationParams {
                       found.data() + part.begin * stride);
     });
     float* const lows = found.data();
-    float* const highs = lows + channels;
-    for (int64_t i = 1; i < shares; ++i) {
-      kernels::TakeInExtremes({lows + i * stride, channels}, lows, highs);
-      kernels::TakeInExtremes({highs + i * stride, channels}, lows, highs);
+    float* const highs = lows + columns;
+    for (int64_t i = 0; i < shares; ++i) {
+      for (size_t copy = i == 0 ? 1 : 0; copy < copies; ++copy) {
+        kernels::TakeInExtremes({lows + i * stride + copy * channels, channels}, lows, highs);
+        kernels::TakeInExtremes({highs + i * stride + copy * channels, channels}, lows, highs);
+      }
     }
 
     for (size_t c = 0; c < channels; ++c) {

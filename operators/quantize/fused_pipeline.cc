@@ -51,13 +51,14 @@ struct QuantizedPipeline {
     const std::span<std::byte> y = ctx.OutputBytes(0);
     const int64_t unit_bytes = std::ssize(y) / state.plan.unit_count();
     ctx.ParallelFor(state.plan.unit_count(), GrainForBytes(2 * unit_bytes), [&](Range units) {
-      PieceWriter writer(units.Of(y, unit_bytes), StoresFor(y.size()));
+      PieceWriter writer(units.Of(y, unit_bytes), StoresFor(ctx.Input(0).bytes().size(), y.size()));
       RunUnits(state, ctx.Input(0).bytes(), units, writer);
     });
   }
 
   void RunUnits(const State& state, std::span<const std::byte> x, Range units,
                 PieceWriter& writer) const {
+    static_assert(PadPlan::kLargestUnit * sizeof(float) <= PieceReader::kMostBytes);
     PieceReader reader(x);
     alignas(64) std::byte source[kPieceBytes + kOverrun], padded[kPieceBytes + kOverrun];
     const size_t code_bytes = SizeOf(state.dtype), to_float = sizeof(float) / code_bytes;
@@ -69,7 +70,7 @@ struct QuantizedPipeline {
                              Stores::kCached);
       return to;
     };
-    PadPlan::Runs runs(state.plan, units, kPieceBytes / (dequantize ? to_float : 1));
+    PadPlan::Runs runs(state.plan, units, kPieceBytes / to_float);
     for (PadPlan::Run run; runs.Next(run);) {
       const std::byte* codes = source;
       if (quantize) {
@@ -90,9 +91,8 @@ struct QuantizedPipeline {
                      [&](std::byte* y) { std::copy_n(codes, run.output_bytes, y); });
         continue;
       }
-      // A single unit may be more than a piece once it is floats.
-      for (size_t done = 0; done < run.output_bytes; done += kPieceBytes / to_float) {
-        const size_t bytes = std::min(run.output_bytes - done, kPieceBytes / to_float);
+      for (size_t done = 0, bytes = 0; done < run.output_bytes; done += bytes) {
+        bytes = std::min(run.output_bytes - done, writer.Room() / sizeof(float) * code_bytes);
         writer.Write<float>(bytes * to_float, [&](float* y) {
           kernels::Dequantize(state.to_floats.affine(), codes + done, elements(bytes), y);
         });

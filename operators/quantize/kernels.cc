@@ -30,6 +30,8 @@ class Parameters {
         factor_(*factors_),
         zero_point_(*zero_points_) {}
 
+  int32_t zero_point() const { return zero_point_; }  // Of the run's first element.
+
   template <class D>
   HWY_INLINE hn::Vec<D> Factors(D d, size_t i) const {
     return kPerElement ? hn::LoadU(d, factors_ + i) : hn::Set(d, factor_);
@@ -55,21 +57,17 @@ HWY_INLINE void ForEachRun(const Affine& affine, Range elements, const F& body) 
   }
 }
 
-// For types of up to 16 bits: the codes before clamping, plus `offset`, which makes the type
-// unsigned. With a zero point that is then not negative, the sum cannot wrap.
+// For types of up to 16 bits: x / scale, with NaN as 0, and small enough for RoundToInt.
 template <Formula kFormula, class P>
-HWY_INLINE IntVector UnsignedCodes(const float* x, const P& parameters, size_t i, int32_t offset) {
-  const auto v = hn::LoadU(df, x + i);
-  const auto factors = parameters.Factors(df, i);
-  const auto zero_points = hn::Add(parameters.ZeroPoints(di, i), hn::Set(di, offset));
-  auto steps = kFormula == Formula::kDivide ? hn::Div(v, factors) : hn::Mul(v, factors);
-  steps = hn::IfThenElseZero(hn::Eq(steps, steps), hn::Min(steps, hn::Set(df, 0x1p20f)));
-  if (kFormula == Formula::kRoundAfterSum) {
-    return RoundToInt(hn::Add(steps, hn::ConvertTo(df, zero_points)));
-  }
-  return hn::Add(RoundToInt(steps), zero_points);
+HWY_INLINE FloatVector Steps(const float* x, const P& parameters, size_t i, size_t ahead) {
+  PrefetchAhead(x + i, ahead);
+  const auto v = hn::LoadU(df, x + i), factors = parameters.Factors(df, i);
+  const auto steps = kFormula == Formula::kDivide ? hn::Div(v, factors) : hn::Mul(v, factors);
+  return hn::IfThenElseZero(hn::Eq(steps, steps), hn::Min(steps, hn::Set(df, 0x1p20f)));
 }
 
+// Signed types are computed with an offset that makes them unsigned, which flipping the top bit
+// takes off again. A zero point that is not negative cannot make a sum wrap.
 template <bool kPerElement, Formula kFormula = Formula::kMultiply>
 void Quantize8(const Affine& affine, const float* x, Range elements, uint8_t* y) {
   const hn::ScalableTag<uint8_t> d;
@@ -77,12 +75,27 @@ void Quantize8(const Affine& affine, const float* x, Range elements, uint8_t* y)
   const auto low = hn::Set(d, static_cast<uint8_t>(affine.range.low + offset));
   const auto high = hn::Set(d, static_cast<uint8_t>(affine.range.high + offset));
   const auto sign = hn::Set(d, static_cast<uint8_t>(offset));
+  const bool plain = affine.range.low == 0 && affine.range.high == 255;
+  const size_t ahead = affine.prefetch;
   ForEachRun<kPerElement>(affine, elements, [&](int64_t at, size_t count, auto p) HWY_ATTR {
-    ForEachByteVector(
-        count, [&](size_t i) HWY_ATTR { return UnsignedCodes<kFormula>(x + at, p, i, offset); },
-        [&](size_t i, ByteVector codes) HWY_ATTR {
-          hn::StoreU(hn::Xor(hn::Min(hn::Max(codes, low), high), sign), d, y + at + i);
-        });
+    const auto code = [&](size_t i) HWY_ATTR {
+      const auto steps = Steps<kFormula>(x + at, p, i, ahead);
+      if (kFormula == Formula::kRoundAfterSum) {
+        return RoundToInt(hn::Add(steps, hn::ConvertTo(df, p.ZeroPoints(di, i))));
+      }
+      if (!kPerElement) return RoundToInt(steps);
+      return hn::Add(RoundToInt(steps), hn::Add(p.ZeroPoints(di, i), hn::Set(di, offset)));
+    };
+    // A zero point that all lanes share takes half as many additions once they are words.
+    const auto add_zero_point = [&](WordVector words) HWY_ATTR {
+      if (kPerElement || kFormula == Formula::kRoundAfterSum) return words;
+      const auto zero_point = static_cast<int16_t>(p.zero_point() + offset);
+      return hn::SaturatedAdd(words, hn::Set(hn::ScalableTag<int16_t>(), zero_point));
+    };
+    ForEachByteVector(count, code, add_zero_point, [&](size_t i, ByteVector codes) HWY_ATTR {
+      if (!plain) codes = hn::Xor(hn::Min(hn::Max(codes, low), high), sign);
+      hn::StoreU(codes, d, y + at + i);
+    });
   });
 }
 
@@ -95,7 +108,9 @@ void Quantize16(const Affine& affine, const float* x, Range elements, uint16_t* 
   const auto sign = hn::Set(d, static_cast<uint16_t>(offset));
   ForEachRun<kPerElement>(affine, elements, [&](int64_t at, size_t count, auto p) HWY_ATTR {
     for (size_t i = 0; i < count; i += hn::Lanes(d)) {
-      const auto codes = UnsignedCodes<Formula::kMultiply>(x + at, p, i, offset);
+      const auto steps = Steps<Formula::kMultiply>(x + at, p, i, affine.prefetch);
+      const auto codes =
+          hn::Add(RoundToInt(steps), hn::Add(p.ZeroPoints(di, i), hn::Set(di, offset)));
       hn::StoreU(hn::Xor(hn::DemoteTo(d, hn::Min(hn::Max(codes, low), high)), sign), d, y + at + i);
     }
   });

@@ -26,6 +26,7 @@ struct Affine {
   // For quantizing.
   IntegerRange range{};
   Formula formula = Formula::kMultiply;
+  size_t prefetch = 0;  // See PrefetchDistance.
 };
 
 // `x` and `y` point at the first of a tensor's `elements`. Results saturate at the ends of `range`,

@@ -114,6 +114,7 @@ void AffineTables::PrepareQuantize(const TensorType& type, IntegerRange range, F
   Prepare(type, formula != Formula::kDivide);
   affine_.range = range;
   affine_.formula = formula;
+  affine_.prefetch = PrefetchDistance(static_cast<size_t>(type.size()) * sizeof(float));
 }
 
 void AffineTables::PrepareDequantize(const TensorType& type) { Prepare(type, false); }

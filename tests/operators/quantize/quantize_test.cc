@@ -236,7 +236,7 @@ std::string Pipeline(std::string_view chain, DType dtype, std::string_view mode)
 TEST(QuantizedPipelineTest, EverySubChainIsOneStepWithTheSameResults) {
   constexpr DType kTypes[] = {DType::kUint8, DType::kInt8, DType::kInt16, DType::kInt32};
   constexpr const char* kModes[] = {"constant", "reflect", "edge", "wrap"};
-  const Shape shapes[] = {{2, 3, 3}, {3, 40, 131}, {2, 3000}, {2, 30'001}, {0, 4, 4}};
+  const Shape shapes[] = {{2, 3, 3}, {3, 40, 131}, {2, 4000}, {2, 30'001}, {0, 4, 4}};
   size_t trial = 0;
   for (const char* chain : {"QPCD", "QCPD", "QPC", "QCP", "QPD", "QCD", "PCD", "CPD", "QP", "QC",
                             "QD", "PC", "CP", "PD", "CD"}) {
