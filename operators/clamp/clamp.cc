@@ -60,10 +60,13 @@ kernels::ClampBounds ClampOp::BoundsFor(const TensorType& type, size_t channel) 
   return bounds;
 }
 
-void ClampOp::Validate() const {
-  if (!needs_ordered_bounds || !low || !high) return;
-  DOPPIO_CHECK(low->real <= high->real, "min_val ", static_cast<float>(low->real),
-               " must not exceed max_val ", static_cast<float>(high->real));
+void ClampOp::Configure(Setup& setup) const {
+  if (!low || !high || low->real <= high->real) return;
+  const auto lower = static_cast<float>(low->real), upper = static_cast<float>(high->real);
+  DOPPIO_CHECK(!needs_ordered_bounds, "min_val ", lower, " must not exceed max_val ", upper);
+  if (low->real > high->real) {
+    setup.Note(Text("min ", lower, " exceeds max ", upper, ", so every result is ", upper));
+  }
 }
 
 void ClampOp::Infer(InferContext& ctx) const {

@@ -15,7 +15,7 @@ struct ClampOp {
   // The bounds in the terms of a tensor of `type`, for one channel if it has several.
   kernels::ClampBounds BoundsFor(const TensorType& type, size_t channel = 0) const;
 
-  void Validate() const;
+  void Configure(Setup& setup) const;
   void Infer(InferContext& ctx) const;
   void Run(OpContext& ctx) const;
 };

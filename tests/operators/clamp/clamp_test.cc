@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "doppio/graph.h"
+#include "doppio/net_file.h"
 #include "doppio/testing/op_tester.h"
 
 namespace doppio {
@@ -51,6 +53,16 @@ TEST(ClipTest, UpperBoundWinsWhenBoundsCross) {
       .Arg("max", 0)
       .Input<float>("X", {3}, {-5, 0.5, 5})
       .Expect<float>("Y", {3}, {0, 0, 0});
+}
+
+TEST(ClipTest, CrossedBoundsAreWorthANote) {
+  std::vector<Problem> problems;
+  const Graph graph(ParseNet("op { type: 'Clip' input: 'x' output: 'y' "
+                             "arg { name: 'min' f: 1 } arg { name: 'max' f: 0 } }"),
+                    {.problems = &problems});
+  ASSERT_EQ(problems.size(), 1U);
+  EXPECT_EQ(problems[0].kind, Problem::Kind::kNote);
+  EXPECT_NE(problems[0].message.find("min 1 exceeds max 0"), std::string::npos);
 }
 
 TEST(ClipTest, SuggestsMisspeltArgumentAndNamesBlobOfWrongType) {
