@@ -48,6 +48,27 @@ HWY_INLINE void StoreUpTo(hn::Vec<D> v, D d, uint8_t* to, int64_t count) {
   }
 }
 
+// Moves the first `count` codes of vectors, or all if that is more. Loads leave any values in the
+// other lanes, and read nothing at or after `end`.
+struct FirstCodes {
+#if HWY_MEM_OPS_MIGHT_FAULT
+  int64_t count;
+  const uint8_t* end;
+
+  static HWY_INLINE FirstCodes Of(int64_t count, const uint8_t* end) { return {count, end}; }
+  HWY_INLINE Codes Load(const uint8_t* from) const { return LoadUpTo(CodeTag(), from, end - from); }
+  HWY_INLINE void Store(Codes v, uint8_t* to) const { StoreUpTo(v, CodeTag(), to, count); }
+#else
+  hn::Mask<CodeTag> mask;
+
+  static HWY_INLINE FirstCodes Of(int64_t count, const uint8_t* /*end*/) {
+    return {hn::FirstN(CodeTag(), static_cast<size_t>(std::min(count, kCodeLanes)))};
+  }
+  HWY_INLINE Codes Load(const uint8_t* from) const { return hn::MaskedLoad(mask, CodeTag(), from); }
+  HWY_INLINE void Store(Codes v, uint8_t* to) const { hn::BlendedStore(v, mask, CodeTag(), to); }
+#endif
+};
+
 // A vector of codes widens to four of numbers. Quarter q takes codes 4q to 4q + 3 of every 16,
 // since shuffles are cheapest within 16 bytes.
 HWY_INLINE Reals QuarterOf(Codes codes, int q) {

@@ -27,8 +27,11 @@ void PeelOperands(std::span<int> weights, int64_t operands, std::vector<uint32_t
 }  // namespace
 
 bool DepthwiseFilter::Suits(const Filter& filter, const WindowGeometry& window) {
-  return filter.groups > 1 && filter.groups == filter.outputs() && filter.inputs() == 1 &&
-         window.rank <= 2 &&
+  const int64_t inputs = filter.inputs();
+  const bool fills_words = (inputs == 2 || inputs == 4) && filter.outputs() % 4 == 0 &&
+                           kernels::CurrentWordFormat().operands == 4;
+  return filter.groups > 1 && filter.groups * inputs == filter.outputs() &&
+         (inputs == 1 || fills_words) && window.rank <= 2 &&
          std::max(window.width().stride, window.width().dilation) <= kMostColumnsPerTap;
 }
 
@@ -36,7 +39,10 @@ std::vector<OutputChannel> DepthwiseFilter::Pack(Filter filter, const WindowGeom
   const kernels::WordFormat format = kernels::CurrentWordFormat();
   const int64_t block = 4 * format.lanes;
   const int64_t height = window.height().kernel, width = window.width().kernel;
-  const int64_t bundles = DivideUp(height, format.operands);
+  const bool quads = filter.inputs() > 1;
+  if (quads) MergeGroups(filter, 4);
+  bundle_rows_ = quads ? 1 : format.operands;
+  const int64_t bundles = DivideUp(height, bundle_rows_);
   channels_ = filter.outputs();
   words_per_column_ = bundles * block;
   first_taps_.assign(1, 0);
@@ -58,9 +64,11 @@ std::vector<OutputChannel> DepthwiseFilter::Pack(Filter filter, const WindowGeom
       for (int64_t place = 0; place < block; ++place) {
         const int64_t channel = channel_at(place);
         const uint8_t* const codes = filter.Row(channel);
-        for (int64_t i = 0, row = bundle * format.operands; i < format.operands; ++i, ++row) {
+        for (int64_t i = 0; i < format.operands; ++i) {
+          const int64_t row = quads ? bundle : bundle * bundle_rows_ + i;
+          const int64_t at = quads ? (row * width + column) * 4 + i : row * width + column;
           weights[(tap * block + place) * format.operands + i] =
-              row < height ? codes[row * width + column] - filter.channels[channel].zero_point : 0;
+              row < height ? codes[at] - filter.channels[channel].zero_point : 0;
         }
       }
     }
@@ -96,6 +104,7 @@ void DepthwiseFilter::Convolve(const WorkContext& ctx, const CodeConvolution& co
            .kernel_height = height.kernel,
            .kernel_width = width.kernel,
            .window_width = window_width,
+           .bundle_rows = bundle_rows_,
            .stride_y = height.stride,
            .stride_x = width.stride,
            .dilation_y = height.dilation,

@@ -44,6 +44,17 @@ HWY_INLINE Codes Encode(const Sums (&sums)[4], const float* scales, const Encode
   return encoder.Quarters(quarter(0), quarter(1), quarter(2), quarter(3));
 }
 
+HWY_INLINE FirstCodes ChannelsOf(const DepthwiseImage& image) {
+  return FirstCodes::Of(image.channels, image.x + image.height * image.width * image.channels);
+}
+
+// Gives each channel the word of its group of four.
+HWY_INLINE Block Quads(Codes codes) {
+  const Ints words = hn::BitCast(IntTag(), codes);
+  return {{hn::Broadcast<0>(words), hn::Broadcast<1>(words), hn::Broadcast<2>(words),
+           hn::Broadcast<3>(words)}};
+}
+
 // Some output rows of one block, which begins at `channel`.
 struct Piece {
   int64_t first_row, end_row, block, channel;
@@ -58,13 +69,15 @@ HWY_INLINE void BundleRows(const DepthwiseImage& image, const uint8_t* x, int64_
   const int64_t begin = std::clamp<int64_t>(-left, 0, columns);
   const int64_t end = std::clamp<int64_t>(image.width - left, begin, columns);
   const Codes padding = hn::Set(d, image.padding);
+  const FirstCodes first = ChannelsOf(image);
   const int64_t step = bundles * kCodeLanes;
   for (int64_t bundle = 0; bundle < bundles; ++bundle) {
     const uint8_t* rows[kOperands];
     Unroll<kOperands>([&](auto i) HWY_ATTR {
-      const int64_t kernel_row = bundle * kOperands + i;
+      const int64_t kernel_row = bundle * image.bundle_rows + i;
       const int64_t row = top + kernel_row * image.dilation_y;
-      const bool inside = kernel_row < image.kernel_height && row >= 0 && row < image.height;
+      const bool inside = i < image.bundle_rows && kernel_row < image.kernel_height && row >= 0 &&
+                          row < image.height;
       rows[i] = inside ? x + row * image.width * channels : nullptr;
     });
     int32_t* to = image.scratch + bundle * kCodeLanes;
@@ -72,9 +85,10 @@ HWY_INLINE void BundleRows(const DepthwiseImage& image, const uint8_t* x, int64_
       Codes codes[kOperands];
       Unroll<kOperands>([&](auto i) HWY_ATTR {
         const bool inside = rows[i] != nullptr && column >= begin && column < end;
-        codes[i] = inside ? LoadUpTo(d, rows[i] + (left + column) * channels, channels) : padding;
+        codes[i] = inside ? first.Load(rows[i] + (left + column) * channels) : padding;
       });
-      const Block words = Bundle(codes);
+      const Block words =
+          kOperands == 4 && image.bundle_rows == 1 ? Quads(codes[0]) : Bundle(codes);
       Unroll<4>([&](auto v) HWY_ATTR { hn::Store(words.v[v], IntTag(), to + v * kIntLanes); });
     }
   }
@@ -102,7 +116,7 @@ HWY_INLINE void ConvolvePixels(const DepthwiseImage& image, int64_t block, const
     });
   } while (++tap != image.first_taps[block + 1]);
   Unroll<kPixels>([&](auto p) HWY_ATTR {
-    StoreUpTo(Encode(sums[p], scales, encoder), CodeTag(), y + p * image.channels, image.channels);
+    ChannelsOf(image).Store(Encode(sums[p], scales, encoder), y + p * image.channels);
   });
 }
 
@@ -110,7 +124,7 @@ HWY_INLINE void ConvolvePixels(const DepthwiseImage& image, int64_t block, const
 HWY_NOINLINE HWY_FLATTEN void ConvolveAnyWindow(const DepthwiseImage& shared, const Piece piece) {
   const DepthwiseImage image = shared;  // A copy, which stores of bytes cannot alias.
   const Encoder encoder = EncoderFor(image.requantization.range);
-  const int64_t bundles = (image.kernel_height + kOperands - 1) / kOperands;
+  const int64_t bundles = (image.kernel_height + image.bundle_rows - 1) / image.bundle_rows;
   const int64_t step = image.stride_x * bundles * kCodeLanes;
   for (int64_t row = piece.first_row; row < piece.end_row; ++row) {
     for (int64_t first = 0; first < image.output_width; first += kDepthwiseStrip) {
@@ -139,7 +153,7 @@ template <int kStride, int kRounds>
 HWY_NOINLINE HWY_FLATTEN void Convolve3x3(const DepthwiseImage& image, const Piece piece) {
   const IntTag d;
   const int64_t channels = image.channels, width = image.width;
-  const auto count = static_cast<size_t>(std::min(channels, kCodeLanes));
+  const FirstCodes first = ChannelsOf(image);
   const int32_t* const weights = image.weights + image.first_taps[piece.block] * kCodeLanes;
   const int32_t* const offsets = image.requantization.offsets + piece.block * kCodeLanes;
   const float* const scales = image.requantization.scales + piece.block * kCodeLanes;
@@ -161,7 +175,7 @@ HWY_NOINLINE HWY_FLATTEN void Convolve3x3(const DepthwiseImage& image, const Pie
       const Ints padded = hn::BitCast(d, padding);
       if (at < 0 || at >= width) return Block{{padded, padded, padded, padded}};
       const auto load = [&](const uint8_t* x) HWY_ATTR {
-        return x != nullptr ? LoadFirst(CodeTag(), x + at * channels, count) : padding;
+        return x != nullptr ? first.Load(x + at * channels) : padding;
       };
       const Codes last = load(rows[2]);
       return Bundle({load(rows[0]), load(rows[1]), last, last});
@@ -170,19 +184,28 @@ HWY_NOINLINE HWY_FLATTEN void Convolve3x3(const DepthwiseImage& image, const Pie
     if constexpr (kStride == 1) window[1] = next_column();
     window[2] = next_column();
     uint8_t* y = image.y + row * image.output_width * channels + piece.channel;
-    for (int64_t left = image.output_width; true; y += channels) {
+    const auto slide = [&]() HWY_ATTR {
       window[0] = window[kStride];
       window[1] = kStride == 1 ? window[2] : next_column();
       window[2] = next_column();
-      Sums sums[4];
+    };
+    Sums sums[4];
+    const auto multiply = [&]() HWY_ATTR {
       Unroll<4>([&](auto v) HWY_ATTR { sums[v].Start(hn::Load(d, offsets + v * kIntLanes)); });
       Unroll<12 * kRounds>([&](auto i) HWY_ATTR {
         sums[i % 4].Add(window[i / 4 % 3].v[i % 4],
                         i < 12 ? first_round[i % 12] : hn::Load(d, weights + i * kIntLanes));
       });
-      StoreFirst(Encode(sums, scales, encoder), CodeTag(), y, count);
-      if (--left == 0) break;
+    };
+    // A pixel is encoded after the next one's loads, so that neither waits for the other.
+    slide();
+    multiply();
+    for (int64_t left = image.output_width - 1; left > 0; --left, y += channels) {
+      slide();
+      first.Store(Encode(sums, scales, encoder), y);
+      multiply();
     }
+    first.Store(Encode(sums, scales, encoder), y);
   }
 }
 #endif
@@ -190,8 +213,8 @@ HWY_NOINLINE HWY_FLATTEN void Convolve3x3(const DepthwiseImage& image, const Pie
 void ConvolvePiece(const DepthwiseImage& image, const Piece& piece) {
 #if HWY_TARGET == HWY_AVX3_DL
   const int64_t taps = image.first_taps[piece.block + 1] - image.first_taps[piece.block];
-  if (image.kernel_height == 3 && image.kernel_width == 3 && image.window_width == 3 &&
-      image.stride_x <= 2 && taps <= 6) {
+  if (image.bundle_rows == 4 && image.kernel_height == 3 && image.kernel_width == 3 &&
+      image.window_width == 3 && image.stride_x <= 2 && taps <= 6) {
     if (image.stride_x == 1) {
       return taps == 3 ? Convolve3x3<1, 1>(image, piece) : Convolve3x3<1, 2>(image, piece);
     }

@@ -1,6 +1,8 @@
 #include "operators/int8/filter.h"
 
+#include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "operators/int8/output_codes.h"
 
@@ -70,6 +72,24 @@ Filter ReadFilter(const PackContext& ctx, int first, int last) {
     }
   }
   return filter;
+}
+
+void MergeGroups(Filter& filter, int64_t width) {
+  const int64_t outputs = filter.outputs() / filter.groups, inputs = filter.inputs();
+  int64_t merged = width / outputs;
+  while (merged > 1 && filter.groups % merged != 0) --merged;
+  if (merged <= 1) return;
+  Tensor wide(DType::kUint8, {filter.outputs(), filter.taps, merged * inputs});
+  uint8_t* to = wide.mutable_values<uint8_t>().data();
+  for (int64_t output = 0; output < filter.outputs(); ++output) {
+    for (int64_t tap = 0; tap < filter.taps; ++tap, to += merged * inputs) {
+      std::fill_n(to, merged * inputs, filter.channels[output].zero_point);
+      std::copy_n(filter.Row(output) + tap * inputs, inputs,
+                  to + output / outputs % merged * inputs);
+    }
+  }
+  filter.codes = std::move(wide);
+  filter.groups /= merged;
 }
 
 void SumWeights(Filter& filter) {

@@ -46,6 +46,9 @@ void CheckBiasSteps(const CallContext& ctx);
 // Checks and reads the weights and the bias. The codes stay in the order in which they came.
 Filter ReadFilter(const PackContext& ctx, int first, int last);
 
+// Joins groups into wider ones of at most `width` outputs, with zeros between them.
+void MergeGroups(Filter& filter, int64_t width);
+
 // Gives each channel its weight_sum. The codes must be in order.
 void SumWeights(Filter& filter);
 

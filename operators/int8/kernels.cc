@@ -98,27 +98,31 @@ void AddCodes(std::span<const Addend> addends, int64_t first, float constant, Co
   }
 }
 
-// Stores `pool(x, count)` for each vector of each pixel. A pixel's last vector overlaps the one
+// Stores `pool(x, first)` for each vector of each pixel. A pixel's last vector overlaps the one
 // before it, so only pixels shorter than a vector need partial loads.
 template <class F>
 HWY_INLINE void ForEachPoolVector(const PoolRun run, const F& pool) {
+  const FirstCodes first = FirstCodes::Of(run.channels, run.x_end);
   const int64_t last = std::max<int64_t>(run.channels - kCodeLanes, 0);
   for (int64_t pixel = 0; pixel < run.pixels; ++pixel) {
     for (int64_t next = 0; next < run.channels; next += kCodeLanes) {
       const int64_t channel = std::min(next, last);
-      StoreUpTo(pool(run.x + pixel * run.step + channel, run.channels), CodeTag(),
-                run.y + pixel * run.channels + channel, run.channels);
+      first.Store(pool(run.x + pixel * run.step + channel, first),
+                  run.y + pixel * run.channels + channel);
     }
   }
 }
 
 void MaxPoolCodes(const PoolRun& run) {
   const Codes lowest = hn::Set(CodeTag(), run.range.lowest);
-  ForEachPoolVector(run, [&, taps = run.taps](const uint8_t* x, int64_t count) HWY_ATTR {
-    Codes largest = lowest;
-    for (const int64_t tap : taps) largest = hn::Max(largest, LoadUpTo(CodeTag(), x + tap, count));
-    return largest;
-  });
+  ForEachPoolVector(run,
+                    [&, taps = run.taps](const uint8_t* x, const FirstCodes& channels) HWY_ATTR {
+                      Codes largest = lowest;
+                      HWY_UNROLL(4)
+                      for (const int64_t tap : taps)
+                        largest = hn::Max(largest, channels.Load(x + tap));
+                      return largest;
+                    });
 }
 
 void AveragePoolCodes(const PoolRun& run, int32_t offset, float scale) {
@@ -127,13 +131,14 @@ void AveragePoolCodes(const PoolRun& run, int32_t offset, float scale) {
   const Reals scales = hn::Set(RealTag(), scale);
   const IntTag d;
   const ShortTag d16;
-  ForEachPoolVector(run, [&, taps = run.taps](const uint8_t* x, int64_t count) HWY_ATTR {
+  ForEachPoolVector(run, [&, taps = run.taps](const uint8_t* x,
+                                              const FirstCodes& channels) HWY_ATTR {
     Ints a = hn::Set(d, offset), b = a, c = a, e = a;
     for (size_t first = 0; first < taps.size(); first += kTapsPerShort) {
       const Codes none = hn::Zero(CodeTag());
       Shorts low = hn::Zero(d16), high = low;
       for (const int64_t tap : taps.subspan(first, std::min(kTapsPerShort, taps.size() - first))) {
-        const Codes codes = LoadUpTo(CodeTag(), x + tap, count);
+        const Codes codes = channels.Load(x + tap);
         low = hn::Add(low, hn::BitCast(d16, hn::InterleaveLower(CodeTag(), codes, none)));
         high = hn::Add(high, hn::BitCast(d16, hn::InterleaveUpper(CodeTag(), codes, none)));
       }

@@ -40,6 +40,7 @@ void AddCodes(std::span<const Addend> addends, int64_t first, float constant, Co
 // x + i * step + tap, for each of `taps`.
 struct PoolRun {
   const uint8_t* x;
+  const uint8_t* x_end;  // Memory up to here may be read.
   std::span<const int64_t> taps;
   int64_t step, pixels, channels;
   CodeRange range;

@@ -22,25 +22,6 @@ constexpr int64_t kMostBandPixels = 128 * kernels::kWholeTiles;
 constexpr int64_t kSmallWeightBytes = 128 << 10;
 constexpr int64_t kFewRows = 4 * kernels::kWholeTiles;
 
-// Joins groups that are narrower than a vector into wider ones, with zeros between them.
-void MergeGroups(Filter& filter, int64_t lanes) {
-  const int64_t outputs = filter.outputs() / filter.groups, inputs = filter.inputs();
-  int64_t merged = lanes / outputs;
-  while (merged > 1 && filter.groups % merged != 0) --merged;
-  if (merged <= 1) return;
-  Tensor wide(DType::kUint8, {filter.outputs(), filter.taps, merged * inputs});
-  uint8_t* to = wide.mutable_values<uint8_t>().data();
-  for (int64_t output = 0; output < filter.outputs(); ++output) {
-    for (int64_t tap = 0; tap < filter.taps; ++tap, to += merged * inputs) {
-      std::fill_n(to, merged * inputs, filter.channels[output].zero_point);
-      std::copy_n(filter.Row(output) + tap * inputs, inputs,
-                  to + output / outputs % merged * inputs);
-    }
-  }
-  filter.codes = std::move(wide);
-  filter.groups /= merged;
-}
-
 // A convolution without padding, strides or neighbours sees all its pixels as one row.
 bool IsPointwise(const WindowGeometry& geometry) {
   return std::ranges::all_of(geometry.axes, [](const WindowAxis& axis) {

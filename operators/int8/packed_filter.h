@@ -40,7 +40,8 @@ class MatrixFilter {
   bool needs_row_sums_ = false;
 };
 
-// Weights for a convolution that takes each channel of a two-dimensional map on its own.
+// Weights for a convolution that takes each channel of a two-dimensional map on its own or, under
+// VNNI, each two or four.
 class DepthwiseFilter {
  public:
   static bool Suits(const Filter& filter, const WindowGeometry& window);
@@ -49,7 +50,7 @@ class DepthwiseFilter {
   void Convolve(const WorkContext& ctx, const CodeConvolution& convolution) const;
 
  private:
-  int64_t channels_ = 0;
+  int64_t channels_ = 0, bundle_rows_ = 0;
   int64_t words_per_column_ = 0;
   std::vector<int64_t> first_taps_, taps_;
   Buffer<int32_t> weights_;

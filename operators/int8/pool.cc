@@ -91,7 +91,8 @@ struct Int8Pool {
     };
     WithChannelsLast(ctx, window.order, [&](const uint8_t* x, uint8_t* y) {
       const int64_t channels = Channels(ctx.InputShape(0), window.order);
-      const kernels::PoolRun images{x, {}, 0, 0, channels, output.RangeIn(to), y};
+      const kernels::PoolRun images{x,        x + ctx.Input(0).size(), {}, 0, 0,
+                                    channels, output.RangeIn(to),      y};
       const int64_t row_size = geometry.width().output * channels;
       const int64_t most_taps = MostTapsInside(geometry);
       const int64_t grain = GrainForBytes(row_size) / most_taps + 1;

@@ -26,15 +26,17 @@ template <int kRows>
 HWY_INLINE void SumLanes(const ScatteredRows& rows, const int64_t* starts, Ints (&sums)[kRows]) {
   const int64_t whole = (rows.segment_bytes - 1) / kCodeLanes * kCodeLanes;
   Unroll<kRows>([&](auto r) HWY_ATTR { sums[r] = hn::Zero(IntTag()); });
-  const auto add = [&](int64_t at, int64_t count) HWY_ATTR {
+  const auto add = [&](int64_t at, const auto& load) HWY_ATTR {
     Unroll<kRows>([&](auto r) HWY_ATTR {
-      const Codes codes = LoadUpTo(CodeTag(), rows.x + starts[r] + at, count);
-      sums[r] = hn::Add(sums[r], hn::BitCast(IntTag(), hn::SumsOf8(codes)));
+      sums[r] = hn::Add(sums[r], hn::BitCast(IntTag(), hn::SumsOf8(load(rows.x + starts[r] + at))));
     });
   };
+  const auto rest = static_cast<size_t>(rows.segment_bytes - whole);
   for (const int64_t segment : rows.segments) {
-    for (int64_t i = 0; i < whole; i += kCodeLanes) add(segment + i, kCodeLanes);
-    add(segment + whole, rows.segment_bytes - whole);
+    for (int64_t i = 0; i < whole; i += kCodeLanes) {
+      add(segment + i, [](const uint8_t* x) HWY_ATTR { return hn::LoadU(CodeTag(), x); });
+    }
+    add(segment + whole, [&](const uint8_t* x) HWY_ATTR { return LoadFirst(CodeTag(), x, rest); });
   }
 }
 

@@ -67,6 +67,9 @@ struct DepthwiseImage {
   const uint8_t* x;
   int64_t height, width, channels, output_width;
   int64_t kernel_height, kernel_width, window_width;  // The last with its dilation.
+  // The kernel rows in a bundle: WordFormat::operands. Under VNNI it may be 1, for groups of four
+  // channels. A word then holds the four inputs of the channel's group.
+  int64_t bundle_rows;
   int64_t stride_y, stride_x, dilation_y, pad_top, pad_left;
   uint8_t padding;
   // Block b has the taps first_taps[b] to first_taps[b + 1]. Tap t multiplies a block of `weights`
