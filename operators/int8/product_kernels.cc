@@ -111,6 +111,14 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyTiles(const CodeProduct& product, int64_t 
   const int64_t y_stride = product.y_stride;
   const Encoder encoder = EncoderFor(product.requantization.range);
 
+  // Between them, a panel's tiles fetch the next one from memory, at an even pace.
+  constexpr bool kPrefetches = kVectors == kPanelVectors && kRows >= 4;
+  const int64_t rows = std::ssize(product.rows.starts);
+  const int64_t next_columns = std::min(product.columns - column - count, kPanel);
+  const int64_t pace = std::min<int64_t>(4 * next_columns * kRows / rows, 64);
+  const uint8_t* ahead =
+      reinterpret_cast<const uint8_t*>(panel + count * depth) + pace * depth * (row / kRows);
+
   for (; row < end; row += kRows) {
     Sums sums[kRows][kVectors];
     Unroll<kRows>([&](auto r) HWY_ATTR {
@@ -136,6 +144,10 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyTiles(const CodeProduct& product, int64_t 
       int64_t at = *segment;
       const int64_t stop = at + 4 * words;
       do {
+        if constexpr (kPrefetches) {
+          hwy::Prefetch(ahead);
+          ahead += pace;
+        }
         Ints weights[kVectors];
         Unroll<kVectors>([&](auto v) HWY_ATTR { weights[v] = hn::Load(d, w + v * kIntLanes); });
         Unroll<kRows>([&](auto r) HWY_ATTR {
