@@ -1,0 +1,202 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "doppio/net_file.h"
+#include "doppio/rewrite.h"
+#include "doppio/testing/op_tester.h"
+#include "doppio/thread_pool.h"
+
+namespace doppio {
+namespace {
+
+constexpr int64_t kChannels = 6;
+
+std::string Int(const char* name, int64_t value) {
+  return Text(" arg { name: '", name, "' i: ", value, " }");
+}
+
+// An NCHW net over maps of one shape, built from blocks that each take a map and give another.
+class MapNet {
+ public:
+  MapNet() { inputs_["x"] = RandomTensor({DType::kFloat, {2, kChannels, 4, 6}}, -1, 1); }
+
+  std::string Op(const char* type, const std::vector<std::string>& inputs,
+                 const std::string& rest = "") {
+    const std::string output = NewName();
+    text_ += Text("op { type: '", type, "' output: '", output, "'");
+    for (const std::string& input : inputs) text_ += Text(" input: '", input, "'");
+    text_ += rest + " }\n";
+    return output;
+  }
+  std::string Weight(const Shape& shape, double low = 0.5, double high = 1) {
+    const std::string name = NewName();
+    weights_[name] = RandomTensor({DType::kFloat, shape}, low, high, names_);
+    return name;
+  }
+  std::string Request(const Shape& shape) {
+    const std::string name = NewName();
+    inputs_[name] = RandomTensor({DType::kFloat, shape}, 0.5, 1, names_);
+    return name;
+  }
+  std::string Conv(const std::string& x, int64_t channels = kChannels) {
+    return Op("Conv", {x, Weight({kChannels, channels, 3, 3}, -0.2, 0.2)},
+              Int("kernel", 3) + Int("pad", 1));
+  }
+  std::string Table() { return Weight({kChannels}); }
+  std::string Norm(const std::string& x) {
+    return Op("SpatialBN", {x, Table(), Table(), Table(), Table()}, Int("is_test", 1));
+  }
+  std::string NewName() { return Text("v", ++names_); }
+  void Fetch(const std::string& name) { text_ += Text("external_output: '", name, "'\n"); }
+
+  size_t ExpectSameResults() const {
+    SCOPED_TRACE(text_);
+    return ExpectRewriteKeepsResults(text_, weights_, inputs_, {1e-3, 1e-3});
+  }
+  int64_t Transpositions() const {
+    NetSpec spec = ParseNet(text_);
+    Graph::Options options{.fetch = DefaultOutputs(spec)};
+    for (const auto& [name, tensor] : weights_) options.constants[name] = tensor;
+    Graph graph(std::move(spec), std::move(options));
+    ThreadPool pool(1);
+    Rewrite(graph, pool);
+    return std::ranges::count_if(graph.Nodes(), [](const Node* node) {
+      return node->type() == "NCHW2NHWC" || node->type() == "NHWC2NCHW";
+    });
+  }
+
+ private:
+  std::string text_;
+  TensorMap weights_, inputs_;
+  uint64_t names_ = 0;
+};
+
+// Takes a map, and an earlier one for the blocks that join two.
+using Block = std::string (*)(MapNet& net, const std::string& x, const std::string& other);
+using Name = const std::string&;
+
+const Block kStayingBlocks[] = {
+    [](MapNet& n, Name x, Name) { return n.Conv(x); },
+    [](MapNet& n, Name x, Name) { return n.Norm(x); },
+    [](MapNet& n, Name x, Name) { return n.Op("Relu", {x}); },
+    [](MapNet& n, Name x, Name) { return n.Op("Tanh", {x}); },
+    [](MapNet& n, Name x, Name) { return n.Op("PRelu", {x, n.Table()}); },
+    [](MapNet& n, Name x, Name) { return n.Op("Dropout", {x}, Int("is_test", 1)); },
+    [](MapNet& n, Name x, Name) { return n.Op("ChannelShuffle", {x}, Int("group", 2)); },
+    [](MapNet& n, Name x, Name) { return n.Op("AffineChannel", {x, n.Table(), n.Table()}); },
+    [](MapNet& n, Name x, Name) {
+      return n.Op("GroupNorm", {x, n.Table(), n.Table()}, Int("group", 2));
+    },
+    [](MapNet& n, Name x, Name) {
+      const std::string scale = n.NewName();
+      const std::string y =
+          n.Op("LRN", {x},
+               Int("size", 3) + Int("alpha", 1) + Int("beta", 1) + " output: '" + scale + "'");
+      return n.Op("Div", {y, scale});
+    },
+    [](MapNet& n, Name x, Name) {
+      const std::string small = n.Op("MaxPool", {x}, Int("kernel", 2) + Int("stride", 2));
+      return n.Op("UpsampleBilinear", {small}, Int("height_scale", 2) + Int("width_scale", 2));
+    },
+    [](MapNet& n, Name x, Name) {
+      const std::string large = n.Op("UpsampleNearest", {x});
+      return n.Op("AveragePool", {large}, Int("kernel", 3) + Int("stride", 2) + Int("pad", 1));
+    },
+    [](MapNet& n, Name x, Name) {
+      const std::string padded = n.Op(
+          "PadImage", {x}, Int("pad_l", 2) + Int("pad_b", 1) + " arg { name: 'mode' s: 'edge' }");
+      return n.Op(
+          "Slice", {padded},
+          " arg { name: 'starts' ints: [0, 0, 1, 0] } arg { name: 'ends' ints: [-1, -1, -1, 6] }");
+    },
+    [](MapNet& n, Name x, Name) {
+      const std::string small = n.Op("MaxPool", {x}, Int("kernel", 2) + Int("stride", 2));
+      return n.Op("ConvTranspose", {small, n.Weight({kChannels, kChannels, 2, 2}, -0.3, 0.3)},
+                  Int("kernel", 2) + Int("stride", 2));
+    },
+    [](MapNet& n, Name x, Name) {
+      return n.Op("Mul", {x, n.Table()}, Int("broadcast", 1) + Int("axis", 1));
+    },
+    // Along the width, which is as long as the channels.
+    [](MapNet& n, Name x, Name) { return n.Op("Add", {x, n.Table()}, Int("broadcast", 1)); },
+    [](MapNet& n, Name x, Name) { return n.Op("Sub", {n.Weight({kChannels, 4, 1}), x}); },
+    [](MapNet& n, Name x, Name) { return n.Op("Add", {x, n.Weight({kChannels, 1, 1})}); },
+    [](MapNet& n, Name x, Name other) { return n.Op("Sum", {other, x}); },
+    [](MapNet& n, Name x, Name other) { return n.Op("Add", {n.Conv(x), other}); },
+    [](MapNet& n, Name x, Name other) {
+      const std::string gate = n.Op("AveragePool", {other}, Int("global_pooling", 1));
+      return n.Op("Mul", {x, n.Op("Sigmoid", {gate})});
+    },
+    [](MapNet& n, Name x, Name other) {
+      return n.Conv(n.Op("Concat", {other, x}, " arg { name: 'order' s: 'NCHW' }"), 2 * kChannels);
+    },
+    [](MapNet& n, Name x, Name) {
+      const std::string second = n.NewName();
+      const std::string first = n.Op("Split", {x}, Int("axis", -2) + " output: '" + second + "'");
+      return n.Op("Concat", {second, first}, Int("axis", 2));
+    },
+};
+
+const Block kLeavingBlocks[] = {
+    [](MapNet& n, Name x, Name) { return n.Op("Softmax", {x}, Int("axis", 3)); },
+    [](MapNet& n, Name x, Name) { return n.Op("Mul", {x, n.Request({kChannels})}); },
+    [](MapNet& n, Name x, Name) { return n.Op("Sum", {n.Request({2, kChannels, 4, 6}), x}); },
+    [](MapNet& n, Name x, Name) { return n.Op("NHWC2NCHW", {n.Op("NCHW2NHWC", {x})}); },
+    [](MapNet& n, Name x, Name) {
+      return n.Op("PRelu", {x, n.Table()}, " arg { name: 'order' s: 'NHWC' }");
+    },
+    [](MapNet& n, Name x, Name other) {
+      return n.Op("Relu", {x}, " control_input: '" + other + "'");
+    },
+    [](MapNet& n, Name x, Name) { return n.Fetch(x), n.Op("Abs", {x}); },
+};
+
+TEST(LayoutTest, TransposesAtTheEdgesOnly) {
+  for (const Block block : kStayingBlocks) {
+    MapNet net;
+    const std::string first = net.Conv("x");
+    net.Fetch(net.Conv(block(net, net.Op("Abs", {first}), first)));
+    net.ExpectSameResults();
+    EXPECT_EQ(net.Transpositions(), 2);
+  }
+}
+
+TEST(LayoutTest, KeepsTheResultsOfRandomNets) {
+  std::vector<Block> blocks(std::begin(kStayingBlocks), std::end(kStayingBlocks));
+  blocks.insert(blocks.end(), std::begin(kLeavingBlocks), std::end(kLeavingBlocks));
+  for (uint64_t seed = 1; seed <= 60; ++seed) {
+    const Tensor draws = RandomTensor({DType::kInt32, {16}}, 0, 1e6, seed);
+    MapNet net;
+    std::vector<std::string> maps{"x", net.Conv("x")};
+    for (size_t i = 0; i < 16; i += 2) {
+      const Block block = blocks[draws.values<int32_t>()[i] % blocks.size()];
+      maps.push_back(block(net, maps.back(), maps[draws.values<int32_t>()[i + 1] % maps.size()]));
+    }
+    net.Fetch(maps.back());
+    net.ExpectSameResults();
+  }
+}
+
+TEST(LayoutTest, JoinsANormalizationWithWhatFollows) {
+  MapNet net;
+  const std::string on_channels = Int("broadcast", 1) + Int("axis", 1);
+  std::string y = net.Norm(net.Op("MaxPool", {net.Conv("x")}, Int("kernel", 2)));
+  y = net.Op("Add", {net.Op("Mul", {y, net.Table()}, on_channels), net.Weight({kChannels}, -2, 0)},
+             on_channels);
+  net.Fetch(net.Op("Relu", {y}));
+  EXPECT_EQ(net.ExpectSameResults(), 5);  // Conv, MaxPool, the chain and two transpositions.
+}
+
+TEST(LayoutTest, AlignsRegionsInEitherOrder) {
+  MapNet net;
+  const std::string regions =
+      net.Op("RoIAlign", {net.Conv("x"), net.Request({3, 4})},
+             Int("pooled_h", 2) + Int("pooled_w", 3) + Int("spatial_scale", 3));
+  net.Fetch(net.Conv(regions));
+  net.ExpectSameResults();
+  EXPECT_EQ(net.Transpositions(), 2);
+}
+
+}  // namespace
+}  // namespace doppio
