@@ -27,6 +27,8 @@ constexpr std::array kTileRows = {4, 4};
 constexpr std::array kTileRows = {8, 8, 8, 6};
 #endif
 constexpr int64_t kLineBytes = 64;
+// Whether a part of a vector is stored as quickly as a whole one.
+constexpr bool kHasMasks = HWY_MEM_OPS_MIGHT_FAULT == 0;
 
 // A walk over the upcoming weights, one step for each row of the panel that a tile reads.
 struct Lookahead {
@@ -61,8 +63,8 @@ HWY_NOINLINE void FinishEdge(const PanelProduct& p, int64_t row, int rows, const
   }
 }
 
-// Computes the rows [row, end) in tiles of kRows.
-template <int kRows, int kVectors>
+// Computes the rows [row, end) in tiles of kRows, which reach over one panel or two.
+template <int kRows, int kVectors, int kPanelVectors = kVectors>
 void MultiplyTiles(const PanelProduct& p, int64_t row, int64_t end, Lookahead& lookahead) {
   const Floats d;
   const char* ahead = lookahead.at;
@@ -73,7 +75,7 @@ void MultiplyTiles(const PanelProduct& p, int64_t row, int64_t end, Lookahead& l
     HWY_UNROLL(8)
     for (int r = 0; r < kRows; ++r) a[r] = p.a[row + r];
     Vector sums[kRows][kVectors];
-    HWY_UNROLL(4)
+    HWY_UNROLL(8)
     for (int v = 0; v < kVectors; ++v) {
       const Vector bias = p.bias != nullptr ? hn::Load(d, p.bias + v * kLanes) : hn::Zero(d);
       HWY_UNROLL(8)
@@ -84,38 +86,46 @@ void MultiplyTiles(const PanelProduct& p, int64_t row, int64_t end, Lookahead& l
     for (const int64_t run : p.a.runs) {
       for (int64_t k = run, last = run + p.a.run_length; k < last; ++k) {
         Vector weights[kVectors];
-        HWY_UNROLL(4)
-        for (int v = 0; v < kVectors; ++v) weights[v] = hn::Load(d, b + v * kLanes);
-        b += kVectors * kLanes;
+        HWY_UNROLL(8)
+        for (int v = 0; v < kVectors; ++v) {
+          weights[v] =
+              hn::Load(d, b + v / kPanelVectors * p.next_panel + v % kPanelVectors * kLanes);
+        }
+        b += kPanelVectors * kLanes;
         hwy::Prefetch(ahead);
-        if constexpr (PrefetchesPerStep(kVectors) == 2) hwy::Prefetch(ahead + kLineBytes);
+        if constexpr (kRows > 1 && PrefetchesPerStep(kVectors) == 2)
+          hwy::Prefetch(ahead + kLineBytes);
         ahead += ahead_step;
         HWY_UNROLL(8)
         for (int r = 0; r < kRows; ++r) {
           const Vector x = hn::Set(d, a[r][k]);
-          HWY_UNROLL(4)
+          HWY_UNROLL(8)
           for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(x, weights[v], sums[r][v]);
         }
       }
     }
 
     const Destination to = p.to.At(row, 0);
-    const bool whole = p.columns == kVectors * kLanes;
+    const int64_t in_last = p.columns - (kVectors - 1) * kLanes;
+    const bool whole = in_last == kLanes;
     const Vector low = hn::Set(d, to.bounds.low), high = hn::Set(d, to.bounds.high);
     HWY_ALIGN float edge[kRows * kLanes];
     HWY_UNROLL(8)
     for (int r = 0; r < kRows; ++r) {
-      HWY_UNROLL(4)
+      HWY_UNROLL(8)
       for (int v = 0; v < kVectors; ++v) {
         if (v + 1 < kVectors || whole) {
           Finish<false>(sums[r][v], to.addend, r * to.addend_stride + v * kLanes, low, high,
                         to.y + r * to.stride + v * kLanes, kLanes);
+        } else if constexpr (kHasMasks) {
+          Finish<true>(sums[r][v], to.addend, r * to.addend_stride + v * kLanes, low, high,
+                       to.y + r * to.stride + v * kLanes, in_last);
         } else {
           hn::Store(sums[r][v], d, edge + r * kLanes);
         }
       }
     }
-    if (!whole) FinishEdge(p, row, kRows, edge);
+    if (!kHasMasks && !whole) FinishEdge(p, row, kRows, edge);
   }
   lookahead.at = ahead;
 }
@@ -192,14 +202,19 @@ PanelLimits GetPanelLimits() { return {kLanes, static_cast<int64_t>(kTileRows.si
 
 void MultiplyPanel(const PanelProduct& p) {
   if (p.width == 1) return MultiplyColumn(p);
-  const size_t kind = static_cast<size_t>(p.width) / kLanes - 1;
-  const int64_t rows = p.a.count, most = kTileRows[kind];
-  const int64_t tiles = rows <= most ? 1 : (rows + most - 1) / most;
+  const int64_t rows = p.a.count;
   Lookahead lookahead{reinterpret_cast<const char*>(p.b), 0};
-  if (!p.upcoming.empty()) {
+  if (p.next_panel != 0) {
+    constexpr int kWidest = static_cast<int>(kTileRows.size());
+    return MultiplyTiles<1, 2 * kWidest, kWidest>(p, 0, rows, lookahead);
+  }
+  const size_t kind = static_cast<size_t>(p.width) / kLanes - 1;
+  const int64_t most = kTileRows[kind], tiles = rows <= most ? 1 : (rows + most - 1) / most;
+  // A single tile reads the weights as one stream, which the CPU prefetches by itself.
+  if (tiles > 1 && !p.upcoming.empty()) {
     const auto bytes = static_cast<int64_t>(p.upcoming.size_bytes());
     // With so few tiles, fetching everything early would evict what they still read from L1.
-    const int64_t lines = tiles <= 2 ? 1 : PrefetchesPerStep(p.width / kLanes);
+    const int64_t lines = tiles == 2 ? 1 : PrefetchesPerStep(p.width / kLanes);
     lookahead = {reinterpret_cast<const char*>(p.upcoming.data()),
                  std::min(lines * kLineBytes, bytes / (tiles * p.a.depth()))};
   }

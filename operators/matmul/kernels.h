@@ -51,6 +51,9 @@ struct PanelProduct {
   Destination to;
   std::span<const float> upcoming{};  // Weights to bring into the cache meanwhile.
   bool cold_destination = false;      // Whether it is worth prefetching too.
+  // One row has too few sums in a panel to keep the multipliers busy. If not 0, a second panel lies
+  // this far behind `b`. Both are as wide as can be, and `width` and `columns` count both.
+  int64_t next_panel = 0;
 };
 
 // The panels that suit the registers of the SIMD target in use.

@@ -26,6 +26,12 @@ int64_t EvenPiece(int64_t size, int64_t most) {
   return size <= most ? size : DivideUp(size, DivideUp(size, most));
 }
 
+// The width of the panels that a single row takes in pairs. With 16 lanes, one saturates the cache.
+int64_t PairWidth() {
+  const kernels::PanelLimits limits = kernels::GetPanelLimits();
+  return limits.lanes < 16 ? limits.lanes * limits.vectors : 0;
+}
+
 // A product cut into tasks: one for each block of rows and, within that, each panel of each group.
 class BlockedProduct {
  public:
@@ -35,6 +41,7 @@ class BlockedProduct {
         to_(to),
         a_group_stride_(a_group_stride),
         panel_count_(b.groups * b.panels.count()),
+        pair_width_(a.count == 1 && b.groups == 1 ? PairWidth() : 0),
         block_rows_(b.size() <= kResidentWeights ? kLowBlockRows : EvenPiece(a.count, kBlockRows)),
         block_length_(EvenPiece(a.run_length, kBlockDepth)),
         block_runs_(
@@ -85,6 +92,14 @@ class BlockedProduct {
           .to = to_.At(row, group * b_.panels.columns() + panel.first),
           .cold_destination = a_.count * to_.stride >= kColdResult,
       };
+      if (panel.width == pair_width_ && i + 1 < panels.end) {
+        if (const Panel second = b_.panels[i + 1]; second.width == pair_width_) {
+          p.next_panel = panel.width * b_.depth;
+          p.width += second.width;
+          p.columns += second.columns;
+          ++i;
+        }
+      }
       p.a.data += group * a_group_stride_;
       if (k > 0) p.to.addend = p.to.y, p.to.addend_stride = p.to.stride;
       if (!last) p.to.bounds = {};
@@ -114,6 +129,7 @@ class BlockedProduct {
   const PackedView& b_;
   const Destination& to_;
   const int64_t a_group_stride_, panel_count_;
+  const int64_t pair_width_;  // 0 for no pairs.
   const int64_t block_rows_, block_length_, block_runs_;
 };
 
