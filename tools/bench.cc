@@ -16,8 +16,7 @@ int Bench(Operands operands) {
                "--seconds must be finite and not negative, but is ", FLAGS_seconds);
   Job job = JobFromFlags(operands[0]);
   const Predictor predictor(std::move(job.model), job.options);
-  Workspace workspace = predictor.NewWorkspace();
-  for (const auto& [name, tensor] : job.inputs) workspace.Feed(name, tensor);
+  Workspace workspace = FedWorkspace(predictor, job.inputs);
   const RunOptions options;
   const Timing timing = Measure(FLAGS_seconds, [&] { predictor.Run(workspace, options); });
 

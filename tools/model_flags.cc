@@ -23,11 +23,7 @@ namespace {
 
 TensorMap ReadInput(const std::string& item) {
   const size_t equals = item.find('=');
-  if (equals == std::string::npos || item.ends_with(".safetensors")) {
-    DOPPIO_CHECK(!item.ends_with(".npy"),
-                 "a .npy file does not name its tensor; write --input=NAME=", item);
-    return ReadTensors(item);
-  }
+  if (equals == std::string::npos || item.ends_with(".safetensors")) return ReadTensors(item);
   DOPPIO_CHECK(equals > 0, "expected --input=NAME=FILE.npy but got ", Quoted(item));
   return {{item.substr(0, equals), ReadNpy(item.substr(equals + 1))}};
 }
@@ -62,16 +58,50 @@ BlobMap WeightsFromFlags() {
   return FLAGS_weights.empty() ? BlobMap() : ReadBlobs(FLAGS_weights, {.map = FLAGS_mmap});
 }
 
-Job JobFromFlags(const std::string& net_path) {
-  NetSpec net = ReadNet(net_path);
+Job JobFromFlags(const std::string& net_path) { return JobFromFlags(ReadModelFile(net_path)); }
+
+Job JobFromFlags(ModelFile file) {
   Job job;
   job.inputs = InputsFromFlags();
   for (const auto& [name, tensor] : job.inputs) job.options.inputs.push_back(name);
   job.options.outputs = SplitList(FLAGS_fetch);
   job.options.workspace = WorkspaceOptionsFromFlags();
-  job.model = MakeModel(FLAGS_init_net.empty() ? NetSpec() : ReadNet(FLAGS_init_net),
-                        std::move(net), WeightsFromFlags(), job.options);
+  if (!FLAGS_init_net.empty()) {
+    DOPPIO_CHECK(file.init_net.ops.empty(), file.net.source,
+                 " has an init net of its own, and so takes no --init_net");
+    file.init_net = ReadNet(FLAGS_init_net);
+  }
+  BlobMap weights = WeightsFromFlags();
+  weights.merge(file.weights);
+  file.weights = std::move(weights);
+  job.model = MakeModel(std::move(file), job.options);
   return job;
+}
+
+Workspace FedWorkspace(const Predictor& predictor, const TensorMap& inputs) {
+  Workspace workspace = predictor.NewWorkspace();
+  for (const auto& [name, tensor] : inputs) workspace.Feed(name, tensor);
+  return workspace;
+}
+
+BlobMap RunPlanFromFlags(const ModelFile& file) {
+  Workspace workspace(WorkspaceOptionsFromFlags());
+  for (const auto& [name, blob] : WeightsFromFlags()) workspace.CreateBlob(name) = blob;
+  if (!FLAGS_init_net.empty()) workspace.RunNetOnce(ReadNet(FLAGS_init_net));
+  for (const auto& [name, tensor] : InputsFromFlags()) workspace.Feed(name, tensor);
+  workspace.RunPlan(*file.plan);
+
+  BlobMap results;
+  for (const std::string& name : SplitList(FLAGS_fetch)) results[name] = workspace.GetBlob(name);
+  // A net that no step runs, or that runs in a workspace of its own, leaves nothing.
+  for (const std::vector<std::string>& names : {file.net.external_outputs, workspace.Blobs()}) {
+    if (!results.empty()) break;
+    for (const std::string& name : names) {
+      const Blob* blob = workspace.FindBlob(name);
+      if (blob != nullptr && blob->is_tensor()) results[name] = *blob;
+    }
+  }
+  return results;
 }
 
 }  // namespace doppio::tools

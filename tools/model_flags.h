@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "doppio/predictor.h"
+#include "doppio/model_file.h"
 #include "tools/command.h"
 
 // The flags that say which model to run, on what, and how.
@@ -31,5 +31,12 @@ struct Job {
 
 // Reads all the files, and runs the init net.
 Job JobFromFlags(const std::string& net_path);
+Job JobFromFlags(ModelFile file);
+
+Workspace FedWorkspace(const Predictor& predictor, const TensorMap& inputs);
+
+// Runs a plan after the init net, and returns the blobs that --fetch asks for. By default those are
+// its nets' external outputs or, without any, all its tensors.
+BlobMap RunPlanFromFlags(const ModelFile& file);
 
 }  // namespace doppio::tools

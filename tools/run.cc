@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/io/element.h"
 #include "doppio/tensor_file.h"
 #include "tools/model_flags.h"
 
@@ -9,18 +10,12 @@ namespace {
 
 constexpr size_t kShownValues = 16;
 
-float Widen(Half value) { return ToFloat(value); }
-template <class T>
-T Widen(T value) {
-  return value;
-}
-
 template <class T>
 std::string Statistics(std::span<const T> values) {
   double least = INFINITY, most = -least, sum = 0;
   size_t nans = 0;
   for (const T value : values) {
-    const auto number = static_cast<double>(Widen(value));
+    const auto number = static_cast<double>(io::Widen(value));
     if (std::isnan(number)) {
       ++nans;
       continue;
@@ -38,26 +33,35 @@ std::string Statistics(std::span<const T> values) {
 std::string Summary(const std::string& name, const Blob& blob) {
   std::string text = Text(name, ": ", blob.Describe(), '\n');
   const Tensor& tensor = blob.tensor();
+  if (blob.Holds<std::string>()) return Text(text, "  ", Quoted(blob.Get<std::string>()), '\n');
   const auto size = static_cast<size_t>(tensor.size());
   if (size == 0) return text;
   std::vector<std::string> shown(std::min(size, kShownValues));
-  std::string statistics;
-  if (tensor.dtype() == DType::kString) {
-    for (size_t i = 0; i < shown.size(); ++i) shown[i] = Quoted(tensor.values<std::string>()[i]);
-  } else {
-    DispatchNumeric(tensor.dtype(), [&]<class T>(T) {
-      for (size_t i = 0; i < shown.size(); ++i) shown[i] = Text(Widen(tensor.values<T>()[i]));
-      if (size > shown.size()) statistics = Statistics(tensor.values<T>());
-    });
+  for (size_t i = 0; i < shown.size(); ++i) shown[i] = io::ElementText(tensor, i);
+  text += Text("  ", Join(shown), size > shown.size() ? ", ...\n" : "\n");
+  if (size > shown.size() && tensor.dtype() != DType::kString) {
+    DispatchNumeric(tensor.dtype(), [&]<class T>(T) { text += Statistics(tensor.values<T>()); });
   }
-  return Text(text, "  ", Join(shown), size > shown.size() ? ", ...\n" : "\n", statistics);
+  return text;
+}
+
+BlobMap Outputs(ModelFile file) {
+  if (file.plan) return RunPlanFromFlags(file);
+  Job job = JobFromFlags(std::move(file));
+  const Predictor predictor(std::move(job.model), job.options);
+  Workspace workspace = FedWorkspace(predictor, job.inputs);
+  predictor.Run(workspace);
+  BlobMap outputs;
+  for (const std::string& name : predictor.outputs()) {
+    const Blob& blob = workspace.GetBlob(name);
+    // Other objects, such as scopes, are of no interest unless they are asked for.
+    if (blob.is_tensor() || blob.Holds<std::string>() || IsSet("fetch")) outputs[name] = blob;
+  }
+  return outputs;
 }
 
 int Run(Operands operands) {
-  Job job = JobFromFlags(operands[0]);
-  const Predictor predictor(std::move(job.model), job.options);
-  const TensorMap results = predictor.Run(job.inputs);
-  const BlobMap outputs(results.begin(), results.end());
+  const BlobMap outputs = Outputs(ReadModelFile(operands[0]));
   if (FLAGS_output.empty()) {
     for (const auto& [name, blob] : outputs) Print(Summary(name, blob));
   } else {
@@ -69,10 +73,10 @@ int Run(Operands operands) {
 const bool kRegistered = Register({
     .name = "run",
     .operands = "NET",
-    .summary = "Runs a net, and prints or saves its outputs.",
-    .details =
-        "NET is a text or binary net. The output is a safetensors file, unless its name ends "
-        "in .npy. Without --output, a summary is printed.",
+    .summary = "Runs a net or a plan, and prints or saves its outputs.",
+    .details = "NET is a text or binary net or plan, or a predictor exported to a minidb. The "
+               "output is a safetensors file, unless its name ends in .npy or .minidb. Without "
+               "--output, a summary is printed.",
     .example = "doppio run predict_net.pb --init_net=init_net.pb --input=data=image.npy",
     .flags = ModelFlags({"output"}),
     .run = Run,

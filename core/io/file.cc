@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/io/minidb.h"
+
 namespace doppio::io {
 
 int64_t CheckedSize(const Shape& shape) {
@@ -52,18 +54,20 @@ void RejectForeignFile(std::string_view content) {
 bool LooksLikeNpy(std::string_view content) { return content.starts_with("\x93NUMPY"); }
 
 bool LooksLikeSafetensors(std::string_view content) {
-  // A 64-bit length, then JSON. In a minidb, the upper half would be the length of a value.
-  return content.size() > 8 && content[8] == '{' && LoadNumber<uint32_t>(&content[4]) == 0;
+  // A 64-bit length. In a minidb, its upper half would be the length of a value.
+  return content.size() >= 8 && LoadNumber<uint32_t>(content.data()) != 0 &&
+         LoadNumber<uint32_t>(&content[4]) == 0;
 }
 
-std::string Extension(std::string_view path) {
-  const size_t dot = path.find_last_of("./\\");
-  if (dot == std::string_view::npos || path[dot] != '.') return "";
-  std::string extension(path.substr(dot));
-  for (char& c : extension) {
-    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
-  }
-  return extension;
+bool LooksLikeMinidb(std::string_view content) {
+  // The length of a key. As a number, the start of a text file or of a binary net is far larger.
+  if (content.size() < sizeof(uint32_t)) return false;
+  const auto key_bytes = LoadNumber<uint32_t>(content.data());
+  return key_bytes > 0 && key_bytes <= kMaxKeyBytes;
+}
+
+bool LooksLikeTensors(std::string_view content) {
+  return LooksLikeNpy(content) || LooksLikeSafetensors(content) || LooksLikeMinidb(content);
 }
 
 }  // namespace doppio::io

@@ -62,8 +62,7 @@ void RejectForeignFile(std::string_view content);
 
 bool LooksLikeNpy(std::string_view content);
 bool LooksLikeSafetensors(std::string_view content);
-
-// In lower case and with its dot; empty if there is none.
-std::string Extension(std::string_view path);
+bool LooksLikeMinidb(std::string_view content);
+bool LooksLikeTensors(std::string_view content);  // Any of those three.
 
 }  // namespace doppio::io

@@ -174,7 +174,7 @@ bool IsAtEnd(std::string_view text, int line) {
 Syntax DetectSyntax(std::string_view content) {
   RejectForeignFile(content);
   DOPPIO_CHECK(!IsUtf16(content), "the file is in UTF-16; save it as UTF-8");
-  DOPPIO_CHECK(!LooksLikeNpy(content) && !LooksLikeSafetensors(content),
+  DOPPIO_CHECK(!LooksLikeTensors(content),
                "the file holds tensors, not a net; pass it with --input or --weights");
   DOPPIO_CHECK(content.size() <= std::numeric_limits<int>::max(), "the file has ", content.size(),
                " bytes, past protobuf's limit of 2 GB; keep the weights in a safetensors file or a "

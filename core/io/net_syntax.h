@@ -16,6 +16,12 @@ struct Syntax {
 // Throws for what is recognisably something else, and for a binary file that is cut short.
 Syntax DetectSyntax(std::string_view content);
 
+// Reads a net whose syntax is known. Errors name `source`.
+NetSpec ParseNet(std::string_view content, const std::string& source, Syntax syntax);
+// The same for a NetDef or a PlanDef, with all its fields.
+void ParseMessage(std::string_view content, const std::string& source, Syntax syntax,
+                  google::protobuf::Message& message);
+
 // Throws with the source, line and column. `locations` may be null.
 void ParseText(std::string_view content, std::string_view source,
                google::protobuf::Message& message, Locations* locations);

@@ -1,17 +1,29 @@
 #include "doppio/tensor_file.h"
 
 #include "core/io/file.h"
+#include "core/io/minidb.h"
 #include "core/io/safetensors.h"
 #include "core/platform/platform.h"
 
 namespace doppio {
 
+bool IsTensorFile(const std::string& path) {
+  return io::LooksLikeTensors(io::AsText(platform::MapFile(path).bytes));
+}
+
 BlobMap ReadBlobs(const std::string& path, const ReadOptions& options) {
   const platform::MappedFile file = platform::MapFile(path);
   const std::string_view content = io::AsText(file.bytes);
   return io::Within(path, [&] {
-    if (!io::LooksLikeSafetensors(content)) io::RejectForeignFile(content);
-    return io::ParseSafetensors(content, options, file.owner);
+    if (io::LooksLikeSafetensors(content))
+      return io::ParseSafetensors(content, options, file.owner);
+    if (io::LooksLikeMinidb(content)) return io::ParseMinidb(content, options);
+    io::RejectForeignFile(content);
+    DOPPIO_CHECK(!io::LooksLikeNpy(content),
+                 "a .npy file does not name its tensor; as an input, write --input=NAME=", path);
+    Fail(
+        "the file is neither a safetensors file nor a minidb; if it is an init net, pass it with "
+        "--init_net");
   });
 }
 
@@ -25,10 +37,18 @@ TensorMap ReadTensors(const std::string& path, const ReadOptions& options) {
   return tensors;
 }
 
-void WriteBlobs(const std::string& path, const BlobMap& blobs) {
-  if (io::Extension(path) != ".npy") return WriteSafetensors(path, blobs);
+BlobMap ReadAnyTensorFile(const std::string& path) {
+  if (FormatOfPath(path) != FileFormat::kNpy) return ReadBlobs(path);
+  return {{"array", ReadNpy(path)}};
+}
+
+void WriteBlobs(const std::string& path, const BlobMap& blobs, FileFormat format) {
+  if (format == FileFormat::kUnknown) format = FormatOfPath(path);
+  if (format == FileFormat::kMinidb) return WriteMinidb(path, blobs);
+  if (format != FileFormat::kNpy) return WriteSafetensors(path, blobs);
   DOPPIO_CHECK(blobs.size() == 1, path, ": .npy holds one tensor, but there are ", blobs.size());
-  WriteNpy(path, blobs.begin()->second.tensor());
+  const auto& [name, blob] = *blobs.begin();
+  io::Within(Quoted(name), [&path, &tensor = blob.tensor()] { WriteNpy(path, tensor); });
 }
 
 }  // namespace doppio

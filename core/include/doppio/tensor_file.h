@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "doppio/blob_map.h"
+#include "doppio/file_format.h"
 
 // Files of tensors: safetensors, Caffe2's minidb, and NumPy's .npy. Errors name the file. Writers
 // write aside and then rename, so that a failure leaves an older file whole.
@@ -20,20 +21,37 @@ struct ReadOptions {
   std::function<bool(std::string_view name)> wanted{};
 };
 
-// Reads a safetensors file or a minidb, whichever its content is.
+// How a minidb stores one tensor.
+struct MinidbLayout {
+  static constexpr int64_t kOneChunk = INT64_MAX;
+  int64_t chunk_size = 1'000'000;  // In elements.
+  bool bfloat16 = false;           // Rounds floats to 16 bits.
+};
+
+// Whether the file starts as a safetensors file, a minidb or a .npy file does.
+DOPPIO_API bool IsTensorFile(const std::string& path);
+
+// Reads a safetensors file or a minidb, whichever its content is. bfloat16 becomes float.
 DOPPIO_API BlobMap ReadBlobs(const std::string& path, const ReadOptions& options = {});
 // The same for a file that must hold nothing but tensors.
 DOPPIO_API TensorMap ReadTensors(const std::string& path, const ReadOptions& options = {});
 DOPPIO_API Tensor ReadNpy(const std::string& path);
+// As ReadBlobs, but also reads a file named *.npy, as one blob named "array".
+DOPPIO_API BlobMap ReadAnyTensorFile(const std::string& path);
 
 // From memory. The results do not refer to `content`.
 DOPPIO_API BlobMap ParseSafetensors(std::string_view content);
+DOPPIO_API BlobMap ParseMinidb(std::string_view content);
 DOPPIO_API Tensor ParseNpy(std::string_view content);
 
 // Each refuses, by name, a blob that its format cannot hold.
 DOPPIO_API void WriteSafetensors(const std::string& path, const BlobMap& blobs);
 DOPPIO_API void WriteNpy(const std::string& path, const Tensor& tensor);
-// Writes .npy for that extension, and safetensors for any other.
-DOPPIO_API void WriteBlobs(const std::string& path, const BlobMap& blobs);
+DOPPIO_API void WriteMinidb(
+    const std::string& path, const BlobMap& blobs,
+    const std::function<MinidbLayout(const std::string& name)>& layout = {});
+// Without a format, the extension may choose minidb or .npy; the default is safetensors.
+DOPPIO_API void WriteBlobs(const std::string& path, const BlobMap& blobs,
+                           FileFormat format = FileFormat::kUnknown);
 
 }  // namespace doppio

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "doppio/tensor.h"
+
+namespace doppio::io {
+
+// An element as a number that C++ can compute with.
+inline float Widen(Half value) { return ToFloat(value); }
+template <class T>
+T Widen(T value) {
+  return value;
+}
+
+// The element at a flat index, for people to read.
+inline std::string ElementText(const Tensor& tensor, size_t index) {
+  if (tensor.dtype() == DType::kString) return Quoted(tensor.values<std::string>()[index]);
+  std::string text;
+  DispatchNumeric(tensor.dtype(),
+                  [&]<class T>(T) { text = Text(Widen(tensor.values<T>()[index])); });
+  return text;
+}
+
+}  // namespace doppio::io

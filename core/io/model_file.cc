@@ -1,0 +1,85 @@
+#include "doppio/model_file.h"
+
+#include <algorithm>
+
+#include "core/io/file.h"
+#include "core/io/net_syntax.h"
+#include "core/platform/platform.h"
+#include "doppio/tensor_file.h"
+
+namespace doppio {
+namespace {
+
+constexpr const char* kMetaNetDefBlob = "!!META_NET_DEF";
+constexpr const char* kReaderBlob = "!!PREDICTOR_DBREADER";
+
+// Takes the description of an exported predictor out of its blobs.
+MetaNetDef TakeMetaNetDef(BlobMap& blobs) {
+  const auto entry = blobs.extract(kMetaNetDefBlob);
+  DOPPIO_CHECK(entry && entry.mapped().Holds<std::string>(), "the minidb has no ", kMetaNetDefBlob,
+               ", so it holds weights and no net; pass it with --weights");
+  MetaNetDef meta;
+  io::ParseBinary(entry.mapped().Get<std::string>(), meta);
+  return meta;
+}
+
+ModelFile ReadExportedPredictor(std::string_view content, const std::string& path) {
+  ModelFile file{.weights = ParseMinidb(content)};
+  const MetaNetDef meta = TakeMetaNetDef(file.weights);
+  const auto net = [&](std::string_view key) {
+    const auto found = std::ranges::find(meta.nets(), key, &NetsMap::key);
+    return found == meta.nets().end() ? NetSpec() : io::ToSpec(found->value(), {path});
+  };
+  file.net = net("PREDICT_NET_TYPE");
+  DOPPIO_CHECK(!file.net.source.empty(), "the exported predictor has no PREDICT_NET_TYPE");
+
+  file.init_net.source = path;
+  for (const char* key : {"GLOBAL_INIT_NET_TYPE", "PREDICT_INIT_NET_TYPE"}) {
+    for (OpSpec& op : net(key).ops) {
+      // The operator that reads the parameters from this file has nothing left to do.
+      if (std::ranges::count(op.inputs, kReaderBlob) == 0)
+        file.init_net.ops.push_back(std::move(op));
+    }
+  }
+  for (const BlobsMap& group : meta.blobs()) {
+    const std::vector<std::string> names(group.value().begin(), group.value().end());
+    if (group.key() == "INPUTS_BLOB_TYPE") file.inputs = names;
+    if (group.key() == "OUTPUTS_BLOB_TYPE" && !names.empty()) file.net.external_outputs = names;
+    if (group.key() != "PARAMETERS_BLOB_TYPE") continue;
+    for (const std::string& name : names) {
+      DOPPIO_CHECK(file.weights.contains(name), "the parameter ", Quoted(name),
+                   " is missing; the file may be truncated");
+    }
+  }
+  return file;
+}
+
+}  // namespace
+
+ModelFile ReadModelFile(const std::string& path) {
+  const platform::MappedFile mapped = platform::MapFile(path);
+  const std::string_view content = io::AsText(mapped.bytes);
+  if (io::LooksLikeMinidb(content) && !io::LooksLikeSafetensors(content)) {
+    return io::Within(path, [&] { return ReadExportedPredictor(content, path); });
+  }
+  const io::Syntax syntax = io::Within(path, [&] { return io::DetectSyntax(content); });
+  if (!syntax.is_plan) return {.net = io::ParseNet(content, path, syntax)};
+
+  const auto plan = std::make_shared<PlanDef>();
+  io::ParseMessage(content, path, syntax, *plan);
+  ModelFile file{.net = {.source = path}, .plan = plan};
+  for (const NetDef& net : plan->network()) {
+    for (const auto& name : net.external_output()) file.net.external_outputs.emplace_back(name);
+  }
+  return file;
+}
+
+Model MakeModel(ModelFile file, PredictorOptions options) {
+  DOPPIO_CHECK(!file.plan, file.net.source, ": the file holds a plan, which can only be run");
+  for (std::string& name : file.inputs) {
+    if (std::ranges::count(options.inputs, name) == 0) options.inputs.push_back(std::move(name));
+  }
+  return MakeModel(std::move(file.init_net), std::move(file.net), std::move(file.weights), options);
+}
+
+}  // namespace doppio

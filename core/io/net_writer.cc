@@ -1,0 +1,87 @@
+#include <google/protobuf/unknown_field_set.h>
+
+#include "core/io/file.h"
+#include "core/io/net_syntax.h"
+#include "core/platform/platform.h"
+#include "doppio/model_file.h"
+
+namespace doppio {
+namespace {
+
+namespace pb = google::protobuf;
+
+// Gives old fields their present names, and refuses what `format` would lose.
+void Prepare(pb::Message& message, FileFormat format) {
+  if (message.GetDescriptor() == DeviceOption::descriptor()) {
+    auto& device = static_cast<DeviceOption&>(message);
+    if (device.has_cuda_gpu_id()) device.set_device_id(device.cuda_gpu_id());
+    device.clear_cuda_gpu_id();
+  }
+  const pb::Reflection& reflection = *message.GetReflection();
+  const pb::UnknownFieldSet& unknown = reflection.GetUnknownFields(message);
+  DOPPIO_CHECK(format == FileFormat::kBinary || unknown.empty(), "text cannot hold field ",
+               unknown.field(0).number(), " of ", message.GetDescriptor()->name(),
+               ", which has no known name");
+  std::vector<const pb::FieldDescriptor*> fields;
+  reflection.ListFields(message, &fields);
+  for (const pb::FieldDescriptor* field : fields) {
+    if (field->message_type() == nullptr) continue;
+    if (!field->is_repeated()) {
+      Prepare(*reflection.MutableMessage(&message, field), format);
+      continue;
+    }
+    for (int i = 0; i < reflection.FieldSize(message, field); ++i) {
+      Prepare(*reflection.MutableRepeatedMessage(&message, field, i), format);
+    }
+  }
+}
+
+std::string Serialize(pb::Message& message, FileFormat format) {
+  DOPPIO_CHECK(format == FileFormat::kText || format == FileFormat::kBinary,
+               "a net can be written only as text or binary");
+  const auto check_size = [](size_t bytes) {
+    DOPPIO_CHECK(
+        bytes <= INT32_MAX, "the net takes ", bytes,
+        " bytes, past protobuf's limit of 2 GB; write the weights as safetensors, and pass "
+        "them with --weights");
+  };
+  Prepare(message, format);
+  check_size(message.ByteSizeLong());
+  if (format == FileFormat::kBinary) return message.SerializeAsString();
+  std::string text;
+  pb::TextFormat::PrintToString(message, &text);
+  check_size(text.size());
+  return text;
+}
+
+void WriteMessage(const std::string& path, pb::Message& message, FileFormat format) {
+  const std::string content = io::Within(path, [&] { return Serialize(message, format); });
+  platform::AtomicFile file(path);
+  file.Write(io::AsBytes(content));
+  file.Commit();
+}
+
+}  // namespace
+
+void WriteNet(const std::string& path, const NetSpec& net, FileFormat format) {
+  NetDef def = ToProto(net);
+  WriteMessage(path, def, format);
+}
+
+void ConvertNet(const std::string& from, const std::string& to, FileFormat format) {
+  std::unique_ptr<pb::Message> message;
+  {  // Windows cannot replace a file that is still mapped.
+    const platform::MappedFile file = platform::MapFile(from);
+    const std::string_view content = io::AsText(file.bytes);
+    const io::Syntax syntax = io::Within(from, [&] { return io::DetectSyntax(content); });
+    if (syntax.is_plan) {
+      message = std::make_unique<PlanDef>();
+    } else {
+      message = std::make_unique<NetDef>();
+    }
+    io::ParseMessage(content, from, syntax, *message);
+  }
+  WriteMessage(to, *message, format);
+}
+
+}  // namespace doppio

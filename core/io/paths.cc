@@ -1,0 +1,75 @@
+#include "core/io/paths.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <system_error>
+
+namespace doppio::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path ToPath(std::string_view text) {
+  DOPPIO_CHECK(text.find('\0') == std::string_view::npos, "the path ", Quoted(text),
+               " has a null character");
+  return std::u8string(text.begin(), text.end());
+}
+
+std::string FromPath(const fs::path& path) {
+  const std::u8string text = path.generic_u8string();
+  return {text.begin(), text.end()};
+}
+
+// Returns `action()`, with the library's exceptions turned into Errors.
+template <class F>
+auto OnPath(const std::string& path, const F& action) {
+  try {
+    return action();
+  } catch (const std::system_error& error) {
+    Fail(path, ": ", error.code().message());
+  }
+}
+
+fs::path FollowLinks(const fs::path& path) {
+  // The part that does not exist is only tidied, and "missing/../link" then needs a second pass.
+  return fs::weakly_canonical(fs::weakly_canonical(fs::absolute(path)));
+}
+
+}  // namespace
+
+std::string ResolvePath(const WorkspaceOptions& options, const std::string& path, bool absolute) {
+  const std::string root = options.root_folder.empty() ? "." : options.root_folder;
+  const std::string named = absolute ? path : Text(root, '/', path);
+  if (options.allow_outside_root) return named;
+  return OnPath(named, [&] {
+    const fs::path top = fs::canonical(ToPath(root)), real = FollowLinks(ToPath(named));
+    // A link that is still there leads to nothing yet, and a write would follow it.
+    DOPPIO_CHECK(std::ranges::mismatch(top, real).in1 == top.end() && !fs::is_symlink(real),
+                 Quoted(path), " leads outside the root folder ", Quoted(FromPath(top)),
+                 "; the host can allow that with allow_outside_root");
+    return FromPath(real);
+  });
+}
+
+bool IsFile(const std::string& path) {
+  return OnPath(path, [&] { return fs::is_regular_file(ToPath(path)); });
+}
+
+void CreateFolders(const std::string& path) {
+  OnPath(path, [&] { fs::create_directories(ToPath(path)); });
+}
+
+std::vector<std::string> FoldersWith(const std::string& top, std::string_view file_name) {
+  std::vector<std::string> folders;
+  const fs::path wanted = ToPath(file_name);
+  OnPath(top, [&] {
+    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(ToPath(top))) {
+      if (entry.path().filename() == wanted)
+        folders.push_back(FromPath(entry.path().parent_path()));
+    }
+  });
+  std::ranges::sort(folders);
+  return folders;
+}
+
+}  // namespace doppio::io

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "doppio/workspace.h"
+
+// The file system, with paths in UTF-8 and failures as Errors.
+
+namespace doppio::io {
+
+// Where a file that a net names lies: under the root folder, even with a leading slash, unless
+// `absolute` is set. Throws if that is outside the root folder once links are followed, unless the
+// options allow it.
+std::string ResolvePath(const WorkspaceOptions& options, const std::string& path, bool absolute);
+
+bool IsFile(const std::string& path);
+void CreateFolders(const std::string& path);
+// The folders in or under `top`, itself included, that have a file of this name. Sorted.
+std::vector<std::string> FoldersWith(const std::string& top, std::string_view file_name);
+
+}  // namespace doppio::io
