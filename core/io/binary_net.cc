@@ -15,34 +15,35 @@ constexpr char kFloatTag =
     ArgumentDef::kFloatsFieldNumber << 3 | static_cast<int>(WireType::kFixed32);
 constexpr size_t kTaggedBytes = 1 + sizeof(float);
 
-// Moves the unpacked floats at the front of `data` to `to`, and returns their count.
-size_t TakeFloats(std::string_view& data, float* to) {
-  const size_t most = data.size() / kTaggedBytes;
-  const char* from = data.data();
-  size_t count = 0;
-  for (; count < most && *from == kFloatTag; ++count, from += kTaggedBytes) {
-    std::memcpy(to + count, from + 1, sizeof(float));
-  }
-  data.remove_prefix(count * kTaggedBytes);
-  return count;
+// Copies fields of kTaggedBytes each. False unless every one of them is a float.
+bool CopyUnpacked(const Input& input, std::string_view data, float* to) {
+  int wrong_bits = 0;
+  Consume(input, data, kTaggedBytes, [&](std::string_view slice, size_t before) {
+    int wrong = 0;
+    for (size_t i = 0; i < slice.size() / kTaggedBytes; ++i) {
+      wrong |= slice[i * kTaggedBytes] ^ kFloatTag;
+      std::memcpy(to + before + i, &slice[i * kTaggedBytes + 1], sizeof(float));
+    }
+    wrong_bits |= wrong;
+  });
+  return wrong_bits == 0 && data.size() % kTaggedBytes == 0;
 }
 
 // Reads an argument that is a name and one run of floats, as every writer lays a list out.
-std::optional<Argument> ReadFloatList(std::string_view data) {
+std::optional<Argument> ReadFloatList(const Input& input, std::string_view data) {
   const WireField name = TakeField(data);
   if (!name.IsBytes(ArgumentDef::kNameFieldNumber) || data.empty()) return std::nullopt;
   Tensor values;
   if (data.front() == kFloatTag) {
     values = Tensor(DType::kFloat, {static_cast<int64_t>(data.size() / kTaggedBytes)});
-    TakeFloats(data, values.mutable_values<float>().data());
+    if (!CopyUnpacked(input, data, values.mutable_values<float>().data())) return std::nullopt;
   } else {
     const WireField packed = TakeField(data);
-    if (!packed.IsBytes(ArgumentDef::kFloatsFieldNumber)) return std::nullopt;
+    if (!packed.IsBytes(ArgumentDef::kFloatsFieldNumber) || !data.empty()) return std::nullopt;
     if (packed.value.size() % sizeof(float) != 0) return std::nullopt;
     values = Tensor(DType::kFloat, {static_cast<int64_t>(packed.value.size() / sizeof(float))});
-    CopyElements(packed.value, DType::kFloat, values.mutable_bytes().data());
+    CopyElements(input, packed.value, DType::kFloat, values.mutable_bytes().data());
   }
-  if (!data.empty()) return std::nullopt;
   Argument arg;
   arg.name = name.value;
   arg.kind = Argument::Kind::kFloats;
@@ -50,9 +51,9 @@ std::optional<Argument> ReadFloatList(std::string_view data) {
   return arg;
 }
 
-Argument ReadArgument(std::string_view data) {
+Argument ReadArgument(const Input& input, std::string_view data) {
   if (data.size() >= kLargeBytes) {
-    if (std::optional<Argument> list = ReadFloatList(data)) return *std::move(list);
+    if (std::optional<Argument> list = ReadFloatList(input, data)) return *std::move(list);
   }
   ArgumentDef def;
   ParseBinary(data, def);
@@ -60,7 +61,7 @@ Argument ReadArgument(std::string_view data) {
 }
 
 // `def` is scratch space, which keeps its allocations from one operator to the next.
-OpSpec ReadOperator(std::string_view data, OperatorDef& def) {
+OpSpec ReadOperator(const Input& input, std::string_view data, OperatorDef& def) {
   if (data.size() < kLargeBytes) {
     ParseBinary(data, def);
     return ToSpec(def, {});
@@ -70,7 +71,7 @@ OpSpec ReadOperator(std::string_view data, OperatorDef& def) {
   while (!data.empty()) {
     const WireField field = TakeField(data);
     if (field.IsBytes(OperatorDef::kArgFieldNumber)) {
-      args.push_back(ReadArgument(field.value));
+      args.push_back(ReadArgument(input, field.value));
     } else {
       rest += field.whole;
     }
@@ -83,7 +84,8 @@ OpSpec ReadOperator(std::string_view data, OperatorDef& def) {
 
 }  // namespace
 
-NetSpec ParseBinaryNet(std::string_view content, std::string_view source) {
+NetSpec ParseBinaryNet(const Input& input, std::string_view source) {
+  std::string_view content = AsText(input.bytes);
   std::vector<std::string_view> operators;
   std::string rest;
   while (!content.empty()) {
@@ -100,7 +102,8 @@ NetSpec ParseBinaryNet(std::string_view content, std::string_view source) {
   net.source = source;
   net.ops.reserve(operators.size());
   OperatorDef scratch;
-  for (const std::string_view bytes : operators) net.ops.push_back(ReadOperator(bytes, scratch));
+  for (const std::string_view bytes : operators)
+    net.ops.push_back(ReadOperator(input, bytes, scratch));
   return net;
 }
 

@@ -16,19 +16,24 @@ int64_t CheckedSize(const Shape& shape) {
   return size;
 }
 
-void CopyElements(std::string_view from, DType dtype, std::byte* to) {
-  if (dtype == DType::kBool) {
-    std::ranges::transform(from, to, [](char byte) { return static_cast<std::byte>(byte != 0); });
-  } else if (!from.empty()) {
-    std::memcpy(to, from.data(), from.size());
-  }
+void CopyElements(const Input& input, std::string_view from, DType dtype, std::byte* to) {
+  Consume(input, from, SizeOf(dtype), [&](std::string_view slice, size_t before) {
+    if (dtype == DType::kBool) {
+      std::ranges::transform(slice, to + before,
+                             [](char c) { return static_cast<std::byte>(c != 0); });
+    } else {
+      std::memcpy(to + before * SizeOf(dtype), slice.data(), slice.size());
+    }
+  });
 }
 
-void WidenBfloat16(std::string_view from, std::byte* to) {
-  for (size_t i = 0; i < from.size() / 2; ++i) {
-    const uint32_t bits = uint32_t{LoadNumber<uint16_t>(&from[2 * i])} << 16;
-    std::memcpy(to + sizeof bits * i, &bits, sizeof bits);
-  }
+void WidenBfloat16(const Input& input, std::string_view from, std::byte* to) {
+  Consume(input, from, 2, [&](std::string_view slice, size_t before) {
+    for (size_t i = 0; i < slice.size() / 2; ++i) {
+      const uint32_t bits = uint32_t{LoadNumber<uint16_t>(&slice[2 * i])} << 16;
+      std::memcpy(to + sizeof bits * (before + i), &bits, sizeof bits);
+    }
+  });
 }
 
 void RejectForeignFile(std::string_view content) {

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/platform/platform.h"
 #include "doppio/error.h"
 #include "doppio/tensor.h"
 
@@ -22,6 +23,29 @@ inline std::string_view AsText(std::span<const std::byte> bytes) {
 }
 inline std::span<const std::byte> AsBytes(std::string_view text) {
   return std::as_bytes(std::span(text));
+}
+
+// A file, or the caller's memory in its place.
+using Input = platform::MappedFile;
+inline Input InMemory(std::string_view content) { return {AsBytes(content)}; }
+
+// Lets go of the pages of a part that has been copied, so that a large file and its tensors are
+// never both resident. Small parts are not worth a system call.
+inline void Release(const Input& input, std::string_view part) {
+  if (input.release != nullptr && part.size() >= size_t{1} << 16) input.release(AsBytes(part));
+}
+
+// Calls `copy(slice, items before it)` on all of `data`, which lies in `input`. It releases each
+// slice.
+template <class F>
+void Consume(const Input& input, std::string_view data, size_t item_bytes, const F& copy) {
+  constexpr size_t kSliceItems = size_t{1} << 21;
+  for (size_t items = 0; !data.empty(); items += kSliceItems) {
+    const std::string_view slice = data.substr(0, kSliceItems * item_bytes);
+    copy(slice, items);
+    Release(input, slice);
+    data.remove_prefix(slice.size());
+  }
 }
 
 // A number at any alignment.
@@ -53,9 +77,9 @@ auto Within(std::string_view where, const F& action) {
 int64_t CheckedSize(const Shape& shape);
 
 // Copies a file's elements into a tensor's. Any nonzero byte is a true bool.
-void CopyElements(std::string_view from, DType dtype, std::byte* to);
+void CopyElements(const Input& input, std::string_view from, DType dtype, std::byte* to);
 // Turns bfloat16 elements into floats, which is exact.
-void WidenBfloat16(std::string_view from, std::byte* to);
+void WidenBfloat16(const Input& input, std::string_view from, std::byte* to);
 
 // Throws if `content` is empty, or is plainly one of the files that people pass by mistake.
 void RejectForeignFile(std::string_view content);

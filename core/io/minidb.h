@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "core/io/file.h"
 #include "doppio/tensor_file.h"
 
 // A minidb is a run of records: the 32-bit lengths of a key and a value, the key, and the value,
@@ -19,6 +20,6 @@ inline constexpr const char* kTensorBlob = "Tensor";
 inline constexpr const char* kQuantizedBlob = "Int8TensorCPU";
 inline constexpr const char* kStringBlob = "std::string";
 
-BlobMap ParseMinidb(std::string_view content, const ReadOptions& options);
+BlobMap ParseMinidb(const Input& input, const ReadOptions& options);
 
 }  // namespace doppio::io

@@ -104,8 +104,8 @@ int64_t DecodeVarints(std::string_view from, std::byte* to, int64_t room) {
 }
 
 // Stores a field's elements from `position` on, if they end by `end`. Returns how many there are.
-int64_t Decode(std::string_view from, Encoding encoding, Tensor& tensor, int64_t position,
-               int64_t end) {
+int64_t Decode(const Input& input, std::string_view from, Encoding encoding, Tensor& tensor,
+               int64_t position, int64_t end) {
   const DType dtype = tensor.dtype();
   if (encoding == Encoding::kString) {
     if (position < end) tensor.mutable_values<std::string>()[position] = from;
@@ -117,6 +117,7 @@ int64_t Decode(std::string_view from, Encoding encoding, Tensor& tensor, int64_t
     Dispatch<bool, int8_t, uint8_t, int16_t, uint16_t, int32_t, int64_t>(
         dtype == DType::kHalf ? DType::kUint16 : dtype,
         [&]<class T>(T) { count = DecodeVarints<T>(from, to, end - position); });
+    Release(input, from);
     return count;
   }
   const size_t item_bytes = encoding == Encoding::kBfloat16 ? 2 : SizeOf(dtype);
@@ -124,18 +125,18 @@ int64_t Decode(std::string_view from, Encoding encoding, Tensor& tensor, int64_t
   count = static_cast<int64_t>(from.size() / item_bytes);
   if (count > end - position) return count;
   if (encoding == Encoding::kBfloat16) {
-    WidenBfloat16(from, to);
+    WidenBfloat16(input, from, to);
   } else {
-    CopyElements(from, dtype, to);
+    CopyElements(input, from, dtype, to);
   }
   return count;
 }
 
-void DecodeChunk(const Chunk& chunk, Tensor& tensor) {
+void DecodeChunk(const Input& input, const Chunk& chunk, Tensor& tensor) {
   int64_t position = chunk.begin;
   for (const WireField& field : chunk.data) {
-    position += Decode(field.value, EncodingOf(field, chunk.head, tensor.dtype()), tensor, position,
-                       chunk.end);
+    position += Decode(input, field.value, EncodingOf(field, chunk.head, tensor.dtype()), tensor,
+                       position, chunk.end);
     if (position > chunk.end) break;
   }
   DOPPIO_CHECK(position == chunk.end, "a record should hold ", chunk.end - chunk.begin,
@@ -201,7 +202,7 @@ void PlaceChunks(std::vector<Chunk>& chunks, const TensorType& type) {
   }
 }
 
-Blob ReadBlob(const std::vector<std::string_view>& values) {
+Blob ReadBlob(const Input& input, const std::vector<std::string_view>& values) {
   std::vector<Chunk> chunks;
   for (const std::string_view value : values) chunks.push_back(ReadChunk(value));
   const BlobProto& head = chunks.front().head;
@@ -218,7 +219,7 @@ Blob ReadBlob(const std::vector<std::string_view>& values) {
   const TensorType type = TypeOf(head);
   PlaceChunks(chunks, type);
   blob = Tensor(type);
-  for (const Chunk& chunk : chunks) DecodeChunk(chunk, blob.mutable_tensor());
+  for (const Chunk& chunk : chunks) DecodeChunk(input, chunk, blob.mutable_tensor());
   return blob;
 }
 
@@ -249,12 +250,12 @@ std::map<std::string_view, std::vector<std::string_view>> IndexRecords(std::stri
 
 }  // namespace
 
-BlobMap ParseMinidb(std::string_view content, const ReadOptions& options) {
+BlobMap ParseMinidb(const Input& input, const ReadOptions& options) {
   BlobMap blobs;
-  for (const auto& record : IndexRecords(content)) {
+  for (const auto& record : IndexRecords(AsText(input.bytes))) {
     if (options.wanted && !options.wanted(record.first)) continue;
     Blob blob =
-        Within(Text("blob ", Quoted(record.first)), [&] { return ReadBlob(record.second); });
+        Within(Text("blob ", Quoted(record.first)), [&] { return ReadBlob(input, record.second); });
     if (!blob.empty()) blobs.emplace(record.first, std::move(blob));
   }
   return blobs;
@@ -262,6 +263,6 @@ BlobMap ParseMinidb(std::string_view content, const ReadOptions& options) {
 
 }  // namespace io
 
-BlobMap ParseMinidb(std::string_view content) { return io::ParseMinidb(content, {}); }
+BlobMap ParseMinidb(std::string_view content) { return io::ParseMinidb(io::InMemory(content), {}); }
 
 }  // namespace doppio

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/io/file.h"
+#include "core/io/minidb.h"
 #include "core/io/net_syntax.h"
 #include "core/platform/platform.h"
 #include "doppio/tensor_file.h"
@@ -23,8 +24,8 @@ MetaNetDef TakeMetaNetDef(BlobMap& blobs) {
   return meta;
 }
 
-ModelFile ReadExportedPredictor(std::string_view content, const std::string& path) {
-  ModelFile file{.weights = ParseMinidb(content)};
+ModelFile ReadExportedPredictor(const io::Input& input, const std::string& path) {
+  ModelFile file{.weights = io::ParseMinidb(input, {})};
   const MetaNetDef meta = TakeMetaNetDef(file.weights);
   const auto net = [&](std::string_view key) {
     const auto found = std::ranges::find(meta.nets(), key, &NetsMap::key);
@@ -60,10 +61,10 @@ ModelFile ReadModelFile(const std::string& path) {
   const platform::MappedFile mapped = platform::MapFile(path);
   const std::string_view content = io::AsText(mapped.bytes);
   if (io::LooksLikeMinidb(content) && !io::LooksLikeSafetensors(content)) {
-    return io::Within(path, [&] { return ReadExportedPredictor(content, path); });
+    return io::Within(path, [&] { return ReadExportedPredictor(mapped, path); });
   }
-  const io::Syntax syntax = io::Within(path, [&] { return io::DetectSyntax(content); });
-  if (!syntax.is_plan) return {.net = io::ParseNet(content, path, syntax)};
+  const io::Syntax syntax = io::DetectSyntax(content, path);
+  if (!syntax.is_plan) return {.net = io::ParseNet(mapped, path, syntax)};
 
   const auto plan = std::make_shared<PlanDef>();
   io::ParseMessage(content, path, syntax, *plan);

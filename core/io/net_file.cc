@@ -7,14 +7,10 @@
 namespace doppio {
 namespace io {
 
-NetSpec ParseNet(std::string_view content, const std::string& source, Syntax syntax) {
+NetSpec ParseNet(const Input& input, const std::string& source, Syntax syntax) {
   DOPPIO_CHECK(!syntax.is_plan, Position(source, 0), "the file holds a plan, not a net");
-  if (!syntax.is_text) return Within(source, [&] { return ParseBinaryNet(content, source); });
-  google::protobuf::Arena arena;
-  NetDef& def = *NetDef::default_instance().New(&arena);
-  Locations locations;
-  ParseText(content, source, def, &locations);
-  return ToSpec(def, {source, &locations});
+  if (syntax.is_text) return ParseTextNet(AsText(input.bytes), source);
+  return Within(source, [&] { return ParseBinaryNet(input, source); });
 }
 
 void ParseMessage(std::string_view content, const std::string& source, Syntax syntax,
@@ -26,12 +22,12 @@ void ParseMessage(std::string_view content, const std::string& source, Syntax sy
 }  // namespace io
 
 NetSpec ReadNet(const std::string& path) {
-  return ParseNet(io::AsText(platform::MapFile(path).bytes), path);
+  const io::Input file = platform::MapFile(path);
+  return io::ParseNet(file, path, io::DetectSyntax(io::AsText(file.bytes), path));
 }
 
 NetSpec ParseNet(std::string_view content, const std::string& source) {
-  return io::ParseNet(content, source,
-                      io::Within(source, [&] { return io::DetectSyntax(content); }));
+  return io::ParseNet(io::InMemory(content), source, io::DetectSyntax(content, source));
 }
 
 }  // namespace doppio

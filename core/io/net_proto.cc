@@ -8,22 +8,25 @@ namespace doppio {
 namespace io {
 namespace {
 
-using google::protobuf::FieldDescriptor;
+template <class Parent>
+const google::protobuf::FieldDescriptor* Field(int number) {
+  static const google::protobuf::Descriptor* const kParent = Parent::descriptor();
+  return kParent->FindFieldByNumber(number);
+}
 
 // The provenance of the message in a field. `index` is -1 unless the field repeats.
 template <class Parent>
 Provenance Descend(Provenance from, int number, int index) {
   if (from.locations == nullptr) return from;
-  const FieldDescriptor* field = Parent::descriptor()->FindFieldByNumber(number);
-  from.locations = from.locations->GetTreeForNested(field, index);
+  from.locations = from.locations->GetTreeForNested(Field<Parent>(number), index);
   return from;
 }
 
 template <class Parent>
 int LineOf(const Provenance& from, int number, int index) {
   if (from.locations == nullptr) return 0;
-  const FieldDescriptor* field = Parent::descriptor()->FindFieldByNumber(number);
-  return from.locations->GetLocation(field, index).line + 1;
+  const int line = from.locations->GetLocation(Field<Parent>(number), index).line;
+  return line < 0 ? 0 : from.lines_before + line + 1;
 }
 
 template <class Parent>

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/io/file.h"
 #include "doppio/net_spec.h"
 #include "doppio/proto/doppio.pb.h"
 
@@ -16,6 +17,7 @@ using Locations = google::protobuf::TextFormat::ParseInfoTree;
 struct Provenance {
   std::string_view source{};
   const Locations* locations = nullptr;  // Null unless it was text.
+  int lines_before = 0;                  // Those of the file that precede the parsed text.
   int depth = 0;                         // The number of nets around it.
 };
 
@@ -27,7 +29,10 @@ Argument ToSpec(const ArgumentDef& def, const Provenance& from);
 void ParseBinary(std::string_view bytes, google::protobuf::Message& message);
 
 // Reads a binary NetDef, with its large lists of floats copied once. Errors do not name `source`.
-NetSpec ParseBinaryNet(std::string_view content, std::string_view source);
+NetSpec ParseBinaryNet(const Input& input, std::string_view source);
+
+// Reads a text NetDef. Errors name `source` and the line.
+NetSpec ParseTextNet(std::string_view content, std::string_view source);
 
 // "file:line: ", or as much of it as is known.
 std::string Position(std::string_view source, int line);

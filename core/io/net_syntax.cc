@@ -169,9 +169,7 @@ bool IsAtEnd(std::string_view text, int line) {
   return line > std::ranges::count(text, '\n');
 }
 
-}  // namespace
-
-Syntax DetectSyntax(std::string_view content) {
+Syntax Inspect(std::string_view content) {
   RejectForeignFile(content);
   DOPPIO_CHECK(!IsUtf16(content), "the file is in UTF-16; save it as UTF-8");
   DOPPIO_CHECK(!LooksLikeTensors(content),
@@ -180,6 +178,12 @@ Syntax DetectSyntax(std::string_view content) {
                " bytes, past protobuf's limit of 2 GB; keep the weights in a safetensors file or a "
                "minidb, and pass it with --weights");
   return IsText(content) ? InspectText(WithoutBom(content)) : InspectBinary(content);
+}
+
+}  // namespace
+
+Syntax DetectSyntax(std::string_view content, std::string_view source) {
+  return Within(source, [&] { return Inspect(content); });
 }
 
 void ParseText(std::string_view content, std::string_view source, pb::Message& message,

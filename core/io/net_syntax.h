@@ -14,10 +14,10 @@ struct Syntax {
 };
 
 // Throws for what is recognisably something else, and for a binary file that is cut short.
-Syntax DetectSyntax(std::string_view content);
+Syntax DetectSyntax(std::string_view content, std::string_view source);
 
 // Reads a net whose syntax is known. Errors name `source`.
-NetSpec ParseNet(std::string_view content, const std::string& source, Syntax syntax);
+NetSpec ParseNet(const Input& input, const std::string& source, Syntax syntax);
 // The same for a NetDef or a PlanDef, with all its fields.
 void ParseMessage(std::string_view content, const std::string& source, Syntax syntax,
                   google::protobuf::Message& message);

@@ -73,7 +73,7 @@ void ConvertNet(const std::string& from, const std::string& to, FileFormat forma
   {  // Windows cannot replace a file that is still mapped.
     const platform::MappedFile file = platform::MapFile(from);
     const std::string_view content = io::AsText(file.bytes);
-    const io::Syntax syntax = io::Within(from, [&] { return io::DetectSyntax(content); });
+    const io::Syntax syntax = io::DetectSyntax(content, from);
     if (syntax.is_plan) {
       message = std::make_unique<PlanDef>();
     } else {

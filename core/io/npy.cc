@@ -125,12 +125,13 @@ void CopyFromFortranOrder(std::string_view from, Tensor& to) {
   }
   const std::span<std::byte> bytes = to.mutable_bytes();
   reorder.Copy(shape, from.data(), bytes.data());
-  if (to.dtype() == DType::kBool) io::CopyElements(io::AsText(bytes), DType::kBool, bytes.data());
+  if (to.dtype() == DType::kBool) {
+    io::CopyElements({}, io::AsText(bytes), DType::kBool, bytes.data());
+  }
 }
 
-}  // namespace
-
-Tensor ParseNpy(std::string_view content) {
+Tensor Parse(const io::Input& input) {
+  std::string_view content = io::AsText(input.bytes);
   const Header header = ParseHeader(TakeHeader(content));
   const size_t item_bytes = SizeOf(header.type.dtype);
   const auto bytes = static_cast<uint64_t>(
@@ -141,7 +142,7 @@ Tensor ParseNpy(std::string_view content) {
   if (header.fortran_order && tensor.rank() > 1 && bytes > 0) {
     CopyFromFortranOrder(content, tensor);
   } else {
-    io::CopyElements(content, tensor.dtype(), tensor.mutable_bytes().data());
+    io::CopyElements(input, content, tensor.dtype(), tensor.mutable_bytes().data());
   }
   if (header.big_endian) {
     std::byte* data = tensor.mutable_bytes().data();
@@ -151,9 +152,13 @@ Tensor ParseNpy(std::string_view content) {
   return tensor;
 }
 
+}  // namespace
+
+Tensor ParseNpy(std::string_view content) { return Parse(io::InMemory(content)); }
+
 Tensor ReadNpy(const std::string& path) {
   const platform::MappedFile file = platform::MapFile(path);
-  return io::Within(path, [&] { return ParseNpy(io::AsText(file.bytes)); });
+  return io::Within(path, [&] { return Parse(file); });
 }
 
 void WriteNpy(const std::string& path, const Tensor& tensor) {

@@ -46,24 +46,24 @@ void CheckLayout(std::vector<SafetensorsEntry>& entries, size_t data_bytes) {
   DOPPIO_CHECK(position == data_bytes, data_bytes - position, " bytes follow the last tensor");
 }
 
-// With an `owner`, refers to `data` where it can be used as it lies.
-Tensor ReadEntry(const SafetensorsEntry& entry, std::string_view data,
-                 const std::shared_ptr<const void>& owner) {
+// With `map`, refers to `data` where it can be used as it lies.
+Tensor ReadEntry(const Input& input, const SafetensorsEntry& entry, std::string_view data,
+                 bool map) {
   const DType dtype = entry.type.dtype;
   const size_t item_bytes = entry.bfloat16 ? 2 : SizeOf(dtype);
   const int64_t bytes =
       CheckedMultiply(CheckedSize(entry.type.shape), static_cast<int64_t>(item_bytes));
   DOPPIO_CHECK(static_cast<uint64_t>(bytes) == data.size(), entry.type, " takes ", bytes,
                " bytes, but has ", data.size());
-  if (owner && !entry.bfloat16 && dtype != DType::kBool &&
+  if (map && !entry.bfloat16 && dtype != DType::kBool &&
       reinterpret_cast<uintptr_t>(data.data()) % item_bytes == 0) {
-    return Tensor::Adopt(AsBytes(data), entry.type, owner);
+    return Tensor::Adopt(AsBytes(data), entry.type, input.owner);
   }
   Tensor tensor(entry.type);
   if (entry.bfloat16) {
-    WidenBfloat16(data, tensor.mutable_bytes().data());
+    WidenBfloat16(input, data, tensor.mutable_bytes().data());
   } else {
-    CopyElements(data, dtype, tensor.mutable_bytes().data());
+    CopyElements(input, data, dtype, tensor.mutable_bytes().data());
   }
   DOPPIO_CHECK(entry.checksum.empty() || entry.checksum == Checksum(tensor),
                "it does not match its checksum, so the file is damaged");
@@ -72,8 +72,8 @@ Tensor ReadEntry(const SafetensorsEntry& entry, std::string_view data,
 
 }  // namespace
 
-BlobMap ParseSafetensors(std::string_view content, const ReadOptions& options,
-                         const std::shared_ptr<const void>& owner) {
+BlobMap ParseSafetensors(const Input& input, const ReadOptions& options) {
+  std::string_view content = AsText(input.bytes);
   DOPPIO_CHECK(content.size() >= kLengthBytes, "the file is truncated: it has ", content.size(),
                " bytes");
   const auto header_bytes = LoadNumber<uint64_t>(content.data());
@@ -90,8 +90,8 @@ BlobMap ParseSafetensors(std::string_view content, const ReadOptions& options,
   for (const SafetensorsEntry& entry : entries) {
     if (options.wanted && !options.wanted(entry.name)) continue;
     blobs[entry.name] = Within(Text("tensor ", Quoted(entry.name)), [&] {
-      return ReadEntry(entry, content.substr(entry.begin, entry.end - entry.begin),
-                       options.map ? owner : nullptr);
+      return ReadEntry(input, entry, content.substr(entry.begin, entry.end - entry.begin),
+                       options.map);
     });
   }
   return blobs;
@@ -100,7 +100,7 @@ BlobMap ParseSafetensors(std::string_view content, const ReadOptions& options,
 }  // namespace io
 
 BlobMap ParseSafetensors(std::string_view content) {
-  return io::ParseSafetensors(content, {}, nullptr);
+  return io::ParseSafetensors(io::InMemory(content), {});
 }
 
 void WriteSafetensors(const std::string& path, const BlobMap& blobs) {

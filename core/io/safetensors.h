@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/io/file.h"
 #include "doppio/tensor_file.h"
 
 namespace doppio::io {
@@ -23,8 +24,6 @@ struct SafetensorsEntry {
 std::vector<SafetensorsEntry> ParseSafetensorsHeader(std::string_view text);
 std::string FormatSafetensorsHeader(const std::vector<SafetensorsEntry>& entries);
 
-// `owner` keeps `content` alive, for ReadOptions::map.
-BlobMap ParseSafetensors(std::string_view content, const ReadOptions& options,
-                         const std::shared_ptr<const void>& owner);
+BlobMap ParseSafetensors(const Input& input, const ReadOptions& options);
 
 }  // namespace doppio::io

@@ -15,9 +15,8 @@ BlobMap ReadBlobs(const std::string& path, const ReadOptions& options) {
   const platform::MappedFile file = platform::MapFile(path);
   const std::string_view content = io::AsText(file.bytes);
   return io::Within(path, [&] {
-    if (io::LooksLikeSafetensors(content))
-      return io::ParseSafetensors(content, options, file.owner);
-    if (io::LooksLikeMinidb(content)) return io::ParseMinidb(content, options);
+    if (io::LooksLikeSafetensors(content)) return io::ParseSafetensors(file, options);
+    if (io::LooksLikeMinidb(content)) return io::ParseMinidb(file, options);
     io::RejectForeignFile(content);
     DOPPIO_CHECK(!io::LooksLikeNpy(content),
                  "a .npy file does not name its tensor; as an input, write --input=NAME=", path);

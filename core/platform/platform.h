@@ -27,8 +27,10 @@ void FreePages(void* pages, size_t bytes);
 // A file's content, mapped read-only for as long as `owner` lives. What cannot be mapped, such as a
 // pipe, is read instead. The file may be replaced meanwhile only by renaming.
 struct MappedFile {
-  std::span<const std::byte> bytes;
-  std::shared_ptr<const void> owner;
+  std::span<const std::byte> bytes{};
+  std::shared_ptr<const void> owner{};
+  // If not null, stops a part of `bytes` counting as the process's memory until it is read again.
+  void (*release)(std::span<const std::byte> part) = nullptr;
 };
 DOPPIO_API MappedFile MapFile(const std::string& path);
 

@@ -35,6 +35,12 @@ std::string RegularFileAt(const std::string& path, struct stat& status) {
   return name && stat(name.get(), &status) == 0 && S_ISREG(status.st_mode) ? name.get() : "";
 }
 
+void ReleasePages(std::span<const std::byte> part) {
+  const size_t into_page =
+      reinterpret_cast<uintptr_t>(part.data()) % static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  madvise(const_cast<std::byte*>(part.data()) - into_page, into_page + part.size(), MADV_DONTNEED);
+}
+
 }  // namespace
 
 std::string LastFailure() { return std::generic_category().message(errno); }
@@ -74,7 +80,8 @@ std::optional<MappedFile> File::Map() {
   void* const start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, static_cast<int>(handle_), 0);
   if (start == MAP_FAILED) return std::nullopt;
   return MappedFile{{static_cast<const std::byte*>(start), size},
-                    {start, [size](void* pages) { munmap(pages, size); }}};
+                    {start, [size](void* pages) { munmap(pages, size); }},
+                    ReleasePages};
 }
 
 size_t File::ReadSome(std::span<std::byte> bytes) {
