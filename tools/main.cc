@@ -43,7 +43,13 @@ void ApplyCommonFlags() {
   const char* from_environment = std::getenv("DOPPIO_SIMD");
   if (!IsSet("simd") && from_environment != nullptr) FLAGS_simd = from_environment;
   if (!FLAGS_simd.empty()) UseSimdTarget(FLAGS_simd);
+#ifdef DOPPIO_SHARED
   for (const std::string& path : SplitList(FLAGS_plugin)) platform::LoadPlugin(path);
+#else
+  // A plugin would bring a second copy of the library, and register its operators there.
+  DOPPIO_CHECK(FLAGS_plugin.empty(), "cannot load the plugin ", FLAGS_plugin,
+               ": this doppio is linked statically; build one with `cmake --preset shared`");
+#endif
 }
 
 int Dispatch(Operands arguments) {

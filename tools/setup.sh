@@ -13,7 +13,7 @@ readonly cache=$HOME/.cache/doppio
 # apt would let LLVM's stand in for it, which glog's package file does not accept.
 readonly build_packages=(
   g++ cmake ninja-build protobuf-compiler libprotobuf-dev libgflags-dev libgoogle-glog-dev
-  libunwind-dev libhwy-dev nlohmann-json3-dev libgtest-dev libgmock-dev
+  libunwind-dev libhwy-dev nlohmann-json3-dev libxxhash-dev libgtest-dev libgmock-dev
 )
 
 fail() {

@@ -38,7 +38,7 @@ jobs:
         shell: bash
         run: echo "VCPKG_ROOT=$VCPKG_INSTALLATION_ROOT" >>"$GITHUB_ENV"
       - if: matrix.preset == 'macos'
-        run: brew install ninja protobuf gflags glog highway nlohmann-json googletest
+        run: brew install ninja protobuf gflags glog highway nlohmann-json xxhash googletest
       - run: cmake --preset ${{ matrix.preset }}
       - run: cmake --build --preset ${{ matrix.preset }}
       - run: ctest --preset ${{ matrix.preset }}
