@@ -129,13 +129,19 @@ void BlendNeighbours(const float* x, const int32_t* index, const float* t, std::
   });
 }
 
-void RepeatTwice(std::span<const float> x, float* y) {
-  int64_t i = 0;
-  for (; i + kFloatLanes <= std::ssize(x); i += kFloatLanes) {
-    const FloatVector v = hn::LoadU(kFloatTag, x.data() + i);
-    hn::StoreInterleaved2(v, v, kFloatTag, y + 2 * i);
+void DoubleRows(std::span<const float> x, int64_t width, float* y) {
+  for (const float* row = x.data(); row != x.data() + x.size(); row += width, y += 4 * width) {
+    int64_t i = 0;
+    for (; i < width && width >= kFloatLanes; i += kFloatLanes) {
+      const int64_t first = std::min(i, width - kFloatLanes);  // The last vector overlaps.
+      const FloatVector v = hn::LoadU(kFloatTag, row + first);
+      hn::StoreInterleaved2(v, v, kFloatTag, y + 2 * first);
+      hn::StoreInterleaved2(v, v, kFloatTag, y + 2 * (width + first));
+    }
+    for (; i < width; ++i) {
+      y[2 * i] = y[2 * i + 1] = y[2 * (width + i)] = y[2 * (width + i) + 1] = row[i];
+    }
   }
-  for (; i < std::ssize(x); ++i) y[2 * i] = y[2 * i + 1] = x[i];
 }
 
 void UnpackColor(const uint8_t* pixels, int color, float mean, const float* noise,
@@ -178,7 +184,7 @@ HWY_EXPORT(RowMoments);
 HWY_EXPORT(NormalizeResponse);
 HWY_EXPORT(Blend);
 HWY_EXPORT(BlendNeighbours);
-HWY_EXPORT(RepeatTwice);
+HWY_EXPORT(DoubleRows);
 HWY_EXPORT(UnpackColor);
 HWY_EXPORT(PackColors);
 
@@ -205,7 +211,9 @@ void Blend(const float* a, const float* b, float t, std::span<float> y) {
 void BlendNeighbours(const float* x, const int32_t* index, const float* t, std::span<float> y) {
   HWY_DYNAMIC_DISPATCH(BlendNeighbours)(x, index, t, y);
 }
-void RepeatTwice(std::span<const float> x, float* y) { HWY_DYNAMIC_DISPATCH(RepeatTwice)(x, y); }
+void DoubleRows(std::span<const float> x, int64_t width, float* y) {
+  HWY_DYNAMIC_DISPATCH(DoubleRows)(x, width, y);
+}
 void UnpackColor(const uint8_t* pixels, int color, float mean, const float* noise,
                  std::span<float> y) {
   HWY_DYNAMIC_DISPATCH(UnpackColor)(pixels, color, mean, noise, y);

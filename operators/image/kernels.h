@@ -34,8 +34,8 @@ void NormalizeResponse(const float* x, const float* window, const Response& resp
 void Blend(const float* a, const float* b, float t, std::span<float> y);
 // The same between x[index[i]] and the value after it, with t[i].
 void BlendNeighbours(const float* x, const int32_t* index, const float* t, std::span<float> y);
-// y[i] = x[i / 2].
-void RepeatTwice(std::span<const float> x, float* y);
+// Makes each value of rows of `width` a square of four.
+void DoubleRows(std::span<const float> x, int64_t width, float* y);
 
 // y = (that byte of each 4-byte pixel) - mean + noise.
 void UnpackColor(const uint8_t* pixels, int color, float mean, const float* noise,

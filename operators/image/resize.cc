@@ -11,6 +11,8 @@ namespace {
 struct Extent {
   int64_t input = 0, output = 0;
   float scale = 1;
+
+  bool doubles() const { return scale == 2 && output == 2 * input; }
 };
 
 // Images of interleaved channels. A batch with its channels first is many images of one.
@@ -85,8 +87,14 @@ struct ResizeNearest : Resize {
     const DType dtype = ctx.InputType(0).dtype;
     const int64_t pixel = resizing.channels * static_cast<int64_t>(SizeOf(dtype));
     const int64_t row_bytes = width.output * pixel;
-    const bool doubles_floats = dtype == DType::kFloat && resizing.channels == 1 &&
-                                width.scale == 2 && width.output == 2 * width.input;
+    if (dtype == DType::kFloat && resizing.channels == 1 && height.doubles() && width.doubles()) {
+      const std::span<const float> x = ctx.Input<float>(0);
+      ctx.ParallelFor(std::ssize(x) / width.input, GrainForBytes(3 * row_bytes), [&](Range part) {
+        kernels::DoubleRows(part.Of(x, width.input), width.input,
+                            part.Of(ctx.Output<float>(0), 4 * width.input).data());
+      });
+      return;
+    }
     const Scratch<int64_t> columns(width.output);
     for (int64_t w = 0; w < width.output; ++w) columns.data()[w] = Nearest(width, w);
 
@@ -98,9 +106,6 @@ struct ResizeNearest : Resize {
         std::byte* to = y.data() + row * row_bytes;
         if (source == previous) {
           std::memcpy(to, to - row_bytes, row_bytes);
-        } else if (doubles_floats) {
-          kernels::RepeatTwice(Range{source, source + 1}.Of(ctx.Input<float>(0), width.input),
-                               reinterpret_cast<float*>(to));
         } else if (pixel == 4) {
           PickPixels(from, columns.span(), std::integral_constant<int64_t, 4>(), to);
         } else {
