@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <utility>
 
 #include "doppio/operator.h"
+#include "doppio/rewrite.h"
 #include "operators/matmul/product.h"
 
 namespace doppio {
@@ -72,49 +74,92 @@ struct BatchMatMul {
     ctx.SetFlops(ProductFlops(y.size(), a.depth));
   }
 
-  void Run(OpContext& ctx) const {
+  void Run(OpContext& ctx) const { MultiplyAll(ctx, nullptr); }
+
+  // `constant_b` has a group for each matrix of B. Without it, each is packed just before its use.
+  void MultiplyAll(const OpContext& ctx, const PackedView* constant_b) const {
     if (ctx.Output<float>(0).empty()) return;
     const Layout& layout = ctx.State<Layout>();
     const int64_t count = layout.batch.size();
     if (layout.b.batch.size() == 1 && !trans_a) {
       // With one B for all, the matrices of A are the rows of one tall matrix.
-      return MultiplyEach(ctx, {0, 1}, count * layout.a.outer);
+      return MultiplySome(ctx, constant_b, {0, 1}, count * layout.a.outer);
     }
     const double flops = ProductFlops(layout.a.outer * layout.b.outer, layout.a.depth);
     ctx.ParallelFor(count, GrainForFlops(static_cast<int64_t>(std::min(flops, 1e9))),
-                    [&](Range part) { MultiplyEach(ctx, part, layout.a.outer); });
+                    [&](Range part) { MultiplySome(ctx, constant_b, part, layout.a.outer); });
   }
 
-  void MultiplyEach(const OpContext& ctx, Range part, int64_t rows) const {
+  void MultiplySome(const OpContext& ctx, const PackedView* constant_b, Range part,
+                    int64_t rows) const {
     const auto& [a, b, batch] = ctx.State<Layout>();
-    const float *a_values = ctx.Input<float>(0).data(), *b_values = ctx.Input<float>(1).data();
+    const float* a_values = ctx.Input<float>(0).data();
     float* y = ctx.Output<float>(0).data();
     PackedView packed{.panels = Panels(b.outer), .depth = b.depth};
-    const Scratch<float> values(packed.size());
+    const Scratch<float> values(constant_b == nullptr ? packed.size() : 0);
     packed.values = values.data();
     int64_t packed_index = -1;
     for (int64_t i = part.begin; i < part.end; ++i) {
-      if (const int64_t index = b.IndexFor(i, batch); index != packed_index) {
-        PackGroup(ctx, {b_values + index * b.depth * b.outer, b.depth, b.outer, trans_b}, packed);
-        packed_index = index;
+      const int64_t index = b.IndexFor(i, batch);
+      if (constant_b != nullptr) {
+        packed.values = constant_b->values + index * packed.size();
+      } else if (std::exchange(packed_index, index) != index) {
+        PackGroup(ctx, MatrixOfB(ctx, b, index), packed);
       }
       MultiplyDense(ctx, a_values + a.IndexFor(i, batch) * rows * a.depth, rows, trans_a, packed,
                     {y + i * rows * b.outer, b.outer});
     }
   }
+
+  MatrixView MatrixOfB(const WorkContext& ctx, const Stack& b, int64_t index) const {
+    return {ctx.Input<float>(1).data() + index * b.depth * b.outer, b.depth, b.outer, trans_b};
+  }
 };
+
+struct BatchMatMulByWeights : BatchMatMul {
+  void Pack(PackContext& ctx) const {
+    const Stack b("B", ctx.InputShape(1), trans_b);
+    auto& packed = ctx.Packed<PackedMatrix>();
+    packed.Resize(b.depth, Panels(b.outer), b.batch.size());
+    for (int64_t i = 0; i < b.batch.size(); ++i) {
+      PackGroup(ctx, MatrixOfB(ctx, b, i), packed.view(), i);
+    }
+  }
+
+  void Run(OpContext& ctx) const { MultiplyAll(ctx, &ctx.Packed<PackedMatrix>().view()); }
+};
+
+template <class Op>
+void DeclareBatchMatMul(const Declaration<Op>& op) {
+  op.Arg("trans_a", &Op::trans_a, "Whether to transpose each matrix of A first.")
+      .Arg("trans_b", &Op::trans_b, "Whether to transpose each matrix of B first.")
+      .Arg("broadcast", &Op::broadcast, "Whether to broadcast the other dimensions.")
+      .Input("A", types::kFloat, "The left factors, [..., M, K] after any transposition.")
+      .Input("B", types::kFloat, "The right factors, [..., K, N] after any transposition.")
+      .Output("Y", "The products, [..., M, N].");
+}
 
 DOPPIO_OPERATOR(BatchMatMul)
     .Doc("Multiplies the matrices in the last two dimensions of A and B, pair by pair.")
-    .Doc(
-        "An input of one dimension is a vector, as in numpy.matmul; two vectors give the shape "
-        "[1].")
-    .Arg("trans_a", &BatchMatMul::trans_a, "Whether to transpose each matrix of A first.")
-    .Arg("trans_b", &BatchMatMul::trans_b, "Whether to transpose each matrix of B first.")
-    .Arg("broadcast", &BatchMatMul::broadcast, "Whether to broadcast the other dimensions.")
-    .Input("A", types::kFloat, "The left factors, [..., M, K] after any transposition.")
-    .Input("B", types::kFloat, "The right factors, [..., K, N] after any transposition.")
-    .Output("Y", "The products, [..., M, N].");
+    .Doc("An input of one dimension is a vector, as in numpy.matmul; two give the shape [1].")
+    .With(DeclareBatchMatMul<BatchMatMul>);
+
+DOPPIO_OPERATOR(BatchMatMulByWeights)
+    .Doc("BatchMatMul with a constant B.")
+    .With(DeclareBatchMatMul<BatchMatMulByWeights>)
+    .Packs("B")
+    .Traits(kInternal);
+
+void PackBatchMatMulWeights(Graph& graph) {
+  for (Node* node : graph.Nodes()) {
+    const BatchMatMul* op = node->As<BatchMatMul>();
+    const Tensor* b = op != nullptr ? node->inputs[1]->tensor() : nullptr;
+    if (b == nullptr || b->size() == 0) continue;
+    node->op = internal::Box(new BatchMatMulByWeights{*op});
+    node->schema = FindSchema("BatchMatMulByWeights");
+  }
+}
+DOPPIO_REWRITE(Phase::kFuse, PackBatchMatMulWeights);
 
 }  // namespace
 }  // namespace doppio

@@ -156,6 +156,15 @@ TEST(BatchMatMulTest, MatchesReferenceWithAndWithoutBroadcasting) {
   }
 }
 
+TEST(BatchMatMulTest, PackedConstantsGiveTheSameBits) {
+  for (const Shape& b : {Shape{3, 21, 9}, {2, 1, 1, 9}, {70, 9}, {9}}) {
+    ExpectRewriteKeepsResults(R"(op { type: "BatchMatMul" input: ["a", "b"] output: "y"
+        arg { name: "trans_b" i: 1 } arg { name: "broadcast" i: 1 } })",
+                              {{"b", RandomTensor({DType::kFloat, b}, -1, 1, 2)}},
+                              {{"a", RandomTensor({DType::kFloat, {2, 3, 5, 9}}, -1, 1)}});
+  }
+}
+
 TEST(BatchMatMulTest, DropsTheDimensionOfAVector) {
   const Tensor vector = MakeTensor<float>({2}, {1, 10});
   const Tensor stack = MakeTensor<float>({2, 1, 2}, {1, 2, 3, 4});
