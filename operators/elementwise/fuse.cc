@@ -65,7 +65,10 @@ Writer WriterOf(const Node* node) {
 std::vector<Node*> Gather(Node* last, std::vector<int>& reads) {
   std::vector<Node*> parts = {last};
   for (size_t i = 0; i < parts.size(); ++i) {
-    for (const Value* input : parts[i]->inputs) {
+    // With that argument the second input is almost always smaller, which would undo the fusion.
+    const Argument* const broadcast = parts[i]->spec.FindArg("broadcast");
+    const size_t count = broadcast != nullptr && broadcast->i != 0 ? 1 : parts[i]->inputs.size();
+    for (const Value* input : std::span(parts[i]->inputs).first(count)) {
       if (++reads[input->id] == input->reads && !input->fetched() && parts.size() < kMaxParts &&
           WriterOf(input->producer) != nullptr) {
         parts.push_back(input->producer);

@@ -18,7 +18,7 @@ constexpr int64_t kShortestRow = 24;
 // The loops that kernels::CopyRuns has.
 constexpr int kMaxTileRank = 3;
 
-const std::byte* InputData(const OpContext& ctx, const Term& term, int64_t first) {
+inline const std::byte* InputData(const OpContext& ctx, const Term& term, int64_t first) {
   if (term.kind == Kind::kNone) return nullptr;
   const int64_t offset = term.kind == Kind::kInput ? first * term.element_bytes : 0;
   return ctx.Input(term.index).bytes().data() + offset;

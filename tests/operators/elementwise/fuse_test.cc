@@ -47,6 +47,14 @@ TEST(FuseTest, KeepsResultsWhenAPartIsSmallerThanTheOutput) {
   EXPECT_EQ(ExpectRewriteKeepsResults(net, {}, inputs), 1U);
 }
 
+TEST(FuseTest, LeavesOutWhatIsDeclaredToBeBroadcast) {
+  const std::string net = Op("Sigmoid", {"gate"}, "g") +
+                          Op("Mul", {"x", "g"}, "t", "arg { name: 'broadcast' i: 1 }") +
+                          Op("Relu", {"t"}, "y");
+  const TensorMap inputs = {{"gate", Floats({40})}, {"x", Floats({5, 40})}};
+  EXPECT_EQ(ExpectRewriteKeepsResults(net, {}, inputs), 2U);
+}
+
 TEST(FuseTest, CutsALongChainIntoSeveralSteps) {
   std::string net;
   for (int i = 0; i < 40; ++i) net += Op("Sub", {i == 0 ? "x" : "y", "row"}, "y");
