@@ -1,4 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
+if(NOT "quantizer" IN_LIST DOPPIO_BUILT_FAMILIES)
+  list(FILTER sources EXCLUDE REGEX "/quantize\\.cc$")
+endif()
 add_executable(doppio_program ${sources})
 # On Windows the library's debug information is doppio.pdb already.
 set_target_properties(doppio_program PROPERTIES OUTPUT_NAME doppio PDB_NAME doppio_program)
