@@ -1,3 +1,5 @@
+#include <atomic>
+
 #include "doppio/simd_targets.h"
 #include "operators/common/extremes.h"
 
@@ -54,9 +56,14 @@ HWY_INLINE auto High(const Bits& bits) {
       df, hn::IfThenElse(all_negative, hn::BitCast(di, bits.least), bits.greatest_signed));
 }
 
-HWY_INLINE Bits ScanTwoVectors(const float* a, const float* b) {
-  return Join(BitsOf(hn::LoadU(df, a)), BitsOf(hn::LoadU(df, b)));
+HWY_INLINE Bits Scan(const float* x) {
+  const auto v = hn::LoadU(df, x);
+  // No instruction, but it keeps GCC from loading the vector again for each of its three uses.
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  return BitsOf(v);
 }
+
+HWY_INLINE Bits ScanTwoVectors(const float* a, const float* b) { return Join(Scan(a), Scan(b)); }
 
 HWY_INLINE Bits ScanNarrowRow(const float* x, size_t width) {
   return BitsOf(hn::IfThenElse(hn::FirstN(df, width), hn::LoadU(df, x), hn::Set(df, x[0])));
@@ -64,7 +71,7 @@ HWY_INLINE Bits ScanNarrowRow(const float* x, size_t width) {
 
 // JoinPairs of two rows, which may be the same. Vectors may overlap, since taking an element twice
 // changes nothing, and that lets long rows be read with aligned loads.
-HWY_INLINE Bits ScanRows(const float* a, const float* b, size_t width) {
+HWY_INLINE Bits ScanRows(const float* a, const float* b, size_t width, size_t ahead) {
   if (width == 0) return BitsOf(hn::Zero(df));
   if (width < kLanes) return JoinPairs(ScanNarrowRow(a, width), ScanNarrowRow(b, width));
   Bits of_a = ScanTwoVectors(a, a + width - kLanes), of_b = ScanTwoVectors(b, b + width - kLanes);
@@ -73,27 +80,29 @@ HWY_INLINE Bits ScanRows(const float* a, const float* b, size_t width) {
   b += kLanes;
   if (left > 16 * kLanes) {
     // Both step back by less than a vector, so one more at the end makes up for it.
-    of_a = Join(of_a, BitsOf(hn::LoadU(df, a + left - kLanes)));
-    of_b = Join(of_b, BitsOf(hn::LoadU(df, b + left - kLanes)));
+    of_a = Join(of_a, Scan(a + left - kLanes));
+    of_b = Join(of_b, Scan(b + left - kLanes));
     a -= reinterpret_cast<uintptr_t>(a) / sizeof(float) % kLanes;
     b -= reinterpret_cast<uintptr_t>(b) / sizeof(float) % kLanes;
   }
   size_t i = 0;
   for (; i + kLanes < left; i += 2 * kLanes) {
+    PrefetchAhead(a + i, ahead);
+    PrefetchAhead(b + i, ahead);
     of_a = Join(of_a, ScanTwoVectors(a + i, a + i + kLanes));
     of_b = Join(of_b, ScanTwoVectors(b + i, b + i + kLanes));
   }
   if (i < left) {
-    of_a = Join(of_a, BitsOf(hn::LoadU(df, a + i)));
-    of_b = Join(of_b, BitsOf(hn::LoadU(df, b + i)));
+    of_a = Join(of_a, Scan(a + i));
+    of_b = Join(of_b, Scan(b + i));
   }
   return JoinPairs(of_a, of_b);
 }
 
 // The same for a last row, whose halves take the place of two rows.
-HWY_NOINLINE void ScanLastRow(const float* x, size_t width, Bits& bits) {
+HWY_NOINLINE void ScanLastRow(const float* x, size_t width, size_t ahead, Bits& bits) {
   const size_t half = (width + 1) / 2;
-  const Bits halves = ScanRows(x, x + width - half, half);
+  const Bits halves = ScanRows(x, x + width - half, half, ahead);
   bits = JoinPairs(halves, halves);
 }
 
@@ -101,16 +110,17 @@ HWY_NOINLINE void ScanLastRow(const float* x, size_t width, Bits& bits) {
 
 // A vector's worth of rows is reduced together, as a tree that leaves one row in each lane. That
 // takes a third of the operations that reducing each row alone would.
-void RowExtremes(const float* x, size_t rows, size_t width, float* lows, float* highs) {
+void RowExtremes(const float* x, size_t rows, size_t width, float* lows, float* highs,
+                 size_t ahead) {
   for (size_t first = 0; first < rows; first += kLanes) {
     const size_t count = std::min(kLanes, rows - first);
     Bits tree[kLanes / 2];
     size_t nodes = (count + 1) / 2;
     const float* row = x + first * width;
     for (size_t i = 0; i < count / 2; ++i, row += 2 * width) {
-      tree[i] = ScanRows(row, row + width, width);
+      tree[i] = ScanRows(row, row + width, width, ahead);
     }
-    if (count % 2 == 1) ScanLastRow(row, width, tree[count / 2]);
+    if (count % 2 == 1) ScanLastRow(row, width, ahead, tree[count / 2]);
     for (size_t span = 2; span < kLanes; span *= 2) {
       for (size_t i = 0; i < nodes; i += 2) {
         tree[i / 2] = JoinPairs(tree[i], tree[std::min(i + 1, nodes - 1)]);
@@ -140,8 +150,9 @@ namespace doppio::kernels {
 HWY_EXPORT(RowExtremes);
 HWY_EXPORT(TakeInExtremes);
 
-void RowExtremes(const float* x, size_t rows, size_t width, float* lows, float* highs) {
-  HWY_DYNAMIC_DISPATCH(RowExtremes)(x, rows, width, lows, highs);
+void RowExtremes(const float* x, size_t rows, size_t width, float* lows, float* highs,
+                 size_t ahead) {
+  HWY_DYNAMIC_DISPATCH(RowExtremes)(x, rows, width, lows, highs, ahead);
 }
 
 void TakeInExtremes(std::span<const float> x, float* lows, float* highs) {

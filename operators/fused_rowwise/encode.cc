@@ -110,7 +110,9 @@ class Encoder {
       const int64_t elements = count * width_;
       const RowBatch batch{reader.Read(row * width_, elements), static_cast<size_t>(count),
                            static_cast<size_t>(width_), Lookahead(elements)};
-      kernels::RowExtremes(batch.x, batch.rows, batch.width, scales.lows, scales.highs);
+      // Writing planar codes takes long enough to hide all of the next batch's loads.
+      kernels::RowExtremes(batch.x, batch.rows, batch.width, scales.lows, scales.highs,
+                           codec_.planar() ? 0 : batch.prefetch);
       Fit(row, batch.rows, scales);
       writer.Write<uint8_t>(static_cast<size_t>(count * row_bytes_), [&](uint8_t* y) {
         WriteCodes(batch, scales, row, {0, codec_.code_bytes()}, codec_.code_bytes(), y);

@@ -85,8 +85,8 @@ HWY_EXPORT(PadUnits);
 HWY_EXPORT(FillPattern);
 
 void PadUnits(const PadUnit& unit, const std::byte* from, int step, size_t count, std::byte* to) {
-  auto* const pad = &HWY_DYNAMIC_DISPATCH(PadUnits);
-  pad(unit, reinterpret_cast<const uint8_t*>(from), step, count, reinterpret_cast<uint8_t*>(to));
+  const auto* const x = reinterpret_cast<const uint8_t*>(from);
+  HWY_DYNAMIC_DISPATCH(PadUnits)(unit, x, step, count, reinterpret_cast<uint8_t*>(to));
 }
 
 void FillPattern(uint64_t pattern, size_t bytes, std::byte* to) {
