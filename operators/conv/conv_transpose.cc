@@ -22,6 +22,14 @@ Range Sources(const WindowAxis& axis, int64_t output) {
           std::min(at / axis.stride + 1, axis.input)};
 }
 
+// How many outputs, a stride apart from this one on, take the same taps from successive inputs.
+int64_t AlikeOutputs(const WindowAxis& axis, int64_t output) {
+  const int64_t at = output + axis.pad_begin;
+  if (at + axis.stride < axis.kernel) return 1;
+  return std::clamp<int64_t>(axis.input - at / axis.stride, 1,
+                             DivideUp(axis.output - output, axis.stride));
+}
+
 // Sums one line of an image's output.
 void GatherLine(const ConvProblem& problem, int64_t groups, const float* contributions,
                 const float* bias, int64_t line, const kernels::Destination& to) {
@@ -30,7 +38,7 @@ void GatherLine(const ConvProblem& problem, int64_t groups, const float* contrib
   const int64_t z = line / h.output, y = line % h.output;
   const Range planes = Sources(d, z), lines = Sources(h, y);
   const Scratch<int64_t> offsets(taps);
-  for (int64_t x = 0; x < w.output; ++x) {
+  const auto gather = [&](int64_t x, int64_t pixels) {
     const Range columns = Sources(w, x);
     size_t count = 0;
     for (int64_t i = planes.begin; i < planes.end; ++i) {
@@ -44,9 +52,18 @@ void GatherLine(const ConvProblem& problem, int64_t groups, const float* contrib
       }
     }
     for (int64_t group = 0; group < groups; ++group) {
-      kernels::SumRows(contributions + group * taps * channels, offsets.span().first(count),
-                       bias != nullptr ? bias + group * channels : nullptr, channels,
-                       to.At(line * w.output + x, group * channels));
+      kernels::Destination run = to.At(line * w.output + x, group * channels);
+      run.stride *= w.stride;
+      kernels::SumRows(contributions + group * taps * channels, groups * taps * channels,
+                       offsets.span().first(count),
+                       bias != nullptr ? bias + group * channels : nullptr, pixels, channels, run);
+    }
+  };
+  for (int64_t phase = 0; phase < std::min(w.stride, w.output); ++phase) {
+    for (int64_t x = phase; x < w.output;) {
+      const int64_t pixels = AlikeOutputs(w, x);
+      gather(x, pixels);
+      x += pixels * w.stride;
     }
   }
 }

@@ -131,11 +131,15 @@ void ScaleRows(const float* from, int64_t from_stride, int64_t rows, int64_t wid
   }
 }
 
-void SumRows(const float* from, std::span<const int64_t> offsets, const float* bias, int64_t size,
-             const Destination& to) {
-  int64_t c = 0;
-  for (; c + kLanes <= size; c += kLanes) SumVector<false>(from, offsets, bias, c, kLanes, to);
-  if (c < size) SumVector<true>(from, offsets, bias, c, size - c, to);
+void SumRows(const float* from, int64_t step, std::span<const int64_t> offsets, const float* bias,
+             int64_t rows, int64_t size, const Destination& to) {
+  for (int64_t r = 0; r < rows; ++r) {
+    const float* first = from + r * step;
+    const Destination row = to.At(r, 0);
+    int64_t c = 0;
+    for (; c + kLanes <= size; c += kLanes) SumVector<false>(first, offsets, bias, c, kLanes, row);
+    if (c < size) SumVector<true>(first, offsets, bias, c, size - c, row);
+  }
 }
 
 void ConvolveDepthwiseRun(const DepthwiseRun& run) {
@@ -171,9 +175,9 @@ void ScaleRows(const float* from, int64_t from_stride, int64_t rows, int64_t wid
   HWY_DYNAMIC_DISPATCH(ScaleRows)(from, from_stride, rows, width, scale, to);
 }
 
-void SumRows(const float* from, std::span<const int64_t> offsets, const float* bias, int64_t size,
-             const Destination& to) {
-  HWY_DYNAMIC_DISPATCH(SumRows)(from, offsets, bias, size, to);
+void SumRows(const float* from, int64_t step, std::span<const int64_t> offsets, const float* bias,
+             int64_t rows, int64_t size, const Destination& to) {
+  HWY_DYNAMIC_DISPATCH(SumRows)(from, step, offsets, bias, rows, size, to);
 }
 
 void ConvolveDepthwiseRun(const DepthwiseRun& run) {

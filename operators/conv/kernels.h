@@ -11,9 +11,10 @@ namespace doppio::kernels {
 void ScaleRows(const float* from, int64_t from_stride, int64_t rows, int64_t width,
                const float* scale, float* to);
 
-// One row of `to`: the sum of an optional bias and the rows of `size` values at from + offsets[i].
-void SumRows(const float* from, std::span<const int64_t> offsets, const float* bias, int64_t size,
-             const Destination& to);
+// Row r of `to` is the sum of an optional bias and the `size` values at each from + r * step +
+// offsets[i].
+void SumRows(const float* from, int64_t step, std::span<const int64_t> offsets, const float* bias,
+             int64_t rows, int64_t size, const Destination& to);
 
 // Neighbouring pixels of a depthwise convolution, whose windows have the same taps inside the map.
 struct DepthwiseRun {
