@@ -177,14 +177,8 @@ namespace {
 
 void DeclareConv(const Declaration<Conv>& op) {
   op.With(&Conv::window, Window::DeclareConvolution)
-      .Input("X", types::kFloat, "The input, [N, C, spatial...] or [N, spatial..., C].")
-      .Input("W", types::kFloat,
-             "The weights, [M, C / group, kernel...] or [M, kernel..., C / group].")
-      .OptionalInput("b", types::kFloat, "The bias, [M].")
-      .Output("Y", "The result, with M channels.")
-      .Packs("W")
-      .Packs("b")
-      .Traits(kStridedOutput);
+      .With(ConvolutionPorts<Conv>(
+          "The weights, [M, C / group, kernel...] or [M, kernel..., C / group]."));
 }
 
 DOPPIO_OPERATOR(Conv)

@@ -137,14 +137,8 @@ DOPPIO_OPERATOR(ConvTranspose)
         "The transpose of Conv: each input pixel adds its multiple of the filters to a window of "
         "the output. The padding is cut off the result.")
     .With(&ConvTranspose::window, Window::DeclareTransposedConvolution)
-    .Input("X", types::kFloat, "The input, [N, M, spatial...] or [N, spatial..., M].")
-    .Input("W", types::kFloat,
-           "The weights, [M, C / group, kernel...] or [M, kernel..., C / group].")
-    .OptionalInput("b", types::kFloat, "The bias, [C].")
-    .Output("Y", "The result, with C channels.")
-    .Packs("W")
-    .Packs("b")
-    .Traits(kStridedOutput);
+    .With(ConvolutionPorts<ConvTranspose>(
+        "The weights, [C, M / group, kernel...] or [C, kernel..., M / group]."));
 
 }  // namespace
 }  // namespace doppio

@@ -10,6 +10,20 @@
 
 namespace doppio {
 
+// Declares the ports, for `.With(...)`.
+template <class Op>
+auto ConvolutionPorts(const char* weights_doc) {
+  return [weights_doc](const Declaration<Op>& op) {
+    op.Input("X", types::kFloat, "The input, [N, C, spatial...] or [N, spatial..., C].")
+        .Input("W", types::kFloat, weights_doc)
+        .OptionalInput("b", types::kFloat, "The bias, [M].")
+        .Output("Y", "The result, with M channels.")
+        .Packs("W")
+        .Packs("b")
+        .Traits(kStridedOutput);
+  };
+}
+
 struct ConvProblem {
   int64_t batch = 0, in_channels = 0, out_channels = 0;
   WindowGeometry geometry;
