@@ -41,16 +41,6 @@ constexpr int64_t PrefetchesPerStep(int64_t vectors) {
   return vectors * kLanes * 4 > 3 * kLineBytes ? 2 : 1;
 }
 
-HWY_NOINLINE void PrefetchDestination(const PanelProduct& p, int64_t row, int rows) {
-  const Destination to = p.to.At(row, 0);
-  for (int r = 0; r < rows; ++r) {
-    for (int64_t c = 0; c < p.columns; c += kLineBytes / 4) {
-      hwy::Prefetch(to.y + r * to.stride + c);
-      if (to.addend != nullptr) hwy::Prefetch(to.addend + r * to.addend_stride + c);
-    }
-  }
-}
-
 // Stores a tile's last vectors, where the panel's columns end within them.
 HWY_NOINLINE void FinishEdge(const PanelProduct& p, int64_t row, int rows, const float* sums) {
   const Floats d;
@@ -70,7 +60,6 @@ void MultiplyTiles(const PanelProduct& p, int64_t row, int64_t end, Lookahead& l
   const char* ahead = lookahead.at;
   const int64_t ahead_step = lookahead.step;
   for (; row < end; row += kRows) {
-    if (p.cold_destination) PrefetchDestination(p, row, kRows);
     const float* a[kRows];
     HWY_UNROLL(8)
     for (int r = 0; r < kRows; ++r) a[r] = p.a[row + r];

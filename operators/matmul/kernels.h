@@ -50,7 +50,6 @@ struct PanelProduct {
   int64_t columns = 0;          // Those that are stored, which reach into the last vector.
   Destination to;
   std::span<const float> upcoming{};  // Weights to bring into the cache meanwhile.
-  bool cold_destination = false;      // Whether it is worth prefetching too.
   // One row has too few sums in a panel to keep the multipliers busy. If not 0, a second panel lies
   // this far behind `b`. Both are as wide as can be, and `width` and `columns` count both.
   int64_t next_panel = 0;

@@ -16,8 +16,6 @@ constexpr int64_t kBlockRows = 240;
 // no extra traffic.
 constexpr int64_t kResidentWeights = 64 << 10;
 constexpr int64_t kLowBlockRows = 48;
-// From this size on, a result is unlikely to lie in the L2 cache.
-constexpr int64_t kColdResult = 64 << 10;
 // Up to this many multiply-adds, blocks, threads and prefetching cost more than they bring.
 constexpr int64_t kSmallProduct = 64 << 10;
 
@@ -90,7 +88,6 @@ class BlockedProduct {
           .width = panel.width,
           .columns = panel.columns,
           .to = to_.At(row, group * b_.panels.columns() + panel.first),
-          .cold_destination = a_.count * to_.stride >= kColdResult,
       };
       if (panel.width == pair_width_ && i + 1 < panels.end) {
         if (const Panel second = b_.panels[i + 1]; second.width == pair_width_) {
