@@ -25,7 +25,6 @@ struct Table {
 struct Indices {
   const uint8_t* data = nullptr;
   size_t item_bytes = 0;
-  size_t count = 0;
 };
 
 struct Pooling {
@@ -35,7 +34,7 @@ struct Pooling {
   const float* weights = nullptr;    // Null, or one for each index...
   bool positional = false;           // ...or for each position in a bag.
   bool mean = false;
-  bool prefetch = false;
+  bool cached = false;  // The rows are expected to be in the cache, or to come in order.
   float* sums = nullptr;
   size_t sum_stride = 0;
 };

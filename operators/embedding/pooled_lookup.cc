@@ -12,8 +12,7 @@ namespace {
 using kernels::Encoding;
 
 constexpr int64_t kMostRows = int64_t{1} << 31;
-// A smaller table is expected to be in the cache, where prefetching only costs (embedding/*/small).
-constexpr size_t kLeastPrefetchedBytes = size_t{3} << 19;
+constexpr size_t kMostCachedBytes = size_t{3} << 19;
 // A lookup takes about as long as moving this many bytes, besides those of its row.
 constexpr int64_t kLookupBytes = 32;
 
@@ -82,10 +81,9 @@ struct PooledLookup {
 
     pooling.indices.item_bytes =
         SizeOf(indices >= 0 ? ctx.InputType(indices).dtype : DType::kInt32);
-    pooling.indices.count = static_cast<size_t>(state.lookups);
     pooling.positional = weighting == Weights::kPerPosition;
     pooling.mean = pool == Pool::kMean;
-    pooling.prefetch = indices >= 0 && ctx.InputType(0).bytes() >= kLeastPrefetchedBytes;
+    pooling.cached = indices < 0 || ctx.InputType(0).bytes() <= kMostCachedBytes;
 
     const auto lookups = static_cast<double>(state.lookups);
     const auto bags = static_cast<double>(state.bags);

@@ -20,8 +20,6 @@ using VF = hn::Vec<DF>;
 constexpr size_t kLanes = hn::MaxLanes(DF());
 // The sums of one pass over a bag stay in this many registers.
 constexpr size_t kMostSums = 8;
-// Rows are requested this many lookups ahead (benchmarks embedding/*/large and dlrm/batch256).
-constexpr size_t kPrefetchRows = 24;
 constexpr size_t kLineBytes = 64;
 
 template <class T>
@@ -38,6 +36,7 @@ struct Decoder {
   static constexpr size_t kFields =
       kEncoding == Encoding::k4Bit ? 2 : (kEncoding == Encoding::k2Bit ? 4 : 1);
   static constexpr int kBits = 8 / static_cast<int>(kFields);
+  static constexpr size_t kTrailerBytes = kFields == 1 ? 8 : 4;
   using Unit =
       std::conditional_t<kCoded, uint8_t,
                          std::conditional_t<kEncoding == Encoding::kHalf, uint16_t, float>>;
@@ -89,13 +88,23 @@ struct Decoder {
   }
 };
 
+// How rows are requested before they are needed.
+struct Lookahead {
+  size_t rows = 0;
+  size_t until = 0;  // The first lookup that has no other so far ahead.
+};
+
 // Pools the units [first, first + count) of each row, which take kVectors vectors. The last vector
 // ends where they end, overlapping the one before. kVectors 0 stands for a part of one vector.
 template <Encoding kEncoding, size_t kVectors>
-void PoolColumns(const Pooling& pooling, Range bags, size_t first, size_t count) {
+void PoolColumns(const Pooling& pooling, Lookahead ahead, Range bags, size_t first, size_t count) {
   using Row = Decoder<kEncoding>;
   using Unit = typename Row::Unit;
   constexpr size_t kLoads = std::max<size_t>(kVectors, 1);
+  constexpr size_t kSums = kLoads * Row::kFields;
+  constexpr size_t kVectorBytes = kLanes * sizeof(Unit);
+  // So few sums would wait for their own last multiply-add, so two sets of them take turns.
+  constexpr bool kTwoSets = kSums <= 2;
   const DF d;
   const typename Row::Units du;
   const size_t last = kVectors > 0 ? count - kLanes : 0;
@@ -104,8 +113,9 @@ void PoolColumns(const Pooling& pooling, Range bags, size_t first, size_t count)
   const size_t row_stride = pooling.table.row_stride, scale_stride = pooling.table.scale_stride;
   const size_t step = pooling.indices.item_bytes;
   const uint8_t* const indices = pooling.indices.data;
-  const size_t final_index = (pooling.indices.count - 1) * step;
-  const bool prefetch = pooling.prefetch;
+  const uint8_t* const prefetch_end = indices + ahead.until * step;
+  const size_t prefetch_offset = ahead.rows * step;
+  const bool whole_rows = !pooling.cached;
   static constexpr float kOne = 1;
   const size_t weight_step = pooling.weights != nullptr ? 1 : 0;
 
@@ -113,32 +123,28 @@ void PoolColumns(const Pooling& pooling, Range bags, size_t first, size_t count)
     const size_t begin = pooling.offsets[bag], end = pooling.offsets[bag + 1];
     const float* weight =
         weight_step == 0 ? &kOne : pooling.weights + (pooling.positional ? 0 : begin);
-    VF sums[kLoads][Row::kFields];
+    VF sums[kSums], other_sums[kSums];
     HWY_UNROLL(8)
-    for (size_t i = 0; i < kLoads * Row::kFields; ++i) {
-      sums[i / Row::kFields][i % Row::kFields] = hn::Zero(d);
-    }
+    for (size_t i = 0; i < kSums; ++i) sums[i] = other_sums[i] = hn::Zero(d);
     VF bias = hn::Zero(d);
 
-    for (size_t at = begin * step; at != end * step; at += step, weight += weight_step) {
-      if (prefetch) {
-        // That index may belong to bags not checked yet, so the address is formed as an integer.
-        const size_t ahead =
-            Read<uint32_t>(indices + std::min(at + kPrefetchRows * step, final_index));
-        const auto request = [](const uint8_t* base, size_t offset) {
-          hwy::Prefetch(reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(base) + offset));
-        };
-        HWY_UNROLL(8)
-        for (size_t line = 0; line < kLoads * kLanes * sizeof(Unit); line += kLineBytes) {
-          request(rows, ahead * row_stride + line);
-        }
-        if constexpr (Row::kCoded) {
-          request(scales, ahead * scale_stride + (Row::kFields == 1 ? 7 : 3));
-        } else {
-          request(rows, ahead * row_stride + count * sizeof(Unit) - 1);
+    const uint8_t* const stop = indices + end * step;
+    for (const uint8_t* at = indices + begin * step; at != stop;
+         at += step, weight += weight_step) {
+      if (HWY_LIKELY(at < prefetch_end)) {
+        const size_t index = Read<uint32_t>(at + prefetch_offset);
+        const uint8_t* row = rows + index * row_stride;
+        hwy::Prefetch(row);
+        hwy::Prefetch(Row::kCoded ? scales + index * scale_stride + Row::kTrailerBytes - 1
+                                  : row + count * sizeof(Unit) - 1);
+        if (whole_rows) {
+          HWY_UNROLL(8)
+          for (size_t line = kLineBytes; line < kLoads * kVectorBytes; line += kLineBytes) {
+            hwy::Prefetch(row + line);
+          }
         }
       }
-      const size_t index = Read<uint32_t>(indices + at);
+      const size_t index = Read<uint32_t>(at);
       const Unit* row = reinterpret_cast<const Unit*>(rows + index * row_stride);
       VF factor = hn::Set(d, *weight);
       if constexpr (Row::kCoded) {
@@ -146,11 +152,20 @@ void PoolColumns(const Pooling& pooling, Range bags, size_t first, size_t count)
         bias = hn::Add(bias, pair);
         factor = hn::DupEven(pair);
       }
-      if constexpr (kVectors == 0) Row::Add(LoadFirst(du, row, count), factor, sums[0]);
+      if constexpr (kVectors == 0) Row::Add(LoadFirst(du, row, count), factor, sums);
       HWY_UNROLL(8)
       for (size_t v = 0; v != kVectors; ++v) {
-        Row::Add(hn::LoadU(du, row + (v + 1 < kVectors ? v * kLanes : last)), factor, sums[v]);
+        Row::Add(hn::LoadU(du, row + (v + 1 < kVectors ? v * kLanes : last)), factor,
+                 sums + v * Row::kFields);
       }
+      if constexpr (kTwoSets) {
+        HWY_UNROLL(2)
+        for (size_t i = 0; i < kSums; ++i) std::swap(sums[i], other_sums[i]);
+      }
+    }
+    if constexpr (kTwoSets) {
+      HWY_UNROLL(2)
+      for (size_t i = 0; i < kSums; ++i) sums[i] = hn::Add(sums[i], other_sums[i]);
     }
 
     bias = hn::DupOdd(bias);
@@ -159,24 +174,26 @@ void PoolColumns(const Pooling& pooling, Range bags, size_t first, size_t count)
     float* to = pooling.sums + bag * pooling.sum_stride + first * Row::kFields;
     if constexpr (kVectors == 0) {
       HWY_ALIGN float values[kLanes * Row::kFields];
-      Row::Store(sums[0], bias, factor, values);
+      Row::Store(sums, bias, factor, values);
       for (size_t i = 0; i < count * Row::kFields; i += kLanes) {
         StoreFirst(hn::Load(d, values + i), d, to + i, std::min(kLanes, count * Row::kFields - i));
       }
     }
     HWY_UNROLL(8)
     for (size_t v = 0; v != kVectors; ++v) {
-      Row::Store(sums[v], bias, factor, to + (v + 1 < kVectors ? v * kLanes : last) * Row::kFields);
+      Row::Store(sums + v * Row::kFields, bias, factor,
+                 to + (v + 1 < kVectors ? v * kLanes : last) * Row::kFields);
     }
   }
 }
 
 template <Encoding kEncoding, size_t... kVectors>
-HWY_INLINE void PoolRows(const Pooling& pooling, Range bags, std::index_sequence<kVectors...>) {
-  using Pass = void (*)(const Pooling&, Range, size_t, size_t);
+HWY_INLINE void PoolRows(const Pooling& pooling, Lookahead ahead, Range bags,
+                         std::index_sequence<kVectors...>) {
+  using Pass = void (*)(const Pooling&, Lookahead, Range, size_t, size_t);
   static constexpr Pass kPasses[] = {PoolColumns<kEncoding, kVectors>...};
   const auto pass = [&](Range some, size_t first, size_t count) {
-    kPasses[count < kLanes ? 0 : (count + kLanes - 1) / kLanes](pooling, some, first, count);
+    kPasses[count < kLanes ? 0 : (count + kLanes - 1) / kLanes](pooling, ahead, some, first, count);
   };
   constexpr size_t kMostUnits = (sizeof...(kVectors) - 1) * kLanes;
   const size_t units = pooling.table.units;
@@ -193,9 +210,9 @@ HWY_INLINE void PoolRows(const Pooling& pooling, Range bags, std::index_sequence
 }
 
 template <Encoding kEncoding>
-void PoolRows(const Pooling& pooling, Range bags) {
+void PoolRows(const Pooling& pooling, Lookahead ahead, Range bags) {
   constexpr size_t kMostVectors = kMostSums / Decoder<kEncoding>::kFields;
-  PoolRows<kEncoding>(pooling, bags, std::make_index_sequence<kMostVectors + 1>());
+  PoolRows<kEncoding>(pooling, ahead, bags, std::make_index_sequence<kMostVectors + 1>());
 }
 
 // Checks words of 32 bits against limits: the last row for an index's low word, 0 for its high one.
@@ -213,15 +230,36 @@ HWY_INLINE bool AllBelow(const Indices& indices, size_t begin, size_t end, int64
   return hn::AllFalse(d, hn::Gt(most, limit));
 }
 
-bool PoolBags(const Pooling& pooling, int64_t row_count, Range bags) {
-  if (!AllBelow(pooling.indices, pooling.offsets[bags.begin], pooling.offsets[bags.end],
-                row_count)) {
-    return false;
+// A cached table of floats gains from a hint of its rows' ends, while one of codes is bound by
+// arithmetic. For any other, enough lines must be on their way to cover the latency of memory, but
+// filling that pipeline is worth only a small share of the lookups. The numbers come from the
+// benchmarks embedding/* and dlrm/*.
+HWY_INLINE Lookahead StartPrefetching(const Pooling& pooling, size_t begin, size_t end) {
+  constexpr size_t kLeastRows = 16, kMostLines = 256, kShare = 64;
+  const Table& table = pooling.table;
+  if (pooling.cached && table.scale_stride != 0) return {};
+  const size_t row_bytes = std::min(table.row_stride, kMostSums * kLanes * sizeof(float));
+  size_t rows = std::min(kLeastRows, end - begin);
+  if (!pooling.cached && (end - begin) / kShare > rows) {
+    rows = std::min((end - begin) / kShare, kMostLines / (row_bytes / kLineBytes + 1));
   }
-  static constexpr void (*kByEncoding[])(const Pooling&, Range) = {
+  for (size_t i = begin; !pooling.cached && i < begin + rows; ++i) {
+    const size_t index = Read<uint32_t>(pooling.indices.data + i * pooling.indices.item_bytes);
+    const uint8_t* row = table.rows + index * table.row_stride;
+    for (size_t line = 0; line < row_bytes; line += kLineBytes) hwy::Prefetch(row + line);
+    hwy::Prefetch(row + row_bytes - 1);
+  }
+  return {rows, end - rows};
+}
+
+bool PoolBags(const Pooling& pooling, int64_t row_count, Range bags) {
+  const size_t begin = pooling.offsets[bags.begin], end = pooling.offsets[bags.end];
+  if (!AllBelow(pooling.indices, begin, end, row_count)) return false;
+  const Lookahead ahead = StartPrefetching(pooling, begin, end);
+  static constexpr void (*kByEncoding[])(const Pooling&, Lookahead, Range) = {
       PoolRows<Encoding::kFloat>, PoolRows<Encoding::kHalf>, PoolRows<Encoding::k8Bit>,
       PoolRows<Encoding::k4Bit>, PoolRows<Encoding::k2Bit>};
-  kByEncoding[static_cast<size_t>(pooling.table.encoding)](pooling, bags);
+  kByEncoding[static_cast<size_t>(pooling.table.encoding)](pooling, ahead, bags);
   return true;
 }
 
