@@ -85,6 +85,11 @@ HWY_INLINE hn::Vec<D> Int64ToFloat(D d, hn::Vec<hn::ScalableTag<uint64_t>> x) {
 
 ElementKernel ToFloats(DType from) {
   switch (from) {
+    case DType::kBool:
+    case DType::kUint8:
+      return KernelOf<float, uint8_t>([](auto d, auto x) HWY_ATTR {
+        return hn::ConvertTo(d, hn::PromoteTo(hn::ScalableTag<int32_t>(), x));
+      });
     case DType::kHalf:
       return KernelOf<float, uint16_t>([](auto d, auto x) HWY_ATTR { return FromHalfBits(d, x); });
     case DType::kInt32:
@@ -104,7 +109,11 @@ ElementKernel Find(DType from, DType to) {
       return from == DType::kInt32 ? TestingForZero<int32_t>() : TestingForZero<int64_t>();
     case DType::kInt8:
     case DType::kUint8:
-      return Truncating<uint8_t, uint32_t>();
+      if (from == DType::kInt32) return Truncating<uint8_t, uint32_t>();
+      return KernelOf<uint8_t, float>([](auto d, auto x) HWY_ATTR {
+        const auto integers = hn::ConvertTo(hn::ScalableTag<int32_t>(), NanToZero(x));
+        return hn::TruncateTo(d, hn::BitCast(hn::ScalableTag<uint32_t>(), integers));
+      });
     case DType::kInt16:
     case DType::kUint16:
       return Truncating<uint16_t, uint32_t>();

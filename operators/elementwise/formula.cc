@@ -68,13 +68,15 @@ Term Formula::Apply(Function function, const std::array<Term, 3>& operands,
 }
 
 Term Formula::Convert(Term x, DType to) const {
-  if (x.dtype == to) return x;
-  const DType wide = kernels::WideType(x.dtype);
-  for (const DType next : {wide, to == DType::kBool ? wide : kernels::WideType(to), to}) {
-    if (next != x.dtype)
-      x = program_.AddStep(kernels::FindConversion(x.dtype, next), next, {x}, {}, 1);
+  const auto step = [this](Term from, DType dtype) {
+    if (from.dtype == dtype) return from;
+    return program_.AddStep(kernels::FindConversion(from.dtype, dtype), dtype, {from}, {}, 1);
+  };
+  if (x.dtype != to && !kernels::HasShortcut(x.dtype, to)) {
+    x = step(x, kernels::WideType(x.dtype));
+    if (to != DType::kBool) x = step(x, kernels::WideType(to));
   }
-  return x;
+  return step(x, to);
 }
 
 void Formula::Finish(Term result) const {

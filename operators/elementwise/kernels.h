@@ -106,8 +106,16 @@ constexpr DType WideType(DType dtype) {
   return dtype == DType::kHalf ? DType::kFloat : SizeOf(dtype) < 4 ? DType::kInt32 : dtype;
 }
 
-// Converts between two wide types, between a type and its wide type, or from a wide type to bool.
-// Floats are truncated to integers and saturate, and NaN gives 0. Integers wrap around.
+// Pixels and masks are converted often enough to have kernels of their own.
+constexpr bool HasShortcut(DType from, DType to) {
+  return from == DType::kFloat
+             ? to == DType::kUint8
+             : to == DType::kFloat && (from == DType::kUint8 || from == DType::kBool);
+}
+
+// Converts between two wide types, between a type and its wide type, from a wide type to bool, or
+// by a shortcut. Floats are truncated to integers and saturate, and NaN gives 0. Integers wrap
+// around.
 ElementKernel FindConversion(DType from, DType to);
 
 bool AllFinite(std::span<const float> x);
