@@ -1,9 +1,15 @@
 #include <cmath>
 
 #include "tools/model_flags.h"
+#include "tools/profile_report.h"
+#include "tools/report.h"
 #include "tools/timing.h"
 
 DEFINE_double(seconds, 1, "How long to measure.");
+DEFINE_bool(profile, false,
+            "Then measure as long again, and give the time per operator and per type. Operators "
+            "that run as one are joined by +, and steps that a rewrite added are in brackets.");
+DEFINE_string(trace, "", "Write a timeline of a few runs to this file, for Perfetto.");
 
 namespace doppio::tools {
 namespace {
@@ -20,17 +26,35 @@ int Bench(Operands operands) {
   const RunOptions options;
   const Timing timing = Measure(FLAGS_seconds, [&] { predictor.Run(workspace, options); });
 
+  std::string profile;
+  if (FLAGS_profile) {
+    Profiler profiler;
+    const RunOptions observed{.observer = &profiler};
+    int64_t runs = 0;
+    Measure(FLAGS_seconds, [&] {
+      predictor.Run(workspace, observed);
+      ++runs;
+    });
+    profile = FLAGS_json ? ProfileJson(profiler, runs) : ProfileTables(profiler, runs);
+  }
+  if (!FLAGS_trace.empty()) {
+    constexpr int kRuns = 5;
+    Profiler profiler(kRuns * predictor.net().step_count());
+    for (int run = 0; run < kRuns; ++run) predictor.Run(workspace, {.observer = &profiler});
+    WriteText(FLAGS_trace, profiler.Trace());
+  }
+
   const std::shared_ptr<ThreadPool>& pool = job.options.workspace.pool;
   const int threads = (pool ? pool : ThreadPool::Default())->threads();
   if (FLAGS_json) {
     Print(Text("{\"median_us\": ", Rounded(timing.median_us),
                ", \"p99_us\": ", Rounded(timing.p99_us), ", \"min_us\": ", Rounded(timing.min_us),
                ", \"mean_us\": ", Rounded(timing.mean_us), ", \"runs\": ", timing.runs,
-               ", \"threads\": ", threads, "}\n"));
+               ", \"threads\": ", threads, profile, "}\n"));
   } else {
     Print(Text("median ", Rounded(timing.median_us), " us, p99 ", Rounded(timing.p99_us),
                " us, min ", Rounded(timing.min_us), " us (", timing.runs, " runs, ", threads,
-               threads == 1 ? " thread)\n" : " threads)\n"));
+               threads == 1 ? " thread)\n" : " threads)\n", profile));
   }
   return 0;
 }
@@ -41,7 +65,7 @@ const bool kRegistered = Register({
     .summary = "Times a net.",
     .details = "The inputs are fed once, and every run recomputes all that depends on them.",
     .example = "doppio bench net.pbtxt --input=input.safetensors --threads=1 --json",
-    .flags = ModelFlags({"seconds", "json"}),
+    .flags = ModelFlags({"seconds", "profile", "trace", "json"}),
     .run = Bench,
 });
 

@@ -2,12 +2,17 @@
 
 #include "doppio/net_file.h"
 #include "doppio/tensor_file.h"
+#include "tools/input_shapes.h"
 
 DEFINE_string(init_net, "", "A text or binary net that runs once, and makes the weights.");
 DEFINE_string(weights, "", "A safetensors file or a minidb of constants.");
 DEFINE_string(input, "",
               "The inputs: safetensors files, or NAME=FILE.npy. They replace blobs of the same "
               "names from the init net or the weights.");
+DEFINE_string(input_shapes, "",
+              "Random inputs, each as NAME=[TYPE:]2x3[:LOW..HIGH]. TYPE is float by default, and "
+              "quint8 is quantized. Without a range, floats lie in -1..1, bytes in 0..255, and "
+              "int32 and int64 are 1.");
 DEFINE_string(fetch, "",
               "The blobs to compute. By default the net's external outputs or, without any, the "
               "final values that nothing reads.");
@@ -31,7 +36,8 @@ TensorMap ReadInput(const std::string& item) {
 }  // namespace
 
 std::vector<std::string> ModelFlags(const std::vector<std::string>& more) {
-  std::vector<std::string> flags = {"init_net", "weights", "input...", "fetch..."};
+  std::vector<std::string> flags = {"init_net", "weights", "input...", "input_shapes...",
+                                    "fetch..."};
   flags.insert(flags.end(), more.begin(), more.end());
   flags.insert(flags.end(), {"threads", "seed", "mmap", "allow_outside_root"});
   return flags;
@@ -50,6 +56,10 @@ TensorMap InputsFromFlags() {
     TensorMap more = ReadInput(item);
     inputs.merge(more);
     DOPPIO_CHECK(more.empty(), "--input gives ", Quoted(more.begin()->first), " twice");
+  }
+  for (const std::string& item : SplitList(FLAGS_input_shapes)) {
+    const auto [input, is_new] = inputs.insert(RandomInput(item, FLAGS_seed + inputs.size()));
+    DOPPIO_CHECK(is_new, "the input ", Quoted(input->first), " is given twice");
   }
   return inputs;
 }

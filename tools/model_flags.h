@@ -18,7 +18,7 @@ std::vector<std::string> ModelFlags(const std::vector<std::string>& more = {});
 
 // From --threads, --seed, --mmap and --allow_outside_root.
 WorkspaceOptions WorkspaceOptionsFromFlags();
-// From --input.
+// From --input and --input_shapes.
 TensorMap InputsFromFlags();
 // From --weights.
 BlobMap WeightsFromFlags();

@@ -2,7 +2,6 @@
 #include <cmath>
 #include <cstdint>
 
-#include "core/platform/platform.h"
 #include "doppio/test_case.h"
 #include "tools/model_flags.h"
 #include "tools/report.h"
@@ -58,9 +57,7 @@ void WriteJunit(const std::vector<Result>& results, size_t failed) {
                 "</testcase>\n");
   }
   xml += "</testsuite>\n";
-  platform::AtomicFile file(FLAGS_junit);
-  file.Write(std::as_bytes(std::span(xml)));
-  file.Commit();
+  WriteText(FLAGS_junit, xml);
 }
 
 int Record(const std::string& folder) {

@@ -70,10 +70,8 @@ Tensor ReadEntry(const Input& input, const SafetensorsEntry& entry, std::string_
   return tensor;
 }
 
-}  // namespace
-
-BlobMap ParseSafetensors(const Input& input, const ReadOptions& options) {
-  std::string_view content = AsText(input.bytes);
+// Leaves `content` at the data.
+std::vector<SafetensorsEntry> TakeHeader(std::string_view& content) {
   DOPPIO_CHECK(content.size() >= kLengthBytes, "the file is truncated: it has ", content.size(),
                " bytes");
   const auto header_bytes = LoadNumber<uint64_t>(content.data());
@@ -85,9 +83,15 @@ BlobMap ParseSafetensors(const Input& input, const ReadOptions& options) {
   std::vector<SafetensorsEntry> entries = ParseSafetensorsHeader(content.substr(0, header_bytes));
   content.remove_prefix(header_bytes);
   CheckLayout(entries, content.size());
+  return entries;
+}
 
+}  // namespace
+
+BlobMap ParseSafetensors(const Input& input, const ReadOptions& options) {
+  std::string_view content = AsText(input.bytes);
   BlobMap blobs;
-  for (const SafetensorsEntry& entry : entries) {
+  for (const SafetensorsEntry& entry : TakeHeader(content)) {
     if (options.wanted && !options.wanted(entry.name)) continue;
     blobs[entry.name] = Within(Text("tensor ", Quoted(entry.name)), [&] {
       return ReadEntry(input, entry, content.substr(entry.begin, entry.end - entry.begin),
@@ -101,6 +105,14 @@ BlobMap ParseSafetensors(const Input& input, const ReadOptions& options) {
 
 BlobMap ParseSafetensors(std::string_view content) {
   return io::ParseSafetensors(io::InMemory(content), {});
+}
+
+bool HasChecksums(const std::string& path) {
+  const io::Input input = platform::MapFile(path);
+  std::string_view content = io::AsText(input.bytes);
+  return io::LooksLikeSafetensors(content) &&
+         std::ranges::none_of(io::Within(path, [&] { return io::TakeHeader(content); }),
+                              [](const auto& entry) { return entry.checksum.empty(); });
 }
 
 void WriteSafetensors(const std::string& path, const BlobMap& blobs) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <random>
 
 #include "doppio/net_file.h"
 #include "doppio/predictor.h"
@@ -35,24 +34,6 @@ bool Near(T got, T want, Tolerance tolerance) {
 }
 
 }  // namespace
-
-Tensor RandomTensor(const TensorType& type, double low, double high, uint64_t seed) {
-  Tensor tensor(type);
-  std::mt19937_64 generator(seed);  // The standard fixes its output, but not distributions'.
-  DispatchNumeric(type.dtype, [&]<class T>(T) {
-    for (T& value : tensor.mutable_values<T>()) {
-      const double unit = static_cast<double>(generator() >> 11) * 0x1p-53;
-      if constexpr (std::is_same_v<T, Half>) {
-        value = ToHalf(static_cast<float>(low + unit * (high - low)));
-      } else if constexpr (std::is_integral_v<T>) {
-        value = static_cast<T>(std::floor(low + unit * (high - low + 1)));
-      } else {
-        value = static_cast<T>(low + unit * (high - low));
-      }
-    }
-  });
-  return tensor;
-}
 
 void ExpectNear(const Tensor& got, const Tensor& want, Tolerance tolerance) {
   if (got.dtype() != want.dtype() || got.shape() != want.shape() ||

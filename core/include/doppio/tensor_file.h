@@ -30,6 +30,8 @@ struct MinidbLayout {
 
 // Whether the file starts as a safetensors file, a minidb or a .npy file does.
 DOPPIO_API bool IsTensorFile(const std::string& path);
+// Whether it is a safetensors file with a checksum on every tensor. Reading it verifies them.
+DOPPIO_API bool HasChecksums(const std::string& path);
 
 // Reads a safetensors file or a minidb, whichever its content is. bfloat16 becomes float.
 DOPPIO_API BlobMap ReadBlobs(const std::string& path, const ReadOptions& options = {});

@@ -12,6 +12,7 @@
 
 #include "doppio/blob_map.h"
 #include "doppio/net_spec.h"
+#include "doppio/random_tensor.h"
 
 // The kit for operators' unit tests. It reports through GoogleTest; link `doppio::testing`.
 
@@ -29,9 +30,6 @@ inline constexpr int64_t kAwkwardSizes[] = {0,  1,  2,  3,  4,  5,  7,   8,   9,
 struct Tolerance {
   double absolute = 0, relative = 0;
 };
-
-// Uniform values: floats in [low, high), integers in [low, high]. The same on every system.
-Tensor RandomTensor(const TensorType& type, double low, double high, uint64_t seed = 1);
 
 template <class T>
 Tensor MakeTensor(const Shape& shape, const std::vector<T>& values,

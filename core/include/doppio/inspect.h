@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "doppio/graph.h"
+#include "doppio/predictor.h"
+
+// What can be told about a model without running it.
+
+namespace doppio {
+
+struct InspectOptions {
+  std::map<std::string, TensorType> input_types{};  // As far as they are known.
+  std::vector<std::string> outputs{};               // As in PredictorOptions.
+};
+
+struct NetReport {
+  struct BlobInfo {
+    std::string name;
+    std::optional<TensorType> type;
+  };
+  struct OperatorInfo {
+    Origin origin;
+    std::vector<BlobInfo> outputs;
+    double multiply_adds = 0;
+  };
+
+  std::vector<BlobInfo> inputs, weights, outputs;
+  std::vector<OperatorInfo> operators;
+  std::vector<Problem> problems;         // All of them, in the order of the operators.
+  std::vector<std::string> unsupported;  // The operators that this build lacks, sorted.
+  // The counts leave out values of unknown type. `complete` says that there are none.
+  bool complete = true;
+  int64_t weight_bytes = 0;
+  int64_t peak_activation_bytes = 0;  // In list order, before any rewriting.
+  double multiply_adds = 0;
+
+  bool ok() const;  // Whether all problems are only notes.
+};
+
+DOPPIO_API NetReport CheckNet(Model model, const InspectOptions& options = {});
+
+// The net in Graphviz's language, as written or as it runs, with the types that can be inferred on
+// its edges. Operators with problems are drawn in red, and then the net cannot be rewritten.
+DOPPIO_API std::string DrawNet(Model model, bool rewritten, const InspectOptions& options = {});
+
+}  // namespace doppio

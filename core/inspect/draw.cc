@@ -1,0 +1,109 @@
+#include <set>
+
+#include "core/inspect/typed_graph.h"
+#include "doppio/rewrite.h"
+
+namespace doppio {
+namespace {
+
+// Text for the inside of a quoted label, where Graphviz reads backslashes and HTML entities.
+std::string Escaped(std::string_view text) {
+  std::string escaped;
+  for (const char c : text) {
+    if (c == '&') {
+      escaped += "&amp;";
+    } else if (static_cast<unsigned char>(c) < 0x20) {
+      escaped += ' ';
+    } else {
+      if (c == '"' || c == '\\') escaped += '\\';
+      escaped += c;
+    }
+  }
+  return escaped;
+}
+
+std::string Label(const Value& value, const char* separator) {
+  if (!value.type || value.type->dtype == DType::kUndefined) return Escaped(value.name);
+  return Text(Escaped(value.name), separator, value.type->quantization ? "quantized " : "",
+              value.type->dtype, value.type->shape);
+}
+
+std::string Label(const Node& node) {
+  std::string label = Escaped(node.type());
+  for (size_t i = 0; i < node.origins.size(); ++i) {
+    const Origin& origin = node.origins[i];
+    if (i == 0 && origin.type == node.spec.type) {
+      if (!origin.name.empty()) label += " " + Escaped(origin.name);
+    } else if (node.origins.size() > 1) {
+      label += Text("\\n+ ", Escaped(origin.type), " ", Escaped(origin.name));
+    }
+  }
+  // Weights would crowd the picture as nodes of their own.
+  constexpr int kMostWeights = 4;
+  int weights = 0;
+  for (const Value* input : node.inputs) {
+    if (!input->constant || weights++ > kMostWeights) continue;
+    label += "\\n" + (weights > kMostWeights ? "..." : Label(*input, ": "));
+  }
+  return label;
+}
+
+std::string Edge(const Value& value, const std::string& to, const char* more = "") {
+  const bool quantized = value.type && value.type->quantization;
+  return Text(
+      "  ", value.producer != nullptr ? Text("op", value.producer->id) : Text("in", value.id),
+      " -> ", to, " [label=\" ", Label(value, "\\n "), "\"",
+      quantized ? ", color=darkorange, fontcolor=darkorange3, penwidth=2" : "", more, "];\n");
+}
+
+std::string Terminal(const std::string& id, const std::string& name, const char* colour) {
+  return Text("  ", id, " [label=\"", Escaped(name), "\", shape=ellipse, fillcolor=", colour,
+              "];\n");
+}
+
+}  // namespace
+
+std::string DrawNet(Model model, bool rewritten, const InspectOptions& options) {
+  std::vector<Problem> problems;
+  Graph graph = GraphToInspect(std::move(model), options, problems);
+  if (rewritten) {
+    for (const Problem& problem : problems) {
+      DOPPIO_CHECK(problem.kind == Problem::Kind::kNote, problem.message);
+    }
+    Rewrite(graph, *ThreadPool::Default());
+  }
+  InferTypes(graph, &problems);
+  std::set<int> faulty;
+  for (const Problem& problem : problems) {
+    if (problem.kind != Problem::Kind::kNote) faulty.insert(problem.position);
+  }
+
+  std::string dot = Text(
+      "digraph net {\n  label=\"", Escaped(graph.header().name), "\"; labelloc=t; ranksep=0.3;\n",
+      "  node [shape=box, style=\"rounded,filled\", fillcolor=aliceblue, fontname=Helvetica, "
+      "fontsize=11];\n  edge [fontname=Helvetica, fontsize=9];\n");
+  for (const Value* value : graph.Values()) {
+    if (value->constant ? value->fetched() : value->entry() && value->used()) {
+      dot += Terminal(Text("in", value->id), value->name, "palegreen");
+    }
+    for (size_t i = 0; i < value->fetched_as.size(); ++i) {
+      const std::string id = Text("out", value->id, "_", i);
+      dot += Terminal(id, value->fetched_as[i], "khaki") + Edge(*value, id);
+    }
+  }
+  for (const Node* node : graph.Nodes()) {
+    const std::string id = Text("op", node->id);
+    const bool red = !node->origins.empty() && faulty.contains(node->origins[0].position);
+    dot +=
+        Text("  ", id, " [label=\"", Label(*node), "\"", red ? ", fillcolor=salmon" : "", "];\n");
+    for (const Value* input : node->inputs) {
+      if (!input->constant) dot += Edge(*input, id);
+    }
+    for (const Value* input : node->control_inputs) {
+      if (!input->constant) dot += Edge(*input, id, ", style=dashed");
+    }
+  }
+  return dot + "}\n";
+}
+
+}  // namespace doppio

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+
+#include "doppio/export.h"
+
+namespace doppio::platform {
+
+// A new folder in the system's place for such, which goes with all its content when this does.
+class DOPPIO_API TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+};
+
+}  // namespace doppio::platform

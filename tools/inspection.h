@@ -1,0 +1,14 @@
+#pragma once
+
+#include "doppio/inspect.h"
+#include "tools/model_flags.h"
+
+namespace doppio::tools {
+
+inline InspectOptions InspectOptionsOf(const Job& job) {
+  InspectOptions options{.outputs = job.options.outputs};
+  for (const auto& [name, tensor] : job.inputs) options.input_types[name] = tensor.type();
+  return options;
+}
+
+}  // namespace doppio::tools
