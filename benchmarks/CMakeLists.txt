@@ -6,3 +6,7 @@ if(DOPPIO_BENCHMARK_ONEDNN)
   doppio_compiler_options(gemm_vs_onednn)
   target_link_libraries(gemm_vs_onednn PRIVATE doppio::doppio ${DOPPIO_ONEDNN_LIBRARY})
 endif()
+
+add_executable(soak EXCLUDE_FROM_ALL soak.cc)
+doppio_compiler_options(soak)
+target_link_libraries(soak PRIVATE doppio::doppio)

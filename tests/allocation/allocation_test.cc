@@ -1,0 +1,98 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <new>
+
+#include "doppio/doppio.h"
+#include "doppio/random_tensor.h"
+
+// A program of its own, since it replaces the allocator.
+
+namespace {
+std::atomic<int64_t> allocations{0};
+}
+
+void* operator new(size_t bytes) {
+  ++allocations;
+  void* const memory = std::malloc(std::max<size_t>(bytes, 1));
+  if (memory == nullptr) throw std::bad_alloc();
+  return memory;
+}
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, size_t) noexcept { std::free(memory); }
+
+namespace doppio {
+namespace {
+
+// Goes round the requests until all is settled, and then once more under watch. Tensors' memory
+// does not come from the operator above, but making or growing it shows in MemoryInUse.
+void ExpectSettles(const Predictor& predictor, const std::vector<TensorMap>& requests) {
+  Workspace workspace = predictor.NewWorkspace();
+  for (int round = 0; round < 3; ++round) {
+    for (const TensorMap& request : requests) {
+      const int64_t count = allocations;
+      const int64_t bytes = MemoryInUse();
+      for (const auto& [name, tensor] : request) workspace.Feed(name, tensor);
+      predictor.Run(workspace);
+      const int64_t made = allocations - count;
+      if (&request == requests.data() && round == 0) {
+        EXPECT_GT(made, 0);
+      } else if (round == 2) {
+        EXPECT_EQ(made, 0);
+        EXPECT_EQ(MemoryInUse(), bytes);
+      }
+    }
+  }
+}
+
+PredictorOptions WithThreads(int threads) {
+  return {.workspace = {.pool = std::make_shared<ThreadPool>(threads)}};
+}
+
+TEST(AllocationTest, RankerAllocatesNothingAlthoughTheBatchSizeChanges) {
+  std::vector<TensorMap> requests;
+  for (const int64_t batch : {300, 1, 17, 0, 64}) {
+    const Tensor ids = RandomTensor({DType::kInt64, {batch * 20}}, 0, 9999);
+    const Tensor lengths = RandomTensor({DType::kInt32, {batch}}, 20, 20);
+    requests.push_back({{"dense", RandomTensor({DType::kFloat, {batch, 13}}, -1, 1)},
+                        {"history_ids", ids},
+                        {"history_lengths", lengths},
+                        {"item_ids", ids},
+                        {"item_lengths", lengths}});
+  }
+  const std::string folder = DOPPIO_SOURCE_DIR "/examples/service/";
+  ExpectSettles(
+      Predictor::Load(folder + "ranker_init.pbtxt", folder + "ranker.pbtxt", WithThreads(1)),
+      requests);
+}
+
+TEST(AllocationTest, QuantizationExampleAllocatesNothing) {
+  ExpectSettles(Predictor::Load("", DOPPIO_SOURCE_DIR "/examples/quantize.pbtxt", WithThreads(1)),
+                {{}});
+}
+
+TEST(AllocationTest, ConvolutionsAllocateNothing) {
+  const NetSpec net = ParseNet(R"(
+      op { type: "Conv" input: ["x", "w"] output: "a" arg { name: "kernel" i: 3 } }
+      op { type: "Relu" input: "a" output: "a" }
+      op { type: "MaxPool" input: "a" output: "b" arg { name: "kernel" i: 2 } }
+      op { type: "Softmax" input: "b" output: "y" })");
+  const BlobMap weights = {{"w", RandomTensor({DType::kFloat, {32, 32, 3, 3}}, -1, 1)}};
+  ExpectSettles(Predictor({net, weights}, WithThreads(1)),
+                {{{"x", RandomTensor({DType::kFloat, {2, 32, 20, 20}}, -1, 1)}},
+                 {{"x", RandomTensor({DType::kFloat, {1, 32, 9, 11}}, -1, 1)}}});
+}
+
+TEST(AllocationTest, DataflowExecutorAllocatesNothing) {
+  const NetSpec net = ParseNet(R"(
+      op { type: "Exp" input: "x" output: "a" }
+      op { type: "Sigmoid" input: "x" output: "b" }
+      op { type: "Tanh" input: "x" output: "c" })");
+  ExpectSettles(Predictor({net, {}}, WithThreads(2)),
+                {{{"x", RandomTensor({DType::kFloat, {300000}}, -1, 1)}}});
+}
+
+}  // namespace
+}  // namespace doppio

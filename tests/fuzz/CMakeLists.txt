@@ -1,0 +1,17 @@
+add_library(fuzz_targets OBJECT targets.cc net_generator.cc)
+doppio_compiler_options(fuzz_targets)
+target_compile_options(fuzz_targets PRIVATE $<IF:$<BOOL:${MSVC}>,/Od,-O1>)
+target_include_directories(fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(fuzz_targets PUBLIC doppio::doppio)
+
+add_executable(fuzz_test seeded_test.cc)
+doppio_compiler_options(fuzz_test)
+target_link_libraries(fuzz_test PRIVATE fuzz_targets GTest::gtest_main)
+add_test(NAME fuzz_test COMMAND fuzz_test)
+
+if(CMAKE_CXX_FLAGS MATCHES "sanitize-coverage")
+  add_executable(doppio_fuzzer fuzzer.cc)
+  doppio_compiler_options(doppio_fuzzer)
+  target_link_libraries(doppio_fuzzer PRIVATE fuzz_targets)
+  target_link_options(doppio_fuzzer PRIVATE -fsanitize=fuzzer)
+endif()
