@@ -71,11 +71,14 @@ struct FirstCodes {
 
 // A vector of codes widens to four of numbers. Quarter q takes codes 4q to 4q + 3 of every 16,
 // since shuffles are cheapest within 16 bytes.
-HWY_INLINE Reals QuarterOf(Codes codes, int q) {
+HWY_INLINE Ints IntQuarterOf(Codes codes, int q) {
   const IntTag d;
   // Indices with the top bit set give the three zero bytes of each lane.
   const Ints indices = hn::Add(hn::And(hn::Iota(d, 0), hn::Set(d, 3)), hn::Set(d, 4 * q - 256));
-  return hn::ConvertTo(RealTag(), hn::TableLookupBytesOr0(codes, indices));
+  return hn::TableLookupBytesOr0(codes, indices);
+}
+HWY_INLINE Reals QuarterOf(Codes codes, int q) {
+  return hn::ConvertTo(RealTag(), IntQuarterOf(codes, q));
 }
 
 // Rounds to nearest, ties to even. Beyond the range of codes, only the sign is kept.

@@ -37,11 +37,22 @@ HWY_INLINE Block Bundle(const Codes (&rows)[kOperands]) {
            hn::BitCast(IntTag(), hn::InterleaveUpper(d16, ab_high, cd_high))}};
 }
 
-HWY_INLINE Codes Encode(const Sums (&sums)[4], const float* scales, const Encoder& encoder) {
-  const auto quarter = [&](auto v) HWY_ATTR {
-    return Rescale(sums[v].Total(), hn::Load(RealTag(), scales + v * kIntLanes));
-  };
-  return encoder.Quarters(quarter(0), quarter(1), quarter(2), quarter(3));
+// Turns the sums of a block into its codes.
+struct BlockEncoder {
+  Rescaler rescaler;
+  Encoder encoder;
+  const float* scales;
+
+  HWY_INLINE Codes Encode(const Sums (&sums)[4]) const {
+    Ints rounded[4];
+    rescaler.Apply(sums, scales, rounded);
+    return encoder.Quarters(rounded[0], rounded[1], rounded[2], rounded[3]);
+  }
+};
+
+HWY_INLINE BlockEncoder EncoderOfBlock(const Requantization& requantization, int64_t block) {
+  return {RescalerFor(requantization), EncoderFor(requantization.range),
+          requantization.scales + block * kCodeLanes};
 }
 
 HWY_INLINE FirstCodes ChannelsOf(const DepthwiseImage& image) {
@@ -97,10 +108,9 @@ HWY_INLINE void BundleRows(const DepthwiseImage& image, const uint8_t* x, int64_
 // Computes one block of channels of kPixels pixels, whose windows begin `step` words apart.
 template <int kPixels>
 HWY_INLINE void ConvolvePixels(const DepthwiseImage& image, int64_t block, const int32_t* words,
-                               int64_t step, const Encoder& encoder, uint8_t* y) {
+                               int64_t step, const BlockEncoder& encoder, uint8_t* y) {
   const IntTag d;
   const int32_t* const offsets = image.requantization.offsets + block * kCodeLanes;
-  const float* const scales = image.requantization.scales + block * kCodeLanes;
   Sums sums[kPixels][4];
   Unroll<4>([&](auto v) HWY_ATTR {
     Unroll<kPixels>([&](auto p)
@@ -116,14 +126,14 @@ HWY_INLINE void ConvolvePixels(const DepthwiseImage& image, int64_t block, const
     });
   } while (++tap != image.first_taps[block + 1]);
   Unroll<kPixels>([&](auto p) HWY_ATTR {
-    ChannelsOf(image).Store(Encode(sums[p], scales, encoder), y + p * image.channels);
+    ChannelsOf(image).Store(encoder.Encode(sums[p]), y + p * image.channels);
   });
 }
 
 // For windows of any form. The input passes through the scratch memory.
 HWY_NOINLINE HWY_FLATTEN void ConvolveAnyWindow(const DepthwiseImage& shared, const Piece piece) {
   const DepthwiseImage image = shared;  // A copy, which stores of bytes cannot alias.
-  const Encoder encoder = EncoderFor(image.requantization.range);
+  const BlockEncoder encoder = EncoderOfBlock(image.requantization, piece.block);
   const int64_t bundles = (image.kernel_height + image.bundle_rows - 1) / image.bundle_rows;
   const int64_t step = image.stride_x * bundles * kCodeLanes;
   for (int64_t row = piece.first_row; row < piece.end_row; ++row) {
@@ -156,8 +166,7 @@ HWY_NOINLINE HWY_FLATTEN void Convolve3x3(const DepthwiseImage& image, const Pie
   const FirstCodes first = ChannelsOf(image);
   const int32_t* const weights = image.weights + image.first_taps[piece.block] * kCodeLanes;
   const int32_t* const offsets = image.requantization.offsets + piece.block * kCodeLanes;
-  const float* const scales = image.requantization.scales + piece.block * kCodeLanes;
-  const Encoder encoder = EncoderFor(image.requantization.range);
+  const BlockEncoder encoder = EncoderOfBlock(image.requantization, piece.block);
   const Codes padding = hn::Set(CodeTag(), image.padding);
   Ints first_round[12];
   Unroll<12>([&](auto i) HWY_ATTR { first_round[i] = hn::Load(d, weights + i * kIntLanes); });
@@ -202,10 +211,10 @@ HWY_NOINLINE HWY_FLATTEN void Convolve3x3(const DepthwiseImage& image, const Pie
     multiply();
     for (int64_t left = image.output_width - 1; left > 0; --left, y += channels) {
       slide();
-      first.Store(Encode(sums, scales, encoder), y);
+      first.Store(encoder.Encode(sums), y);
       multiply();
     }
-    first.Store(Encode(sums, scales, encoder), y);
+    first.Store(encoder.Encode(sums), y);
   }
 }
 #endif

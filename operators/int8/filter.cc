@@ -4,8 +4,6 @@
 #include <cmath>
 #include <utility>
 
-#include "operators/int8/output_codes.h"
-
 namespace doppio {
 namespace {
 
@@ -15,6 +13,13 @@ constexpr int kSignOffset = 128;
 template <class T>
 T OfChannel(std::span<const T> values, int64_t channel) {
   return values[values.size() == 1 ? 0 : channel];
+}
+
+// Whether Caffe2's default engine takes such weights. Deep nets magnify a difference of one step,
+// so its results are then matched exactly.
+bool SuitsDefaultEngine(const CallContext& ctx) {
+  const TensorType& weights = ctx.InputType(kWeightsPort);
+  return weights.dtype == DType::kUint8 && !weights.quantization.per_channel();
 }
 
 }  // namespace
@@ -103,8 +108,9 @@ void SumWeights(Filter& filter) {
 }
 
 kernels::Requantization ChannelTerms::For(std::span<const OutputChannel> channels, uint64_t packing,
-                                          const Quantization& from, const Quantization& to,
-                                          kernels::CodeRange range) {
+                                          const CallContext& ctx, const Quantization& to,
+                                          const OutputCodes& output) {
+  const Quantization& from = ctx.InputType(0).quantization;
   if (packing != packing_ || from != from_) {
     packing_ = 0;
     int32_t* offset = offsets_.Resize(std::ssize(channels)).data();
@@ -117,12 +123,18 @@ kernels::Requantization ChannelTerms::For(std::span<const OutputChannel> channel
                    " does not fit 32 bits in steps of ", step);
       *offset++ = static_cast<int32_t>(static_cast<int64_t>(bias) -
                                        int64_t{from.zero_point()} * channel.weight_sum);
-      *scale++ = ScaleRatio(step, to);
+      // Caffe2 rounds the step to a float, and its last bit decides some roundings.
+      *scale++ = ScaleRatio(step > 1e-30 && step < 1e30 ? static_cast<float>(step) : step, to);
     }
+    const float first = scales_.span().front();
+    const bool in_fixed_point = !output.dnnlowp && SuitsDefaultEngine(ctx) &&
+                                first >= kernels::kFixedPointScales[0] &&
+                                first < kernels::kFixedPointScales[1];
+    fixed_point_scale_ = in_fixed_point ? first : 0;
     packing_ = packing;
     from_ = from;
   }
-  return {offsets_.data(), scales_.data(), range};
+  return {offsets_.data(), scales_.data(), output.RangeIn(to), fixed_point_scale_};
 }
 
 }  // namespace doppio

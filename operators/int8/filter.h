@@ -5,6 +5,7 @@
 
 #include "doppio/operator.h"
 #include "operators/common/window.h"
+#include "operators/int8/output_codes.h"
 #include "operators/int8/product_kernels.h"
 
 namespace doppio {
@@ -58,14 +59,15 @@ class ChannelTerms {
  public:
   // Brings them up to date. `packing` changes whenever `channels` does.
   kernels::Requantization For(std::span<const OutputChannel> channels, uint64_t packing,
-                              const Quantization& from, const Quantization& to,
-                              kernels::CodeRange range);
+                              const CallContext& ctx, const Quantization& to,
+                              const OutputCodes& output);
 
  private:
   Buffer<int32_t> offsets_;
   Buffer<float> scales_;
   uint64_t packing_ = 0;
   Quantization from_;
+  float fixed_point_scale_ = 0;
 };
 
 }  // namespace doppio

@@ -98,6 +98,25 @@ void AddCodes(std::span<const Addend> addends, int64_t first, float constant, Co
   }
 }
 
+HWY_FLATTEN void AddCodesInFixedPoint(const uint8_t* a, const uint8_t* b, FixedPointSum sum,
+                                      CodeRange range, std::span<uint8_t> y) {
+  const IntTag d;
+  const Encoder encoder = EncoderFor(range);
+  const Ints a_factor = hn::Set(d, sum.a_factor), b_factor = hn::Set(d, sum.b_factor);
+  const Ints constant = hn::Set(d, sum.constant);
+  const auto add = [&](CodeTag, Codes a_codes, Codes b_codes) HWY_ATTR {
+    const auto quarter = [&](int q) HWY_ATTR {
+      const Ints total = hn::Add(hn::Add(hn::Mul(IntQuarterOf(a_codes, q), a_factor), constant),
+                                 hn::Mul(IntQuarterOf(b_codes, q), b_factor));
+      const Ints doubled =
+          hn::ShiftRightSame(hn::Add(total, hn::BroadcastSignBit(total)), sum.shift - 1);
+      return hn::ShiftRight<1>(hn::Add(doubled, hn::Set(d, 1)));
+    };
+    return encoder.Quarters(quarter(0), quarter(1), quarter(2), quarter(3));
+  };
+  Map(y, Stores::kCached, add, a, b);
+}
+
 // Stores `pool(x, first)` for each vector of each pixel. A pixel's last vector overlaps the one
 // before it, so only pixels shorter than a vector need partial loads.
 template <class F>
@@ -196,6 +215,7 @@ HWY_EXPORT(RaiseCodes);
 HWY_EXPORT(LargestCode);
 HWY_EXPORT(ScaleToCodes);
 HWY_EXPORT(AddCodes);
+HWY_EXPORT(AddCodesInFixedPoint);
 HWY_EXPORT(MaxPoolCodes);
 HWY_EXPORT(AveragePoolCodes);
 HWY_EXPORT(TransposeCodes);
@@ -213,6 +233,10 @@ void ScaleToCodes(const int32_t* sums, float scale, CodeRange range, std::span<u
 void AddCodes(std::span<const Addend> addends, int64_t first, float constant, CodeRange range,
               std::span<uint8_t> y) {
   HWY_DYNAMIC_DISPATCH(AddCodes)(addends, first, constant, range, y);
+}
+void AddCodesInFixedPoint(const uint8_t* a, const uint8_t* b, FixedPointSum sum, CodeRange range,
+                          std::span<uint8_t> y) {
+  HWY_DYNAMIC_DISPATCH(AddCodesInFixedPoint)(a, b, sum, range, y);
 }
 void MaxPoolCodes(const PoolRun& run) { HWY_DYNAMIC_DISPATCH(MaxPoolCodes)(run); }
 void AveragePoolCodes(const PoolRun& run, int32_t offset, float scale) {

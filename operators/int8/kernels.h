@@ -36,6 +36,15 @@ struct Addend {
 void AddCodes(std::span<const Addend> addends, int64_t first, float constant, CodeRange range,
               std::span<uint8_t> y);
 
+// The sum as Caffe2's default engine has it: y[i] is the code of (a[i] * a_factor + b[i] * b_factor
+// + constant) / 2^shift, with ties away from 0. Nothing may overflow 32 bits.
+struct FixedPointSum {
+  int32_t a_factor, b_factor, constant;
+  int shift;
+};
+void AddCodesInFixedPoint(const uint8_t* a, const uint8_t* b, FixedPointSum sum, CodeRange range,
+                          std::span<uint8_t> y);
+
 // A run of output pixels whose windows have one form. Pixel i reads the `channels` codes at
 // x + i * step + tap, for each of `taps`.
 struct PoolRun {

@@ -260,7 +260,8 @@ class MatrixFilter::Job {
          .columns = columns.size(),
          .row_sums = filter_.needs_row_sums_ ? row_sums : nullptr,
          .row_sum_factors = filter_.row_sum_factors_.data() + place,
-         .requantization = {all.offsets + place, all.scales + place, all.range},
+         .requantization = {all.offsets + place, all.scales + place, all.range,
+                            all.fixed_point_scale},
          .y = convolution_.y + first_pixel * outputs + group * filter_.outputs_ + columns.begin,
          .y_stride = outputs});
   }

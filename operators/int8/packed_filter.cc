@@ -15,7 +15,7 @@ void PackedFilter::Pack(const WorkContext& ctx, Filter filter, const WindowGeome
 }
 
 void PackedFilter::Convolve(const OpContext& ctx, const uint8_t* x, int64_t batch,
-                            const WindowGeometry& geometry, kernels::CodeRange range,
+                            const WindowGeometry& geometry, const OutputCodes& output,
                             ChannelTerms& terms, uint8_t* y) const {
   const Quantization& from = ctx.InputType(0).quantization;
   const CodeConvolution convolution{
@@ -23,7 +23,7 @@ void PackedFilter::Convolve(const OpContext& ctx, const uint8_t* x, int64_t batc
       .batch = batch,
       .geometry = geometry,
       .padding = static_cast<uint8_t>(from.zero_point()),
-      .requantization = terms.For(channels_, packing_, from, ctx.OutputType(0).quantization, range),
+      .requantization = terms.For(channels_, packing_, ctx, ctx.OutputType(0).quantization, output),
       .y = y};
   if (is_depthwise_) {
     depthwise_.Convolve(ctx, convolution);

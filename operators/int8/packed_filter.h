@@ -64,7 +64,7 @@ class PackedFilter {
 
   // Convolves `x`, which is quantized as input 0, into `y`, which is quantized as output 0.
   void Convolve(const OpContext& ctx, const uint8_t* x, int64_t batch,
-                const WindowGeometry& geometry, kernels::CodeRange range, ChannelTerms& terms,
+                const WindowGeometry& geometry, const OutputCodes& output, ChannelTerms& terms,
                 uint8_t* y) const;
 
  private:

@@ -110,6 +110,7 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyTiles(const CodeProduct& product, int64_t 
   const int64_t count = std::min(product.columns - column, kVectors * kIntLanes);
   const int64_t y_stride = product.y_stride;
   const Encoder encoder = EncoderFor(product.requantization.range);
+  const Rescaler rescaler = RescalerFor(product.requantization);
 
   // Between them, a panel's tiles fetch the next one from memory, at an even pace.
   constexpr bool kPrefetches = kVectors == kPanelVectors && kRows >= 4;
@@ -164,9 +165,7 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyTiles(const CodeProduct& product, int64_t 
     uint8_t* const y = product.y + row * y_stride + column;
     Unroll<kRows>([&](auto r) HWY_ATTR {
       Ints rounded[kVectors];
-      Unroll<kVectors>([&](auto v) HWY_ATTR {
-        rounded[v] = Rescale(sums[r][v].Total(), hn::Load(RealTag(), scales + v * kIntLanes));
-      });
+      rescaler.Apply(sums[r], scales, rounded);
       const Codes codes = encoder.InOrder(rounded[0], rounded[1 % kVectors], rounded[2 % kVectors],
                                           rounded[3 % kVectors]);
       StoreColumns<kVectors>(codes, y + r * y_stride, count);

@@ -23,12 +23,20 @@ WordFormat CurrentWordFormat();
 // A number of rows that fills whole register tiles on every target.
 inline constexpr int64_t kWholeTiles = 12;
 
+// From the first to just below the second. Every sum that does not saturate then fits a float.
+inline constexpr float kFixedPointScales[] = {0x1p-16F, 0.5F};
+
 // Turns the sum of column n into the code of (sum + offsets[n]) * scales[n]. The arrays are
 // aligned, and readable up to a whole vector.
 struct Requantization {
   const int32_t* offsets;
   const float* scales;
   CodeRange range;
+  // Asks for the rounding of Caffe2's default engine, for scales that all equal this one, within
+  // kFixedPointScales. With scale = m / 2^s and m in [0.5, 1), it rounds sum * m with ties upward,
+  // and then that / 2^s with ties away from 0. If 0, the float product is rounded with ties to
+  // even.
+  float fixed_point_scale;
 };
 
 // A matrix that lies scattered in an image: row i is made of a piece at x + starts[i] + segment for

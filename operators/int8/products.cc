@@ -28,8 +28,7 @@ struct Product {
 
   void Convolve(OpContext& ctx, const uint8_t* x, int64_t batch, const WindowGeometry& geometry,
                 uint8_t* y) const {
-    ctx.Packed<PackedFilter>().Convolve(ctx, x, batch, geometry,
-                                        output.RangeIn(ctx.OutputType(0).quantization),
+    ctx.Packed<PackedFilter>().Convolve(ctx, x, batch, geometry, output,
                                         ctx.State<ProductState>().terms, y);
   }
 };
@@ -250,7 +249,7 @@ template <class Op>
 void DeclareProduct(const Declaration<Op>& op, const char* x_doc, const char* w_doc) {
   op.Doc(
         "The weights may have a scale and a zero point for each output. Sums are exact in 32 bits,")
-      .Doc("and rounded once.")
+      .Doc("and rounded as the engine that the net names rounds them.")
       .With(&Op::output, OutputCodes::Declare)
       .Input("X", types::kQuantizedUint8, x_doc)
       .Input("W", types::kQuantizedUint8 | types::kQuantizedInt8, w_doc)

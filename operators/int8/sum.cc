@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cmath>
+#include <optional>
 #include <string>
 
 #include "doppio/rewrite.h"
@@ -6,6 +8,20 @@
 
 namespace doppio {
 namespace {
+
+// The constants with which Caffe2's default engine adds two tensors, if it takes their scales.
+std::optional<kernels::FixedPointSum> InFixedPoint(const Quantization& a, const Quantization& b,
+                                                   const Quantization& to) {
+  const float a_ratio = ScaleRatio(a.scale(), to), b_ratio = ScaleRatio(b.scale(), to);
+  const float larger = std::max(a_ratio, b_ratio);
+  if (larger < 0x1p-10F || larger >= 0x1p8F) return std::nullopt;
+  const int shift = 21 - std::ilogb(larger);  // The larger factor has 22 bits.
+  const auto factor = [unit = static_cast<float>(int64_t{1} << shift)](float ratio) {
+    return static_cast<int32_t>(std::lrint(ratio * unit));
+  };
+  return {{factor(a_ratio), factor(b_ratio),
+           -(factor(a_ratio) * a.zero_point() + factor(b_ratio) * b.zero_point()), shift}};
+}
 
 struct Int8Sum {
   OutputCodes output{};
@@ -64,6 +80,18 @@ struct Int8Sum {
   // `last` stands for the codes of the last input.
   void Add(OpContext& ctx, const uint8_t* last) const {
     const Quantization& to = ctx.OutputType(0).quantization;
+    const std::span<uint8_t> y = ctx.Output<uint8_t>(0);
+    const int64_t grain = RoundUp(GrainForBytes(4 * ctx.input_count()), 64);
+    const auto fixed =
+        output.dnnlowp || ctx.input_count() != 2
+            ? std::nullopt
+            : InFixedPoint(ctx.InputType(0).quantization, ctx.InputType(1).quantization, to);
+    if (fixed) {
+      return ctx.ParallelFor(std::ssize(y), grain, [&](Range part) {
+        kernels::AddCodesInFixedPoint(ctx.Input<uint8_t>(0).data() + part.begin, last + part.begin,
+                                      *fixed, output.RangeIn(to), part.Of(y));
+      });
+    }
     const Scratch<kernels::Addend> addends(ctx.input_count());
     float constant = 0;
     for (int i = 0; i < ctx.input_count(); ++i) {
@@ -73,11 +101,9 @@ struct Int8Sum {
       constant -= ratio * static_cast<float>(from.zero_point());
     }
     addends.span().back().codes = last;
-    const std::span<uint8_t> y = ctx.Output<uint8_t>(0);
-    ctx.ParallelFor(
-        std::ssize(y), RoundUp(GrainForBytes(4 * ctx.input_count()), 64), [&](Range part) {
-          kernels::AddCodes(addends.span(), part.begin, constant, output.RangeIn(to), part.Of(y));
-        });
+    ctx.ParallelFor(std::ssize(y), grain, [&](Range part) {
+      kernels::AddCodes(addends.span(), part.begin, constant, output.RangeIn(to), part.Of(y));
+    });
   }
 };
 

@@ -6,9 +6,11 @@
 #define DOPPIO_INT8_SUMS_INL_H_
 #endif
 
+#include <bit>
 #include <type_traits>
 
 #include "operators/int8/codes-inl.h"
+#include "operators/int8/product_kernels.h"
 
 // Highway 1.0.3 checks for AVX-512 VNNI on this target, but does not tell the compiler.
 #if HWY_TARGET == HWY_AVX3_DL && !defined(HWY_TARGET_STR_AVX3_DL)
@@ -72,6 +74,78 @@ struct Sums {
   }
 };
 #endif
+
+// Scales and rounds sums as a Requantization says.
+struct Rescaler {
+  enum class Mode : uint8_t { kFloat, kFixedPoint, kFixedPointNoNegatives };
+  Mode mode;
+  int shift;
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  // Both roundings together are floor(sum * scale + 0.5 + 2^-(s + 1)), with a minus in place of the
+  // last plus for negative sums. Rounding downward never crosses an integer, so this is exact.
+  Reals scale, above, below;
+
+  HWY_INLINE void Prepare(float value) {
+    const float nudge = std::bit_cast<float>(static_cast<uint32_t>(126 - shift) << 23);
+    scale = hn::Set(RealTag(), value);
+    above = hn::Set(RealTag(), 0.5F + nudge);
+    below = hn::Set(RealTag(), 0.5F - nudge);
+  }
+  HWY_INLINE Ints FixedPoint(Ints sums, bool negatives_matter) const {
+    constexpr int kDown = _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC;
+    constexpr __mmask16 kAll = 0xFFFF;
+    const Reals real = hn::ConvertTo(RealTag(), sums);
+    const Reals half = negatives_matter ? hn::Max(hn::Min(real, above), below) : above;
+    const __m512 scaled = _mm512_maskz_fmadd_round_ps(kAll, real.raw, scale.raw, half.raw, kDown);
+    return Ints{_mm512_maskz_cvt_roundps_epi32(kAll, scaled, kDown)};
+  }
+#else
+  using WideTag = hn::Repartition<int64_t, IntTag>;
+  Ints multiplier;  // m * 2^31.
+  hn::Vec<WideTag> halves;
+
+  HWY_INLINE void Prepare(float value) {
+    multiplier = hn::Set(IntTag(), ((std::bit_cast<int32_t>(value) & 0x7FFFFF) | 0x800000) << 7);
+    halves = hn::Set(WideTag(), (int64_t{1} << 30) + (int64_t{1} << (30 + shift)));
+  }
+  HWY_INLINE Ints FixedPoint(Ints sums, bool /*negatives_matter*/) const {
+    const hn::RebindToUnsigned<WideTag> d;
+    const auto product = [&](Ints even_lanes) HWY_ATTR {
+      return hn::BitCast(d, hn::Add(hn::MulEven(even_lanes, multiplier), halves));
+    };
+    const Ints odd_sums = hn::BitCast(IntTag(), hn::ShiftRight<32>(hn::BitCast(d, sums)));
+    const Ints high = hn::OddEven(hn::BitCast(IntTag(), hn::ShiftLeft<1>(product(odd_sums))),
+                                  hn::BitCast(IntTag(), hn::ShiftRight<31>(product(sums))));
+    return hn::ShiftRightSame(hn::Add(high, hn::BroadcastSignBit(sums)), shift);
+  }
+#endif
+
+  template <int kCount>
+  HWY_INLINE void Apply(const Sums (&sums)[kCount], const float* scales,
+                        Ints (&rounded)[kCount]) const {
+    if (mode == Mode::kFloat) {
+      Unroll<kCount>([&](auto v) HWY_ATTR {
+        rounded[v] = Rescale(sums[v].Total(), hn::Load(RealTag(), scales + v * kIntLanes));
+      });
+    } else if (kOperands == 4 && mode == Mode::kFixedPointNoNegatives) {
+      Unroll<kCount>([&](auto v) HWY_ATTR { rounded[v] = FixedPoint(sums[v].Total(), false); });
+    } else {
+      Unroll<kCount>([&](auto v) HWY_ATTR { rounded[v] = FixedPoint(sums[v].Total(), true); });
+    }
+  }
+};
+
+HWY_INLINE Rescaler RescalerFor(const Requantization& requantization) {
+  const float scale = requantization.fixed_point_scale;
+  const bool clamps = requantization.range.lowest == requantization.range.zero_point;
+  Rescaler rescaler{};
+  rescaler.mode = scale == 0 ? Rescaler::Mode::kFloat
+                  : clamps   ? Rescaler::Mode::kFixedPointNoNegatives
+                             : Rescaler::Mode::kFixedPoint;
+  rescaler.shift = scale == 0 ? 0 : 126 - (std::bit_cast<int32_t>(scale) >> 23);
+  rescaler.Prepare(scale);
+  return rescaler;
+}
 
 }  // namespace doppio::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

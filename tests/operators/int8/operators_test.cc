@@ -67,7 +67,10 @@ TEST(Int8SumTest, MatchesReferenceAtAwkwardSizes) {
         tester.Input(Text("X", i), x);
         std::ranges::transform(sums, RealValues(x), sums.begin(), std::plus());
       }
-      tester.Expect("Y", Quantized({size}, sums, kOutput, std::string(type).ends_with("Relu")));
+      const bool relu = std::string(type).ends_with("Relu");
+      tester.Expect(
+          "Y", Quantized({size}, sums, kOutput, relu, count == 2 ? Ties::kAway : Ties::kToEven));
+      if (!relu) tester.Engine("DNNLOWP").Expect("Y", Quantized({size}, sums, kOutput));
     }
   }
 }

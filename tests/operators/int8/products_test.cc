@@ -58,6 +58,18 @@ Quantization OutputFor(const std::vector<double>& sums) {
   return Steps(static_cast<float>(std::exp2(std::floor(std::log2(largest)) - 7)), 121);
 }
 
+// The default engine takes per-tensor uint8 weights only. With scales that are powers of two, it
+// halves each sum with ties upward, and then rounds the rest of the way.
+Tensor Requantized(const Shape& shape, std::vector<double> sums, Weights kind, bool relu = false) {
+  const Quantization output = OutputFor(sums);
+  const double step = kInput.scale() * kWeightScale, scale = step / output.scale();
+  if (kind == Weights::kSigned || kind == Weights::kPerChannel || scale >= 0.5 || scale < 0x1p-16) {
+    return Quantized(shape, sums, output, relu);
+  }
+  for (double& sum : sums) sum = std::floor(sum / step / 2 + 0.5) * 2 * step;
+  return Quantized(shape, sums, output, relu, Ties::kAway);
+}
+
 struct ConvCase {
   Shape x;  // NHWC.
   int64_t outputs, group = 1;
@@ -94,8 +106,8 @@ void ExpectConvolves(const ConvCase& c, Weights kind, bool nchw = false) {
       }
     }
   }
-  const bool relu = kind == Weights::kSigned;
-  const Tensor want = Quantized(shape, sums, OutputFor(sums), relu);
+  const bool relu = kind == Weights::kSigned || kind == Weights::kCentred;
+  const Tensor want = Requantized(shape, sums, kind, relu);
   Int8Tester(relu ? "Int8ConvRelu" : "Int8Conv", want.quantization())
       .Arg("order", nchw ? "NCHW" : "NHWC")
       .Arg("group", c.group)
@@ -121,7 +133,7 @@ void ExpectMultiplies(int64_t rows, int64_t depth, int64_t outputs, Weights kind
       sums[i] += xs[i / outputs * depth + k] * ws[i % outputs * depth + k];
     }
   }
-  const Tensor want = Quantized({rows, outputs}, sums, OutputFor(sums));
+  const Tensor want = Requantized({rows, outputs}, sums, kind);
   Int8Tester("Int8FC", want.quantization())
       .Input("X", x)
       .Input("W", w)
@@ -156,6 +168,33 @@ TEST(Int8FcTest, ExtremeCodesDoNotSaturateTheSum) {
           .Input<uint8_t>("W", {1, 128}, w, Steps(1, zero_point))
           .Expect("Y", Quantized({1, 1}, {sum}, Steps(65536, 128)));
     }
+  }
+}
+
+TEST(Int8FcTest, RoundsEachSumAsTheNamedEngineDoes) {
+  constexpr int32_t kCount = 1500;
+  for (const float y_scale : {2.3F, 7.77F, 301.4F, 60000.0F}) {
+    const float scale = 1 / y_scale;
+    int exponent = 0;
+    const double mantissa = std::frexp(scale, &exponent);
+    std::vector<int32_t> sums;
+    std::vector<uint8_t> twice, once;
+    for (int32_t i = 0; i < kCount; ++i) {  // The sums around each tie.
+      const int32_t code = i / 6 - 125;
+      const int32_t sum =
+          sums.emplace_back(static_cast<int32_t>((code + 0.5) * y_scale) + i % 6 - 3);
+      const double rounded = std::round(std::ldexp(std::floor(sum * mantissa + 0.5), exponent));
+      twice.push_back(static_cast<uint8_t>(rounded + 128));
+      once.push_back(static_cast<uint8_t>(std::rint(static_cast<float>(sum) * scale) + 128));
+    }
+    const Quantization output = Steps(y_scale, 128);
+    Int8Tester("Int8FC", output)
+        .Input<uint8_t>("X", {1, 1}, {0}, Steps(1, 0))
+        .Input("W", RandomCodes({kCount, 1}, Steps(1, 0)))
+        .Input<int32_t>("B", {kCount}, sums)
+        .Expect<uint8_t>("Y", {1, kCount}, twice, output)
+        .Engine("DNNLOWP")
+        .Expect<uint8_t>("Y", {1, kCount}, once, output);
   }
 }
 
@@ -304,7 +343,8 @@ TEST(Int8ConvTransposeTest, MatchesReference) {
   for (const auto& [kernel, stride, pad, adj] :
        {Case{2, 2, 0, 0}, {4, 2, 1, 0}, {3, 2, 1, 1}, {3, 1, 1, 0}, {2, 5, 0, 5}, {1, 2, 3, 2}}) {
     const Tensor x = RandomCodes({2, 4, 5, 7}, kInput);
-    const Tensor w = RandomWeights({7, kernel, kernel, 19}, kAllWeights[turn++], 3);
+    const Weights kind = kAllWeights[turn++];
+    const Tensor w = RandomWeights({7, kernel, kernel, 19}, kind, 3);
     const Tensor bias = RandomBias(19);
     const int64_t border = kernel + adj - 2 * pad;
     const Shape shape{2, 3 * stride + border, 4 * stride + border, 19};
@@ -319,7 +359,7 @@ TEST(Int8ConvTransposeTest, MatchesReference) {
             xs[i] * ws[i % 7 * kernel * kernel * 19 + k];
       }
     }
-    const Tensor want = Quantized(shape, sums, OutputFor(sums));
+    const Tensor want = Requantized(shape, sums, kind);
     OpTester tester = Int8Tester("Int8ConvTranspose", want.quantization());
     tester.Arg("kernel", kernel).Arg("stride", stride).Arg("pad", pad).Arg("adj", adj);
     tester.Input("X", x).Input("W", w).Input("B", bias).ExpectLoadError("order must be NHWC");

@@ -33,11 +33,15 @@ inline std::vector<double> RealValues(const Tensor& tensor) {
   return values;
 }
 
+// Caffe2's default engine rounds ties away from 0, and DNNLOWP to even.
+enum class Ties : uint8_t { kToEven, kAway };
+
 inline Tensor Quantized(const Shape& shape, const std::vector<double>& values,
-                        const Quantization& q, bool relu = false) {
+                        const Quantization& q, bool relu = false, Ties ties = Ties::kToEven) {
   std::vector<uint8_t> codes;
   for (const double value : values) {
-    const double steps = std::rint((relu ? std::max(value, 0.0) : value) / q.scale());
+    const double exact = (relu ? std::max(value, 0.0) : value) / q.scale();
+    const double steps = ties == Ties::kAway ? std::round(exact) : std::rint(exact);
     codes.push_back(static_cast<uint8_t>(std::clamp(steps + q.zero_point(), 0.0, 255.0)));
   }
   return MakeTensor(shape, codes, q);
