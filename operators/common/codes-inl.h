@@ -84,16 +84,20 @@ HWY_INLINE void ForEachByteVector(size_t count, const Code& code, const Put& put
   ForEachByteVector(count, code, [](WordVector words) HWY_ATTR { return words; }, put);
 }
 
-// Calls `value(i)` for vectors that cover y[0, count), and stores them. It overruns by less than a
-// vector. All but the first store of a long run are aligned.
+// Calls `value(i)` for vectors that cover y[0, count), and stores them. It overruns by less than
+// two vectors. All but the first store of a long run are aligned.
 template <class F>
 HWY_INLINE void StoreFloats(float* y, size_t count, const F& value) {
   const hn::ScalableTag<float> d;
   const size_t lanes = hn::Lanes(d);
   hn::StoreU(value(0), d, y);
-  size_t i = lanes;
-  if (count > 4 * lanes) i -= reinterpret_cast<uintptr_t>(y) / sizeof(float) % lanes;
-  for (; i < count; i += lanes) hn::StoreU(value(i), d, y + i);
+  size_t i = lanes, end = count;
+  if (count > 4 * lanes) {
+    i -= reinterpret_cast<uintptr_t>(y) / sizeof(float) % lanes;
+    // Rows of one width then take equally many turns, which keeps the loop's end predictable.
+    if (count % lanes != 0) end = i + count;
+  }
+  for (; i < end; i += lanes) hn::StoreU(value(i), d, y + i);
 }
 
 }  // namespace doppio::kernels::HWY_NAMESPACE
