@@ -111,6 +111,14 @@ class ChannelsLast {
             ArgOf<std::vector<int64_t>>(node, "axes") == std::vector<int64_t>{0, 2, 3, 1});
   }
 
+  // As the gate of a squeeze-and-excitation block is.
+  static bool IsReshapedToMap(const Value& value) {
+    const Node* node = value.producer;
+    if (node == nullptr || node->type() != "Reshape" || node->outputs[0] != &value) return false;
+    const Argument* shape = node->spec.FindArg("shape");
+    return node->inputs.size() == 1 && shape != nullptr && shape->ints.size() == kRank;
+  }
+
   // Replaces the node with one whose first inputs and outputs, as many as given, are twins.
   void Move(Node* node, const OpSpec& spec, size_t map_inputs = 1, size_t map_outputs = 1) {
     std::vector<Value*> inputs = node->inputs;
@@ -168,7 +176,7 @@ class ChannelsLast {
     OpSpec spec = node->spec;
     for (size_t i = 0; i < node->inputs.size(); ++i) {
       const Value* operand = node->inputs[i];
-      if (twins_.Has(operand)) continue;
+      if (twins_.Has(operand) || IsReshapedToMap(*operand)) continue;
       const std::optional<Shape> shape = AlignedShape(*node, i);
       if (!shape) return;
       Tensor aligned = *operand->tensor();

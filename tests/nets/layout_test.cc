@@ -188,6 +188,15 @@ TEST(LayoutTest, JoinsANormalizationWithWhatFollows) {
   EXPECT_EQ(net.ExpectSameResults(), 5);  // Conv, MaxPool, the chain and two transpositions.
 }
 
+TEST(LayoutTest, TransposesAGateInsteadOfTheMap) {
+  MapNet net;
+  const std::string gate = net.Op("Reshape", {net.Request({2, kChannels})},
+                                  " output: 'old' arg { name: 'shape' ints: [2, -1, 1, 1] }");
+  net.Fetch(net.Conv(net.Op("Mul", {net.Conv("x"), gate})));
+  net.ExpectSameResults();
+  EXPECT_EQ(net.Transpositions(), 3);
+}
+
 TEST(LayoutTest, AlignsRegionsInEitherOrder) {
   MapNet net;
   const std::string regions =
