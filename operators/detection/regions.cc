@@ -8,7 +8,7 @@
 namespace doppio {
 namespace {
 
-// Bounds the work on one region, whatever its coordinates.
+// Bounds the work along one side of a region, whatever its coordinates.
 constexpr int64_t kMostSamples = 1 << 16;
 
 // An operator that cuts each region into a grid of bins.
@@ -45,7 +45,8 @@ class AxisBins {
     const int64_t bins = std::ssize(starts_.span()) - 1;
     const float bin = length / static_cast<float>(bins);
     const float samples = sampling_ratio > 0 ? static_cast<float>(sampling_ratio) : std::ceil(bin);
-    DOPPIO_CHECK(std::isfinite(begin + length) && length >= 0 && samples <= kMostSamples,
+    DOPPIO_CHECK(std::isfinite(begin + length) && length >= 0 &&
+                     samples * static_cast<float>(bins) <= kMostSamples,
                  "cannot sample a region that starts at ", begin, " and is ", length, " long");
     count_ = 0;
     for (int64_t i = 0; i < bins; ++i) {

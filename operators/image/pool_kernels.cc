@@ -104,8 +104,9 @@ template <class Op>
 void PoolPlanar(const PoolTask& task, const Rows& rows, float* line, float* y) {
   const WindowAxis& width = task.geometry.width();
   JoinTaps<Op>(rows, 0, 1, width.input, 1, line);
-  const auto cut_short = [&](int64_t w) { return Covered(width, w).size() < width.kernel; };
-  const auto pool_alone = [&](int64_t w) {
+  const auto cut_short = [&](int64_t w)
+                             HWY_ATTR { return Covered(width, w).size() < width.kernel; };
+  const auto pool_alone = [&](int64_t w) HWY_ATTR {
     const Range taps = Covered(width, w);
     float joined = Op::kIdentity;
     for (int64_t i = taps.begin; i < taps.end; ++i) joined = Op::Join(joined, line[i]);
@@ -148,7 +149,7 @@ void PoolWholePlanes(const PoolTask& task, Range planes) {
 template <class Op>
 void PoolRowsWith(const PoolTask& task, Range part, float* scratch) {
   const auto& [depth, height, width] = task.geometry.axes;
-  const auto spans = [](const WindowAxis& axis) {
+  const auto spans = [](const WindowAxis& axis) HWY_ATTR {
     return axis.output == 1 && Covered(axis, 0).size() == axis.input;
   };
   if (task.channels == 1 && std::ranges::all_of(task.geometry.axes, spans)) {

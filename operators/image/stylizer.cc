@@ -8,6 +8,7 @@ namespace doppio {
 namespace {
 
 constexpr int kColors = 3, kPixelBytes = 4;
+constexpr int64_t kLongestNoise = 1 << 24;
 
 void CheckMean(const InferContext& ctx) {
   DOPPIO_CHECK(ctx.InputShape(1).size() == kColors, "mean must hold 3 values but is ",
@@ -34,8 +35,8 @@ struct Preprocess {
   void Configure(Setup& setup) { noise_input = setup.Read("__CAFFE2_STYLIZER_NOISE__", true); }
 
   void Validate() const {
-    DOPPIO_CHECK(noise_size > 0 && noise_size <= INT32_MAX, "noise_size ", noise_size,
-                 " is out of range");
+    DOPPIO_CHECK(noise_size > 0 && noise_size <= kLongestNoise, "noise_size must be between 1 and ",
+                 kLongestNoise, " but is ", noise_size);
   }
 
   void Infer(InferContext& ctx) const {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "doppio/testing/op_tester.h"
+#include "doppio/workspace.h"
 
 namespace doppio {
 namespace {
@@ -307,6 +308,18 @@ TEST(StylizerTest, RepeatsItsNoise) {
   const std::span<const float> planes = y.values<float>();
   EXPECT_NE(planes[0], planes[1]);
   EXPECT_EQ(planes[0], planes[3]);  // Color values 0 and 4.
+}
+
+TEST(StylizerTest, TakesItsNoiseFromTheWorkspace) {
+  Workspace workspace;
+  workspace.Feed("X", MakeTensor({1, 1, 2, 4}, std::vector<uint8_t>(8)));
+  workspace.Feed("mean", MakeTensor<float>({3}, {0, 0, 0}));
+  workspace.Feed("__CAFFE2_STYLIZER_NOISE__", MakeTensor<float>({4}, {1, 2, 3, 4}));
+  OpSpec spec{kPreprocess, {"X", "mean"}, {"Y"}};
+  ExpectThrows([&] { workspace.RunOperatorOnce(spec); }, "at least 491 floats");
+  spec.SetArg(Argument::Int("noise_size", 4));
+  workspace.RunOperatorOnce(spec);
+  ExpectNear(workspace.Fetch("Y"), MakeTensor<float>({1, 3, 1, 2}, {1, 4, 2, 1, 3, 2}));
 }
 
 TEST(StylizerTest, LimitsPixels) {
