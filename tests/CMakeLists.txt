@@ -28,3 +28,17 @@ if(DOPPIO_FAMILIES STREQUAL "all")
   add_subdirectory(fuzz)
   add_subdirectory(${PROJECT_SOURCE_DIR}/examples/service service)
 endif()
+
+if("checkpoint" IN_LIST DOPPIO_BUILT_FAMILIES AND "clamp" IN_LIST DOPPIO_BUILT_FAMILIES
+   AND "fill" IN_LIST DOPPIO_BUILT_FAMILIES)
+  doppio_add_tests(tools tools)
+  add_dependencies(tools_test doppio_program)
+  # A Windows program starts another one by itself, also under Wine.
+  if(NOT WIN32)
+    list(JOIN CMAKE_CROSSCOMPILING_EMULATOR " " emulator)
+  endif()
+  target_compile_definitions(tools_test PRIVATE
+    "DOPPIO_EMULATOR=\"${emulator}\""
+    DOPPIO_PROGRAM="$<TARGET_FILE:doppio_program>"
+    $<$<STREQUAL:${DOPPIO_FAMILIES},all>:DOPPIO_ALL_FAMILIES>)
+endif()

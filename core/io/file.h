@@ -66,6 +66,8 @@ auto Within(std::string_view where, const F& action) {
   const std::string_view separator = where.empty() ? "" : ": ";
   try {
     return action();
+  } catch (const Cancelled&) {
+    throw;
   } catch (const Error& error) {
     Fail(where, separator, error.what());
   } catch (const std::bad_alloc&) {

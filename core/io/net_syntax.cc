@@ -64,22 +64,31 @@ std::string FirstTextField(std::string_view text) {
   FirstError ignored;
   pb::io::Tokenizer tokens(&stream, &ignored);
   tokens.set_comment_style(pb::io::Tokenizer::SH_COMMENT_STYLE);
-  while (tokens.Next()) {
+  DOPPIO_CHECK(tokens.Next(), "the file is empty, but for spaces or comments");
+  do {
     const pb::io::Tokenizer::Token& token = tokens.current();
     if (token.type == pb::io::Tokenizer::TYPE_IDENTIFIER && token.text != "name") return token.text;
-  }
+  } while (tokens.Next());
   return "";
 }
 
 Syntax InspectText(std::string_view text) {
+  // Only a line feed ends a comment, which would otherwise swallow the operators after it.
+  for (size_t at = text.find('\r'); at < text.size(); at = text.find('\r', at + 1)) {
+    DOPPIO_CHECK(at + 1 == text.size() || text[at + 1] == '\n' || text[at + 1] == '\r',
+                 "a line ends in a lone carriage return; save the file with LF or CRLF");
+  }
   const std::string field = FirstTextField(text);
   for (const std::string_view name : {"layer", "layers", "input", "input_dim", "input_shape",
                                       "force_backward", "net", "train_net", "base_lr"}) {
     DOPPIO_CHECK(field != name, kCaffe1);
   }
   DOPPIO_CHECK(field != "ir_version", kOnnx);
-  DOPPIO_CHECK(text.find_first_not_of(" \t\r\n") != std::string_view::npos, "the file is empty");
   return {.is_text = true, .is_plan = field == "network" || field == "execution_step"};
+}
+
+bool IsNetField(const WireField& field) {
+  return field.number <= NetDef::kPartitionInfoFieldNumber;
 }
 
 // Whether the value of a net's field 2 is one of Caffe 1's old layers, whose field 5 is a number.
@@ -100,7 +109,7 @@ Syntax InspectBinary(std::string_view content) {
   Within("the file is a truncated or damaged binary net", [&] {
     while (!content.empty()) {
       const WireField field = TakeField(content);
-      const bool is_ours = field.number <= NetDef::kPartitionInfoFieldNumber;
+      const bool is_ours = IsNetField(field);
       DOPPIO_CHECK(!is_ours || field.type == (field.number == NetDef::kNumWorkersFieldNumber
                                                   ? WireType::kVarint
                                                   : WireType::kBytes),
@@ -122,16 +131,11 @@ Syntax InspectBinary(std::string_view content) {
   return syntax;
 }
 
-// A binary net without operators, as an empty init net is, can be all printable.
-bool IsPrintableBinary(std::string_view content) {
-  if (content.front() != '\n') return false;
+// Whether `content` is a run of whole binary fields that all pass `accept`.
+bool HasOnlyFields(std::string_view content, bool (*accept)(const WireField& field)) {
   try {
     while (!content.empty()) {
-      const WireField field = TakeField(content);
-      if (field.type != WireType::kBytes || field.number > NetDef::kExternalOutputFieldNumber ||
-          field.value.find_first_of("\n\"") != std::string_view::npos) {
-        return false;
-      }
+      if (!accept(TakeField(content))) return false;
     }
   } catch (const Error&) {
     return false;
@@ -139,12 +143,19 @@ bool IsPrintableBinary(std::string_view content) {
   return true;
 }
 
+bool IsNameField(const WireField& field) {
+  return IsNetField(field) && field.type == WireType::kBytes &&
+         field.value.find_first_of("\n\"") == std::string_view::npos;
+}
+
 bool IsText(std::string_view content) {
-  // A binary net has control characters among its first tags. Text has them only inside strings.
+  // A binary net has control characters among its first tags, unless it has no operators.
   const auto control = std::ranges::find_if(content, IsControl);
-  if (control == content.end()) return !IsPrintableBinary(content);
+  if (control == content.end()) return !HasOnlyFields(content, IsNameField);
+  // Text can have them inside strings, and so after its own punctuation.
   const std::string_view before(content.begin(), control);
-  return before.find(": \"") != std::string_view::npos || before.find('{') < before.find('"');
+  return before.find_first_of("{\"") != std::string_view::npos &&
+         !HasOnlyFields(content, IsNetField);
 }
 
 // Adds a suggestion to protobuf's `Message type "T" has no field named "F".`
