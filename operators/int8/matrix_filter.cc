@@ -173,7 +173,8 @@ class MatrixFilter::Job {
     for (int64_t pixel = pixels.begin; pixel < pixels.end;) {
       const int64_t count = std::min(width.output - pixel % width.output, pixels.end - pixel);
       const int64_t first = (Position(pixel) - origin) * pixel_bytes;
-      for (int64_t i = 0; i < count; ++i) *starts++ = first + i * step;
+      kernels::ListSteps(first, step,
+                         {starts + (pixel - pixels.begin), static_cast<size_t>(count)});
       pixel += count;
     }
   }
@@ -234,7 +235,7 @@ class MatrixFilter::Job {
 
     const int64_t panel = filter_.format_.panel, per_group = DivideUp(filter_.columns_, panel);
     const bool small = filter_.weights_.span().size_bytes() <= kSmallWeightBytes;
-    const int64_t rows = small ? kFewRows : pixels.size();
+    const int64_t rows = small ? 2 * kFewRows : pixels.size();
     const Scratch<int32_t> row_sums(rows);
     for (int64_t row = 0; row < pixels.size(); row += rows) {
       const Range part{row, std::min(row + rows, pixels.size())};

@@ -83,19 +83,21 @@ struct Rescaler {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
   // Both roundings together are floor(sum * scale + 0.5 + 2^-(s + 1)), with a minus in place of the
   // last plus for negative sums. Rounding downward never crosses an integer, so this is exact.
-  Reals scale, above, below;
+  Reals scale;
+  Ints above, below;  // The bits of the two constants.
 
   HWY_INLINE void Prepare(float value) {
     const float nudge = std::bit_cast<float>(static_cast<uint32_t>(126 - shift) << 23);
     scale = hn::Set(RealTag(), value);
-    above = hn::Set(RealTag(), 0.5F + nudge);
-    below = hn::Set(RealTag(), 0.5F - nudge);
+    above = hn::Set(IntTag(), std::bit_cast<int32_t>(0.5F + nudge));
+    below = hn::Set(IntTag(), std::bit_cast<int32_t>(0.5F - nudge));
   }
   HWY_INLINE Ints FixedPoint(Ints sums, bool negatives_matter) const {
     constexpr int kDown = _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC;
     constexpr __mmask16 kAll = 0xFFFF;
     const Reals real = hn::ConvertTo(RealTag(), sums);
-    const Reals half = negatives_matter ? hn::Max(hn::Min(real, above), below) : above;
+    const Ints clamped = hn::Max(hn::Min(hn::BitCast(IntTag(), real), above), below);
+    const Reals half = hn::BitCast(RealTag(), negatives_matter ? clamped : above);
     const __m512 scaled = _mm512_maskz_fmadd_round_ps(kAll, real.raw, scale.raw, half.raw, kDown);
     return Ints{_mm512_maskz_cvt_roundps_epi32(kAll, scaled, kDown)};
   }
