@@ -91,7 +91,7 @@ void DepthwiseFilter::Convolve(const WorkContext& ctx, const CodeConvolution& co
   const int64_t window_width = (width.kernel - 1) * width.dilation + 1;
   const int64_t columns = (kernels::kDepthwiseStrip - 1) * width.stride + window_width;
   const int64_t grain = GrainForBytes(width.output * channels_) / geometry.kernel_size() + 1;
-  ctx.ParallelFor(convolution.batch * height.output, grain, [&](Range rows) {
+  ParallelForEvenly(ctx, convolution.batch * height.output, grain, [&](Range rows) {
     const Scratch<int32_t> scratch(CheckedMultiply(columns, words_per_column_));
     for (int64_t image = rows.begin / height.output; image * height.output < rows.end; ++image) {
       const int64_t first = image * height.output;

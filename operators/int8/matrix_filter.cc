@@ -287,17 +287,15 @@ void MatrixFilter::Convolve(const WorkContext& ctx, const CodeConvolution& convo
   const int threads = ctx.threads();
   if (job.pixels() >= kFewRows * threads || panels < threads) {
     // Each part streams all the weights, so it should have rows enough to be worth that.
-    const int64_t fewest =
-        std::max(GrainForFlops(pixel_flops), std::min(kFewRows, job.pixels() / threads));
-    const int64_t parts = std::max<int64_t>(job.pixels() / fewest / threads, 1) * threads;
     const int64_t grain =
-        std::max(RoundUp(DivideUp(job.pixels(), parts), kernels::kWholeTiles), fewest);
-    ctx.ParallelFor(job.pixels(), grain, [&](Range part) { job.Compute(part, {0, panels}); });
+        std::max(GrainForFlops(pixel_flops), std::min(kFewRows, job.pixels() / threads));
+    ParallelForEvenly(ctx, job.pixels(), grain,
+                      [&](Range part) { job.Compute(part, {0, panels}); });
   } else {
     // Reading the weights takes as long as multiplying them with a few rows.
     const int64_t panel_flops = pixel_flops / panels * std::max<int64_t>(job.pixels(), 4);
-    ctx.ParallelFor(panels, GrainForFlops(panel_flops),
-                    [&](Range part) { job.Compute({0, job.pixels()}, part); });
+    ParallelForEvenly(ctx, panels, GrainForFlops(panel_flops),
+                      [&](Range part) { job.Compute({0, job.pixels()}, part); });
   }
 }
 
