@@ -10,6 +10,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
 
+void AddInto(const float* x, std::span<float> y) {
+  Map(y, Stores::kCached, [](auto, auto a, auto b) HWY_ATTR { return hn::Add(a, b); }, y.data(), x);
+}
+
 template <class T>
 void ReplaceNanOf(std::span<const T> x, T value, std::span<T> y) {
   const auto replace = [value](auto d, auto v)
@@ -52,6 +56,9 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace doppio::kernels {
+
+HWY_EXPORT(AddInto);
+void AddInto(const float* x, std::span<float> y) { HWY_DYNAMIC_DISPATCH(AddInto)(x, y); }
 
 HWY_EXPORT(ReplaceFloatNan);
 void ReplaceNan(std::span<const float> x, float value, std::span<float> y) {

@@ -13,9 +13,9 @@ struct GatherPlan {
   int64_t index_stride = 0;  // From one slab's indices to the next one's.
   int64_t wrap = 0;          // Added to negative indices.
   int64_t grain = 0;         // In blocks.
-  // Takes the blocks [some.begin, some.end) from one slab into a row of `count` blocks.
-  void (*take)(const GatherPlan& plan, const std::byte* slab, const void* indices, int64_t first,
-               Range some, std::byte* to) = nullptr;
+  // Takes those blocks of those slabs. In `to`, slabs are `to_stride` bytes apart.
+  void (*take)(const GatherPlan& plan, const OpContext& ctx, Range slabs, Range blocks,
+               std::byte* to, int64_t to_stride) = nullptr;
 };
 
 template <class Index>
@@ -31,17 +31,23 @@ int64_t RowAt(const void* indices, int64_t position, int64_t rows, int64_t wrap)
 constexpr size_t kAnyBytes = 0, kStrings = 1000;
 
 template <class Index, size_t kBytes>
-void TakeBlocks(const GatherPlan& plan, const std::byte* slab, const void* indices, int64_t first,
-                Range some, std::byte* to) {
-  const int64_t rows = plan.rows, wrap = plan.wrap;
+void TakeBlocks(const GatherPlan& plan, const OpContext& ctx, Range slabs, Range blocks,
+                std::byte* to, int64_t to_stride) {
+  const std::byte* from = ctx.Input(0).bytes().data();
+  const void* indices = ctx.Input(1).bytes().data();
+  const int64_t rows = plan.rows, wrap = plan.wrap, index_stride = plan.index_stride;
   const size_t bytes = kBytes == kAnyBytes || kBytes == kStrings ? plan.block_bytes : kBytes;
-  for (int64_t i = some.begin; i < some.end; ++i) {
-    const int64_t row = RowAt<Index>(indices, first + i, rows, wrap);
-    if constexpr (kBytes == kStrings) {
-      const auto count = static_cast<int64_t>(bytes / SizeOf(DType::kString));
-      CopyElements(DType::kString, slab, row * count, count, to, i * count);
-    } else {
-      std::memcpy(to + i * bytes, slab + row * bytes, bytes);
+  for (int64_t slab = slabs.begin; slab < slabs.end; ++slab) {
+    const std::byte* source = from + slab * rows * bytes;
+    std::byte* target = to + slab * to_stride;
+    for (int64_t i = blocks.begin; i < blocks.end; ++i) {
+      const int64_t row = RowAt<Index>(indices, slab * index_stride + i, rows, wrap);
+      if constexpr (kBytes == kStrings) {
+        const auto count = static_cast<int64_t>(bytes / SizeOf(DType::kString));
+        CopyElements(DType::kString, source, row * count, count, target, i * count);
+      } else {
+        std::memcpy(target + i * bytes, source + row * bytes, bytes);
+      }
     }
   }
 }
@@ -136,8 +142,7 @@ struct Gather {
     const GatherPlan& plan = ctx.State<GatherPlan>();
     if (plan.slabs == 1 && plan.count <= plan.grain &&
         (ctx.OutputShape(0).rank() == 0 || ctx.OutputRowStride() == ctx.OutputShape(0).back())) {
-      return plan.take(plan, ctx.Input(0).bytes().data(), ctx.Input(1).bytes().data(), 0,
-                       {0, plan.count}, ctx.OutputBytes(0).data());
+      return plan.take(plan, ctx, {0, 1}, {0, plan.count}, ctx.OutputBytes(0).data(), 0);
     }
     if (plan.slabs > 0) RunLarge(ctx, plan);
   }
@@ -177,16 +182,16 @@ struct Gather {
         return;
       }
     }
-    const void* indices = ctx.Input(1).bytes().data();
-    ctx.ParallelFor(plan.slabs * plan.count, plan.grain, [&](Range some) {
-      for (int64_t slab = some.begin / plan.count; slab * plan.count < some.end; ++slab) {
-        const int64_t start = slab * plan.count;
-        const Range blocks = {std::max(some.begin - start, int64_t{0}),
-                              std::min(some.end - start, plan.count)};
-        plan.take(plan, from + slab * from_stride, indices, slab * plan.index_stride, blocks,
-                  to + slab * to_stride);
-      }
-    });
+    if (plan.count <= plan.grain) {
+      return ctx.ParallelFor(plan.slabs, plan.grain / plan.count, [&](Range slabs) {
+        plan.take(plan, ctx, slabs, {0, plan.count}, to, to_stride);
+      });
+    }
+    for (int64_t slab = 0; slab < plan.slabs; ++slab) {
+      ctx.ParallelFor(plan.count, plan.grain, [&](Range blocks) {
+        plan.take(plan, ctx, {slab, slab + 1}, blocks, to, to_stride);
+      });
+    }
   }
 };
 
@@ -194,7 +199,7 @@ void GatherPorts(const Declaration<Gather>& op) {
   op.Arg("match_outer", &Gather::match_outer,
          "Whether the indices begin with data's earlier axes, each slice having its own.")
       .Input("data", types::kNumeric | types::kString, "A tensor that has that axis.")
-      .Input("indices", types::kIndex, "Positions along the axis, in any shape. All are checked.")
+      .Input("indices", types::kIndex, "Positions along the axis, in any shape.")
       .Output("output", "Of data's shape, with the indices' shape in the axis's place.")
       .Traits(kStridedOutput)
       .IgnoredArg("dense_gradient");

@@ -8,6 +8,8 @@
 
 namespace doppio::kernels {
 
+inline constexpr size_t kLineBytes = 64;  // Of the cache.
+
 // How a table stores its values. Codes stand for code * scale + bias; the pair is two floats for
 // 8 bits and two float16 for fewer.
 enum class Encoding : uint8_t { kFloat, kHalf, k8Bit, k4Bit, k2Bit };
@@ -42,6 +44,9 @@ struct Pooling {
 // Writes the sums of those bags, or returns false if one of their indices is outside [0,
 // row_count). row_count is at most 2^31.
 bool PoolBags(const Pooling& pooling, int64_t row_count, Range bags);
+
+// y += x.
+void AddInto(const float* x, std::span<float> y);
 
 // y = x, with `value` for NaN.
 void ReplaceNan(std::span<const float> x, float value, std::span<float> y);

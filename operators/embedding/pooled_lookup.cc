@@ -10,6 +10,7 @@ namespace doppio {
 namespace {
 
 using kernels::Encoding;
+using kernels::kLineBytes;
 
 constexpr int64_t kMostRows = int64_t{1} << 31;
 constexpr size_t kMostCachedBytes = size_t{3} << 19;
@@ -88,9 +89,10 @@ struct PooledLookup {
     const auto lookups = static_cast<double>(state.lookups);
     const auto bags = static_cast<double>(state.bags);
     const auto width = static_cast<double>(state.width);
-    const double bytes =
-        lookups * static_cast<double>(pooling.table.row_stride + pooling.indices.item_bytes) +
-        bags * (width + 1) * sizeof(float);
+    // A row from memory brings the rest of its first and last cache lines along.
+    const size_t row_bytes = pooling.table.row_stride + (pooling.cached ? 0 : kLineBytes);
+    const double bytes = lookups * static_cast<double>(row_bytes + pooling.indices.item_bytes) +
+                         bags * (width + 1) * sizeof(float);
     ctx.SetBytes(bytes);
     ctx.SetFlops(2 * lookups * width);
     const double bag_bytes = (bytes + lookups * kLookupBytes) / std::max(bags, 1.0);
@@ -111,11 +113,11 @@ struct PooledLookup {
 
     if (indices >= 0) {
       pooling.indices.data = address(indices);
-    } else if (std::ssize(state.every_row.span()) < state.lookups) {
+    } else if (state.width > 0 && std::ssize(state.every_row.span()) < state.lookups) {
       const std::span<int32_t> rows = state.every_row.Resize(state.lookups);
       for (size_t i = 0; i < rows.size(); ++i) rows[i] = static_cast<int32_t>(i);
+      pooling.indices.data = reinterpret_cast<const uint8_t*>(rows.data());
     }
-    if (indices < 0) pooling.indices.data = reinterpret_cast<uint8_t*>(state.every_row.data());
 
     const std::span<int64_t> offsets = state.offsets.Resize(state.bags + 1);
     pooling.offsets = offsets.data();

@@ -20,7 +20,6 @@ using VF = hn::Vec<DF>;
 constexpr size_t kLanes = hn::MaxLanes(DF());
 // The sums of one pass over a bag stay in this many registers.
 constexpr size_t kMostSums = 8;
-constexpr size_t kLineBytes = 64;
 
 template <class T>
 HWY_INLINE T Read(const uint8_t* from) {

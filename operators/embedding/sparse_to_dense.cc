@@ -2,7 +2,9 @@
 #include <utility>
 
 #include "doppio/operator.h"
+#include "operators/common/wrapping_sum.h"
 #include "operators/embedding/indices.h"
+#include "operators/embedding/kernels.h"
 
 namespace doppio {
 namespace {
@@ -13,15 +15,6 @@ void CheckSlicePerIndex(const InferContext& ctx) {
   const int64_t count = VectorSize(ctx, 0);
   DOPPIO_CHECK(values.rank() >= 1 && values[0] == count, "values must have a first axis of ", count,
                ", one for each index, but are ", values);
-}
-
-template <class T>
-T WrappingSum(T a, T b) {
-  if constexpr (std::is_integral_v<T>) {
-    return static_cast<T>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
-  } else {
-    return a + b;
-  }
 }
 
 struct SparseToDense {
@@ -57,6 +50,12 @@ struct SparseToDense {
       for (int64_t i = 0; i < indices.size(); ++i) {
         T* to = ctx.Output<T>(0).data() + CheckedIndex(indices, i, shape[0]) * width;
         const T* from = ctx.Input<T>(1).data() + i * width;
+        if constexpr (std::is_same_v<T, float>) {
+          if (width >= 16) {
+            kernels::AddInto(from, {to, to + width});
+            continue;
+          }
+        }
         for (int64_t j = 0; j < width; ++j) to[j] = WrappingSum(to[j], from[j]);
       }
     });

@@ -10,6 +10,25 @@
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
 
+// Walking down the columns of rows this long would defeat the hardware's prefetcher.
+constexpr size_t kLeastWideBytes = 1024;
+
+// Reads four rows at a time from end to end, into results that stay in the cache.
+template <class Op, class Term, class T>
+HWY_INLINE void ReduceWideRows(const T* x, size_t n, size_t stride, size_t columns, T* y) {
+  const hn::ScalableTag<T> d;
+  const auto one = [](auto all, auto a) HWY_ATTR { return Op::Combine(all, Term()(a)); };
+  const auto four = [&](auto all, auto a, auto b, auto c, auto e)
+                        HWY_ATTR { return one(one(one(one(all, a), b), c), e); };
+  MapRow(d, columns, y, Term(), x);
+  size_t i = 1;
+  for (; i + 4 <= n; i += 4) {
+    const T* row = x + i * stride;
+    MapRow(d, columns, y, four, y, row, row + stride, row + 2 * stride, row + 3 * stride);
+  }
+  for (; i < n; ++i) MapRow(d, columns, y, one, y, x + i * stride);
+}
+
 template <class T, class Op, class Term = Itself>
 void ReduceMiddle(const std::byte* from, const Extent& extent, int64_t columns, std::byte* to) {
   const T* x = reinterpret_cast<const T*>(from);
@@ -19,6 +38,12 @@ void ReduceMiddle(const std::byte* from, const Extent& extent, int64_t columns, 
     WithVectorFor<T>(n, [=](auto d) HWY_ATTR {
       for (size_t o = 0; o < outer; ++o) y[o] = FoldRow<Op>(d, n, Term(), x + o * n);
     });
+    return;
+  }
+  if (columns * sizeof(T) >= kLeastWideBytes) {
+    for (size_t o = 0; o < outer; ++o) {
+      ReduceWideRows<Op, Term>(x + o * n * inner, n, inner, columns, y + o * inner);
+    }
     return;
   }
   WithVectorFor<T>(columns, [=](auto d) HWY_ATTR {
@@ -48,6 +73,33 @@ Reducer ReducerFor(DType dtype, Reduction reduction) {
   return dtype == DType::kInt32 ? ReducerOf<int32_t>(reduction) : ReducerOf<int64_t>(reduction);
 }
 
+template <class Op>
+void ReduceColumnPrefixesBy(const float* x, int64_t stride, std::span<const int32_t> lengths,
+                            float* y) {
+  WithVectorFor<float>(lengths.size(), [=](auto d) HWY_ATTR {
+    const hn::RebindToSigned<decltype(d)> di;
+    ForEachColumnVector(d, lengths.size(), [&](size_t column) HWY_ATTR {
+      const auto length = hn::LoadU(di, &lengths[column]);
+      const auto inside = [&](int32_t row) HWY_ATTR {
+        return hn::RebindMask(d, hn::Lt(hn::Set(di, row), length));
+      };
+      const int32_t rows = hn::GetLane(hn::MaxOfLanes(di, length));
+      auto all = hn::IfThenElseZero(inside(0), hn::LoadU(d, x + column));
+      for (int32_t row = 1; row < rows; ++row) {
+        const auto with_row = Op::Combine(all, hn::LoadU(d, x + row * stride + column));
+        all = hn::IfThenElse(inside(row), with_row, all);
+      }
+      hn::StoreU(all, d, y + column);
+    });
+  });
+}
+
+void ReduceColumnPrefixes(bool largest, const float* x, int64_t stride,
+                          std::span<const int32_t> lengths, float* y) {
+  if (largest) return ReduceColumnPrefixesBy<Selecting<true, true>>(x, stride, lengths, y);
+  ReduceColumnPrefixesBy<Summing>(x, stride, lengths, y);
+}
+
 void DivideInPlace(std::span<float> y, float divisor) {
   WithVectorFor<float>(y.size(), [=](auto d) HWY_ATTR {
     const auto divide = [&](auto v) HWY_ATTR { return hn::Div(v, hn::Set(d, divisor)); };
@@ -57,10 +109,7 @@ void DivideInPlace(std::span<float> y, float divisor) {
 
 void RootInPlace(std::span<float> y, float floor) {
   WithVectorFor<float>(y.size(), [=](auto d) HWY_ATTR {
-    const auto root = [&](auto v) HWY_ATTR {
-      v = hn::Sqrt(v);
-      return hn::IfThenElse(hn::Lt(v, hn::Set(d, floor)), hn::Set(d, floor), v);
-    };
+    const auto root = [&](auto v) HWY_ATTR { return AtLeast(hn::Set(d, floor), hn::Sqrt(v)); };
     MapRow(d, y.size(), y.data(), root, y.data());
   });
 }
@@ -145,6 +194,12 @@ namespace doppio::kernels {
 HWY_EXPORT(ReducerFor);
 Reducer ReducerFor(DType dtype, Reduction reduction) {
   return HWY_DYNAMIC_DISPATCH(ReducerFor)(dtype, reduction);
+}
+
+HWY_EXPORT(ReduceColumnPrefixes);
+void ReduceColumnPrefixes(bool largest, const float* x, int64_t stride,
+                          std::span<const int32_t> lengths, float* y) {
+  HWY_DYNAMIC_DISPATCH(ReduceColumnPrefixes)(largest, x, stride, lengths, y);
 }
 
 HWY_EXPORT(DivideInPlace);

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "doppio/operator.h"
+#include "operators/common/wrapping_sum.h"
 #include "operators/reduce/reduction.h"
 
 namespace doppio {
@@ -17,16 +18,24 @@ void DispatchReducible(DType dtype, const F& f) {
 // The bits of the axes [first, last).
 uint32_t AxisBits(int first, int last) { return (1U << last) - (1U << first); }
 
-// Divides some sums in output 0 by the count of their terms.
-void Average(const OpContext& ctx, Range sums, int64_t count) {
-  const DType dtype = ctx.OutputType(0).dtype;
-  if (dtype == DType::kFloat) {
-    return kernels::DivideInPlace(sums.Of(ctx.Output<float>(0)), static_cast<float>(count));
+template <class T>
+T Quotient(T sum, int64_t count) {
+  return static_cast<T>(sum / static_cast<std::common_type_t<T, int64_t>>(count));
+}
+
+// For values too few or too far apart for a kernel. n >= 1.
+template <class T>
+inline T ReduceLine(bool largest, const T* x, int64_t n, int64_t stride) {
+  T all = x[0];
+  if (largest) {
+    for (int64_t i = 1; i < n; ++i) {
+      const T value = x[i * stride];
+      all = value != value ? value : std::max(all, value);
+    }
+  } else {
+    for (int64_t i = 1; i < n; ++i) all = WrappingSum(all, x[i * stride]);
   }
-  Dispatch<double, int32_t, int64_t>(dtype, [&]<class T>(T) {
-    const auto divisor = static_cast<std::common_type_t<T, int64_t>>(count);
-    for (T& sum : sums.Of(ctx.Output<T>(0))) sum = static_cast<T>(sum / divisor);
-  });
+  return all;
 }
 
 // What is computed, whichever way the axes are chosen.
@@ -40,10 +49,14 @@ struct Statistic {
     const std::span<std::byte> y = ctx.OutputBytes(0);
     if (x.size() == 0) return std::fill(y.begin(), y.end(), std::byte{0});
     ReduceAxes(ctx, x.dtype(), reduction, x.bytes().data(), x.shape(), axes, y.data());
-    if (average) {
-      const int64_t results = ctx.OutputShape(0).size();
-      Average(ctx, {0, results}, x.size() / results);
+    if (!average) return;
+    const int64_t count = x.size() / ctx.OutputShape(0).size();
+    if (x.dtype() == DType::kFloat) {
+      return kernels::DivideInPlace(ctx.Output<float>(0), static_cast<float>(count));
     }
+    Dispatch<double, int32_t, int64_t>(x.dtype(), [&]<class T>(T) {
+      for (T& sum : ctx.Output<T>(0)) sum = Quotient(sum, count);
+    });
   }
 };
 
@@ -136,30 +149,53 @@ struct ReduceEnd : Statistic {
   void Run(OpContext& ctx) const {
     const Shape& x = ctx.InputShape(0);
     const int first = FirstAxis(x), last = first + static_cast<int>(num_reduce_dim);
-    if (ctx.input_count() > 1) return ReducePrefixes(ctx, ExtentOf(x, first, last));
-    Compute(ctx, AxisBits(first, last));
+    if (ctx.input_count() == 1) return Compute(ctx, AxisBits(first, last));
+    const std::span<const int32_t> lengths = ctx.Input<int32_t>(1);
+    const int64_t n = x[first];
+    const auto wrong = std::ranges::find_if(lengths, [n](int32_t l) { return l < 0 || l > n; });
+    DOPPIO_CHECK(wrong == lengths.end(), "length ", wrong - lengths.begin(), " is ", *wrong,
+                 " but must be from 0 to ", n);
+    if (x.size() == 0) return Compute(ctx, 0);
+    ctx.ParallelFor(std::ssize(lengths), GrainForBytes(8 * n), [&](Range part) {
+      DispatchReducible(ctx.InputType(0).dtype, [&]<class T>(T) {
+        ReducePrefixes(ctx.Input<T>(0).data(), n, lengths, part, ctx.Output<T>(0).data());
+      });
+    });
   }
 
-  void ReducePrefixes(OpContext& ctx, const Extent& extent) const {
-    const Tensor& x = ctx.Input(0);
-    const std::span<const int32_t> lengths = ctx.Input<int32_t>(1);
-    const kernels::Reducer reduce = kernels::ReducerFor(x.dtype(), reduction);
-    const auto element = static_cast<int64_t>(SizeOf(x.dtype()));
-    const int64_t step = (end == End::kFront ? 1 : extent.n) * element;
-    std::byte* y = ctx.OutputBytes(0).data();
-    ctx.ParallelFor(std::ssize(lengths), GrainForBytes(extent.n) / element + 1, [&](Range part) {
+  template <class T>
+  void ReducePrefixes(const T* x, int64_t n, std::span<const int32_t> lengths, Range part,
+                      T* y) const {
+    const bool largest = reduction == Reduction::kMax;
+    const auto for_each_result = [&, mean = average](const auto& reduce) {
       for (int64_t i = part.begin; i < part.end; ++i) {
         const int64_t length = lengths[i];
-        DOPPIO_CHECK(length >= 0 && length <= extent.n, "length ", i, " is ", length,
-                     " but must be from 0 to ", extent.n);
-        if (length == 0) {
-          std::fill_n(y + i * element, element, std::byte{0});
-          continue;
-        }
-        reduce(x.bytes().data() + i * step, {1, length, extent.inner}, 1, y + i * element);
-        if (average) Average(ctx, {i, i + 1}, length);
+        const T result = length > 0 ? reduce(i, length) : 0;
+        y[i] = mean && length > 1 ? Quotient(result, length) : result;
       }
-    });
+    };
+    const int64_t columns = std::ssize(lengths);
+    if constexpr (std::is_same_v<T, float>) {
+      if (end == End::kFront && columns >= 4) {
+        kernels::ReduceColumnPrefixes(largest, x + part.begin, columns, part.Of(lengths),
+                                      y + part.begin);
+        return for_each_result([&](int64_t i, int64_t) { return y[i]; });
+      }
+    }
+    if (end == End::kFront) {
+      for_each_result(
+          [&](int64_t i, int64_t size) { return ReduceLine(largest, x + i, size, columns); });
+    } else if (n < 16) {
+      for_each_result(
+          [&](int64_t i, int64_t size) { return ReduceLine(largest, x + i * n, size, 1); });
+    } else {
+      const kernels::Reducer reduce = kernels::ReducerFor(DTypeOf<T>(), reduction);
+      for_each_result([&](int64_t i, int64_t size) {
+        reduce(reinterpret_cast<const std::byte*>(x + i * n), {1, size, 1}, 1,
+               reinterpret_cast<std::byte*>(y + i));
+        return y[i];
+      });
+    }
   }
 };
 

@@ -5,10 +5,9 @@
 namespace doppio {
 namespace {
 
-// A piece of a long axis has this many values, or this many rows if that is more. Few enough rows
-// are read side by side for the hardware's prefetcher to follow them.
+// A piece of a long axis has this many values, or this many rows if that is more.
 constexpr int64_t kPieceValues = 8192;
-constexpr int64_t kPieceRows = 16;
+constexpr int64_t kPieceRows = 65;
 
 // The reduction that joins partial results.
 Reduction Joining(Reduction reduction) {

@@ -10,6 +10,7 @@
 #include <limits>
 #include <type_traits>
 
+#include "operators/common/math-inl.h"
 #include "operators/common/vector_loop-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -44,11 +45,10 @@ template <bool kLargest, bool kNanWins>
 struct Selecting {
   template <class V>
   static HWY_INLINE V Combine(V a, V b) {
-    const V best = kLargest ? hn::Max(a, b) : hn::Min(a, b);
     if constexpr (kNanWins) {
-      return hn::Or(best, hn::VecFromMask(hn::DFromV<V>(), hn::Or(hn::IsNaN(a), hn::IsNaN(b))));
+      return hn::IfThenElse(hn::IsNaN(b), b, kLargest ? AtLeast(b, a) : AtMost(b, a));
     } else {
-      return best;
+      return kLargest ? hn::Max(a, b) : hn::Min(a, b);
     }
   }
   template <class D>

@@ -16,11 +16,9 @@ Extent CheckedExtent(const Shape& x, int axis) {
   return ExtentOf(x, axis, axis + 1);
 }
 
-using kernels::FindExtremes;
-
-// The same for the other types.
+// kernels::FindExtremes for other types, and for long columns too few to fill a vector.
 template <class T>
-void FindExtremes(const T* x, const Extent& extent, int64_t columns, bool largest, int64_t* y) {
+void ScanForExtremes(const T* x, const Extent& extent, int64_t columns, bool largest, int64_t* y) {
   const auto [outer, n, inner] = extent;
   for (int64_t o = 0; o < outer; ++o) {
     for (int64_t column = 0; column < columns; ++column) {
@@ -59,10 +57,14 @@ struct ArgExtreme {
     if (x.size() == 0) return;
     const Extent& extent = ctx.State<Extent>();
     ForEachTile(ctx, extent, 8, [&](int64_t o, int64_t count, int64_t column, int64_t width) {
+      const int64_t first = o * extent.n * extent.inner + column;
+      const Extent tile = {count, extent.n, extent.inner};
+      int64_t* y = ctx.Output<int64_t>(0).data() + o * extent.inner + column;
+      if (x.dtype() == DType::kFloat && (tile.inner == 1 || width >= 4 || tile.n < 64)) {
+        return kernels::FindExtremes(x.values<float>().data() + first, tile, width, largest, y);
+      }
       Dispatch<float, double, int32_t, int64_t>(x.dtype(), [&]<class T>(T) {
-        FindExtremes(x.values<T>().data() + o * extent.n * extent.inner + column,
-                     {count, extent.n, extent.inner}, width, largest,
-                     ctx.Output<int64_t>(0).data() + o * extent.inner + column);
+        ScanForExtremes(x.values<T>().data() + first, tile, width, largest, y);
       });
     });
   }

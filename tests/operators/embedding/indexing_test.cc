@@ -30,6 +30,7 @@ TEST(GatherTest, TakesBlocksOfEverySize) {
     ExpectBatchGather<uint8_t, int64_t>(3, 5, width, {1, 3, 2});
   }
   ExpectBatchGather<float, int32_t>(4000, 5, 1, {4, 2, 0, 1, 3, 3, 1});
+  ExpectBatchGather<float, int32_t>(2, 5, 9000, {4, 2, 0, 1, 3, 3, 1});
 }
 
 TEST(GatherTest, TakesStretchesUpToTheEndsOfBothTensors) {
@@ -131,6 +132,11 @@ TEST(SparseToDenseTest, AddsRepeatedRows) {
                           .Input<float>("values", {3}, {1, 2, 4});
   OpTester(op).Expect<float>("Y", {3}, {2, 0, 5});
   OpTester(op).Arg("output_first_dim", 4).Expect<float>("Y", {4}, {2, 0, 5, 0});
+  std::vector<float> sums(17, 3);
+  OpTester("SparseToDense")
+      .Input<int64_t>("indices", {3}, {0, 0, 0})
+      .Input<float>("values", {3, 17}, std::vector<float>(51, 1))
+      .Expect<float>("Y", {1, 17}, sums);
   OpTester(op).Input<float>("like", {2}, {0, 0}).ExpectError("index 2");
 }
 

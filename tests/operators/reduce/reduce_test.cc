@@ -63,7 +63,7 @@ void ExpectReductions(const Shape& shape, const std::vector<int64_t>& axes) {
   expect("ReduceL2", L2);
 }
 
-constexpr int64_t kWidths[] = {1, 2, 3, 4, 7, 8, 15, 16, 17, 33, 64, 70, 150};
+constexpr int64_t kWidths[] = {1, 2, 3, 4, 7, 8, 15, 16, 17, 33, 64, 70, 270};
 
 TEST(ReduceTest, MatchesReferenceAlongInnerAndOuterAxes) {
   for (const int64_t width : kWidths) {
@@ -87,7 +87,7 @@ TEST(ReduceTest, MatchesReferenceOnEverySetOfAxes) {
 }
 
 TEST(ReduceTest, CutsLongAxesTheSameWayOnAnyThreads) {
-  for (const Shape& shape : {Shape{2, 40001, 1}, Shape{2, 7001, 3}, Shape{1, 37, 2100}}) {
+  for (const Shape& shape : {Shape{2, 40001, 1}, Shape{2, 7001, 3}, Shape{1, 137, 2100}}) {
     ExpectReductions<float>(shape, {1});
     const OpTester op =
         OpTester("ReduceSum").Ints("axes", {1}).RandomInput<float>("X", shape, 0, 1);
@@ -132,6 +132,31 @@ TEST(ReduceTest, ReducesEitherEndUpToGivenLengths) {
   op("ReduceBackSum").Input<int32_t>("n", {2}, {1, 4}).ExpectError("length 1 is 4");
   op("ReduceBackSum").Input<int32_t>("n", {1}, {1}).ExpectError("each of the 2 results");
   op("ReduceBackSum").Arg("num_reduce_dim", 3).ExpectError("cannot reduce 3 axes");
+}
+
+TEST(ReduceTest, MatchesReferenceOnPrefixesOfEveryLength) {
+  for (const int64_t width : kWidths) {
+    const Tensor x = RandomTensor({DType::kFloat, {21, width}}, -2, 1);
+    for (const int axis : {0, 1}) {
+      Shape kept;
+      std::vector<int32_t> lengths;
+      std::vector<float> means, maxima;
+      for (Line line : LinesOf<float>(x, {axis}, kept)) {
+        line.resize((lengths.size() * 5 + 20) % (line.size() + 1));
+        lengths.push_back(static_cast<int32_t>(line.size()));
+        means.push_back(line.empty() ? 0 : static_cast<float>(Mean(line)));
+        maxima.push_back(line.empty() ? 0 : static_cast<float>(std::ranges::max(line)));
+      }
+      const Shape shape = {kept.size()};
+      for (const auto& [name, want] : {std::pair("Mean", means), {"Max", maxima}}) {
+        OpTester(Text(axis == 0 ? "ReduceFront" : "ReduceBack", name))
+            .Within(1e-5)
+            .Input("X", x)
+            .Input<int32_t>("lengths", shape, lengths)
+            .Expect<float>("Y", shape, want);
+      }
+    }
+  }
 }
 
 TEST(ReduceTest, ReducesWholeTensorsAndMatrices) {
@@ -274,6 +299,7 @@ TEST(SelectionTest, FindsTheFirstExtremeAlongAnyAxis) {
   for (const int64_t axis : {1, 2}) {
     for (const int64_t width : kWidths) ExpectPositions<float>(TiedValues({2, 9, width}, 9), axis);
     ExpectPositions<float>(TiedValues({2, 3, 2100}, 900), axis);
+    ExpectPositions<float>(TiedValues({2, 70, 3}, 9), axis);
     ExpectPositions<int64_t>(RandomTensor({DType::kInt64, {2, 9, 5}}, 0, 3), axis);
   }
 }
