@@ -6,10 +6,6 @@
 #include "doppio/text.h"
 #include "tests/scratch_folder.h"
 
-#ifndef _WIN32
-#include <sys/wait.h>
-#endif
-
 namespace doppio {
 
 // Runs the real program in a scratch folder.
