@@ -100,7 +100,10 @@ class StepLoader {
 std::vector<PlanStep> LoadPlan(const PlanDef& plan, Workspace& workspace, PlanNets& nets) {
   for (const NetDef& net : plan.network()) {
     DOPPIO_CHECK(!nets.contains(net.name()), "the plan has two nets named ", Quoted(net.name()));
-    nets.emplace(net.name(), workspace.CreateNet(net, true));
+    // Caffe2's NetBuilder gives its first net the empty name, which a workspace cannot keep.
+    nets.emplace(net.name(), net.name().empty()
+                                 ? Net(ToSpec(net), {.pool = workspace.options().pool})
+                                 : workspace.CreateNet(net, true));
   }
   const StepLoader loader(nets, workspace);
   std::vector<PlanStep> steps;

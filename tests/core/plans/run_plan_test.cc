@@ -85,6 +85,12 @@ TEST_F(RunPlanTest, RepeatsStepsAndLeavesItsNets) {
   EXPECT_EQ(Count("a"), 7);
 }
 
+TEST_F(RunPlanTest, RunsANetWithTheEmptyName) {
+  nets_ += R"(network { name: "" op { type: "PlanCount" output: "c" } })";
+  RunStep(R"(network: "")");
+  EXPECT_EQ(Count("c"), 1);
+}
+
 TEST_F(RunPlanTest, TestsTheStopBlobAfterEachNet) {
   RunStep(R"(should_stop_blob: "stop" network: ["a", "test", "b"])");
   EXPECT_EQ(Count("a"), 5);
