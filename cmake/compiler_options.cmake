@@ -21,6 +21,10 @@ function(doppio_compiler_options target)
       -Wall -Wextra -Wvla -Wconversion -Wno-sign-conversion -pedantic-errors
       $<$<CXX_COMPILER_ID:Clang,AppleClang>:-Wgnu>)
   endif()
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND NOT MSVC)
+    # Clang 19 blames its user for a deprecated call inside libstdc++ 12's stable_sort.
+    target_compile_options(${target} PRIVATE -Wno-deprecated-declarations)
+  endif()
   if(WIN32)
     target_compile_definitions(${target} PRIVATE NOMINMAX WIN32_LEAN_AND_MEAN)
   endif()
