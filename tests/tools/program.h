@@ -34,7 +34,7 @@ class ProgramTest : public ScratchFolder {
     return text;
   }
 
- private:
+  // Returns the exit status.
   int Start(const std::string& arguments) const {
     const std::filesystem::path previous = std::filesystem::current_path();
     std::filesystem::current_path(At(""));
