@@ -26,6 +26,7 @@ if(DOPPIO_FAMILIES STREQUAL "all")
     doppio_add_tests(allocation allocation)
   endif()
   add_subdirectory(fuzz)
+  add_subdirectory(docs)
   add_subdirectory(${PROJECT_SOURCE_DIR}/examples/service service)
 endif()
 

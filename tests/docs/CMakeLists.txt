@@ -1,0 +1,10 @@
+find_package(Python3 QUIET COMPONENTS Interpreter)
+if(NOT Python3_FOUND OR NOT UNIX OR CMAKE_CROSSCOMPILING)
+  return()
+endif()
+add_executable(embedding_examples embedding_test.cc)
+doppio_compiler_options(embedding_examples)
+target_compile_options(embedding_examples PRIVATE -O0)
+target_link_libraries(embedding_examples PRIVATE doppio::doppio GTest::gtest_main)
+add_test(NAME docs COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/run_blocks.py
+  $<TARGET_FILE:doppio_program> $<TARGET_FILE:embedding_examples>)
