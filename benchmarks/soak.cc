@@ -1,60 +1,15 @@
 #include <algorithm>
 #include <atomic>
-#include <chrono>
-#include <cstdio>
-#include <ctime>
-#include <fstream>
-#include <map>
 #include <mutex>
 #include <random>
 #include <thread>
 
-#include "doppio/doppio.h"
-#include "doppio/random_tensor.h"
+#include "benchmarks/measurement.h"
 
-// The measurements of docs/reliability.md, and the framework's of docs/performance.md. Run it from
-// the top of the checkout, on Linux: soak requests|fresh_threads|huge|load|batches|idle
+// The long runs of docs/reliability.md.
 
 namespace doppio {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-template <class... Parts>
-void Say(const Parts&... parts) {
-  std::puts(Text(parts...).c_str());
-}
-
-int64_t Milliseconds(Clock::time_point since) {
-  return std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - since).count();
-}
-
-// "VmRSS:" is the resident memory now, and "VmHWM:" its peak.
-int64_t Kilobytes(const std::string& field = "VmRSS:") {
-  std::ifstream status("/proc/self/status");
-  std::string word;
-  while (status >> word && word != field) {
-  }
-  int64_t kilobytes = 0;
-  status >> kilobytes;
-  return kilobytes;
-}
-
-Predictor Ranker(uint32_t seed) {
-  NetSpec init = ReadNet("examples/service/ranker_init.pbtxt");
-  init.random_seed = seed;
-  return Predictor(MakeModel(init, ReadNet("examples/service/ranker.pbtxt")));
-}
-
-TensorMap Request(int64_t batch) {
-  const auto seed = static_cast<uint64_t>(batch);
-  const Tensor lengths = RandomTensor({DType::kInt32, {batch}}, 5, 5);
-  return {{"dense", RandomTensor({DType::kFloat, {batch, 13}}, -1, 1, seed)},
-          {"history_ids", RandomTensor({DType::kInt64, {batch * 5}}, 0, 9999, seed)},
-          {"item_ids", RandomTensor({DType::kInt64, {batch * 5}}, 0, 9999, ~seed)},
-          {"history_lengths", lengths},
-          {"item_lengths", lengths}};
-}
 
 // Requests of 1 to 64 candidates, and what each of two models answers when it is asked alone.
 struct Workload {
@@ -159,78 +114,12 @@ bool HugeTensor() {
   return wrong == 0;
 }
 
-// A chain that no rule shortens, so that it shows the framework's cost per operator too.
-bool LoadTimes() {
-  for (const int count : {1'000, 10'000, 100'000, 1'000'000}) {
-    std::string text;
-    for (int i = 0; i < count; ++i) {
-      text += Text("op { type: 'Copy' input: 't", i, "' output: 't", i + 1, "' }\n");
-    }
-    const Clock::time_point start = Clock::now();
-    const Predictor predictor({ParseNet(text), {}});
-    Workspace workspace = predictor.NewWorkspace();
-    workspace.Feed("t0", Tensor::From<float>({1}, {1}));
-    predictor.Run(workspace);
-    const int64_t loaded = Milliseconds(start);
-    const Clock::time_point again = Clock::now();
-    for (int run = 0; run < 10'000'000 / count; ++run) predictor.Run(workspace);
-    Say(predictor.net().step_count(), " operators: first result after ", loaded, " ms, peak ",
-        Kilobytes("VmHWM:") / 1024, " MB, then ", static_cast<double>(Milliseconds(again)) / 10,
-        " ns per operator");
-  }
-  return true;
-}
-
-bool ChangingBatches() {
-  const Workload workload;
-  const Predictor model = Ranker(0);
-  Workspace workspace = model.NewWorkspace();
-  std::vector<size_t> shuffled(20000);
-  std::mt19937 random(1);
-  for (size_t& request : shuffled) request = random() % workload.requests.size();
-  std::vector<size_t> sorted = shuffled;
-  std::ranges::sort(sorted);
-  const auto time = [&](const std::vector<size_t>& order) {
-    const Clock::time_point start = Clock::now();
-    for (const size_t request : order) {
-      for (const auto& [name, tensor] : workload.requests[request]) workspace.Feed(name, tensor);
-      model.Run(workspace);
-    }
-    return std::chrono::duration<float, std::micro>(Clock::now() - start).count() / 20000;
-  };
-  float best_shuffled = 1e9f, best_sorted = 1e9f;
-  for (int round = 0; round < 7; ++round) {
-    best_shuffled = std::min(best_shuffled, time(shuffled));
-    best_sorted = std::min(best_sorted, time(sorted));
-  }
-  Say("us per request: ", best_shuffled, " shuffled, ", best_sorted, " sorted, ratio ",
-      best_shuffled / best_sorted);
-  return true;
-}
-
-bool IdlePool() {
-  ThreadPool pool(8);
-  pool.ParallelFor(1000, 1, [](Range) {});
-  std::this_thread::sleep_for(std::chrono::milliseconds(50));
-  const std::clock_t before = std::clock();
-  std::this_thread::sleep_for(std::chrono::seconds(1));
-  Say("CPU time in an idle second: ", (std::clock() - before) * 1'000'000 / CLOCKS_PER_SEC, " us");
-  return true;
-}
-
 }  // namespace
 }  // namespace doppio
 
-int main(int argc, char** argv) try {
-  const std::map<std::string, bool (*)()> measurements = {
-      {"requests", doppio::ManyRequests},   {"fresh_threads", doppio::FreshThreads},
-      {"huge", doppio::HugeTensor},         {"load", doppio::LoadTimes},
-      {"batches", doppio::ChangingBatches}, {"idle", doppio::IdlePool}};
-  const auto chosen = measurements.find(argc == 2 ? argv[1] : "");
-  DOPPIO_CHECK(chosen != measurements.end(),
-               "usage: soak requests|fresh_threads|huge|load|batches|idle");
-  return chosen->second() ? 0 : 1;
-} catch (const doppio::Error& error) {
-  std::fprintf(stderr, "%s\n", error.what());
-  return 1;
+int main(int argc, char** argv) {
+  return doppio::RunChosen(argc, argv,
+                           {{"requests", doppio::ManyRequests},
+                            {"fresh_threads", doppio::FreshThreads},
+                            {"huge", doppio::HugeTensor}});
 }

@@ -115,7 +115,7 @@ void Run(Call& call) {
     if (view) ProvideView(call);
     if (step.makes_outputs) RecordMadeOutputs(call);
   } catch (...) {
-    RethrowFrom(call);
+    RethrowFromRun(call);
   }
 }
 
@@ -248,6 +248,16 @@ void RethrowFrom(const Call& call) {
   if (Inputs(call).size() > kMostShown) inputs.emplace_back("...");
   Fail(Describe(*call.environment->header, call.step->origins), ": ", cause,
        inputs.empty() ? "" : "\n  inputs: ", Join(inputs));
+}
+
+void RethrowFromRun(const Call& call) {
+  for (Slot* output : Outputs(call)) {
+    const bool in_place = std::ranges::count(Inputs(call), output->blob, &Slot::blob) > 0;
+    if (output->home == Home::kResult && !call.step->makes_outputs && !in_place) {
+      *output->blob = Blob();
+    }
+  }
+  RethrowFrom(call);
 }
 
 void ExecuteGeneral(Call& call) {

@@ -50,6 +50,8 @@ inline void Bind(Slot& slot) {
 
 // Throws the exception being handled, as an Error that names the step and its inputs.
 [[noreturn]] void RethrowFrom(const Call& call);
+// The same after emptying the blobs that it was writing, which hold no proper value.
+[[noreturn]] void RethrowFromRun(const Call& call);
 void ExecuteGeneral(Call& call);
 
 // Runs the step, which has been inferred unless it is deferred.
@@ -61,7 +63,7 @@ inline void Execute(Call& call) {
     OpContext ctx(call);
     step.run(step.op, ctx);
   } catch (...) {
-    RethrowFrom(call);
+    RethrowFromRun(call);
   }
 }
 

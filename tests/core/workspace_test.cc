@@ -68,6 +68,13 @@ TEST(WorkspaceTest, FailedUpdateKeepsTheOldValue) {
   EXPECT_EQ(Values(workspace.Fetch("x")), Numbers({1}));
 }
 
+TEST(WorkspaceTest, FailedOperatorLeavesNoUnwrittenMemory) {
+  Workspace workspace;
+  workspace.Feed("x", Vector({1}));
+  ExpectThrows([&] { workspace.RunNetOnce(NetOf({"y = TestMix(x) fail=1"})); }, "injected");
+  EXPECT_TRUE(workspace.GetBlob("y").empty());
+}
+
 TEST(WorkspaceTest, ChildWritesReachTheParentOnlyThroughForwardedNames) {
   Workspace parent;
   parent.Feed("a", Vector({1}));

@@ -37,7 +37,8 @@ class DOPPIO_API Net {
   Net(NetSpec spec, Options options);
 
   // Checks the types of all that can be known from the inputs, and then runs. After a failure the
-  // workspace stays usable: each output has its old value, its new one, or none.
+  // workspace stays usable: each output has its old value, its new one, or none, except that
+  // an operator which was working in place may have changed a part of its blob.
   void Run(Workspace& workspace) const;
   void Run(Workspace& workspace, const RunOptions& options) const;
 
