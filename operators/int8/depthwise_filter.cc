@@ -26,7 +26,7 @@ void PeelOperands(std::span<int> weights, int64_t operands, std::vector<uint32_t
 
 }  // namespace
 
-bool DepthwiseFilter::Suits(const Filter& filter, const WindowGeometry& window) {
+bool DepthwiseFilter::Suits(const CodeFilter& filter, const WindowGeometry& window) {
   const int64_t inputs = filter.inputs();
   const bool fills_words = (inputs == 2 || inputs == 4) && filter.outputs() % 4 == 0 &&
                            kernels::CurrentWordFormat().operands == 4;
@@ -35,7 +35,7 @@ bool DepthwiseFilter::Suits(const Filter& filter, const WindowGeometry& window) 
          std::max(window.width().stride, window.width().dilation) <= kMostColumnsPerTap;
 }
 
-std::vector<OutputChannel> DepthwiseFilter::Pack(Filter filter, const WindowGeometry& window) {
+std::vector<OutputChannel> DepthwiseFilter::Pack(CodeFilter filter, const WindowGeometry& window) {
   const kernels::WordFormat format = kernels::CurrentWordFormat();
   const int64_t block = 4 * format.lanes;
   const int64_t height = window.height().kernel, width = window.width().kernel;

@@ -52,8 +52,8 @@ void CheckBiasSteps(const CallContext& ctx) {
                bias.zero_points().front());
 }
 
-Filter ReadFilter(const PackContext& ctx, int first, int last) {
-  Filter filter;
+CodeFilter ReadFilter(const PackContext& ctx, int first, int last) {
+  CodeFilter filter;
   filter.channels.resize(CheckFilter(ctx, first, last));
   const Tensor& weights = ctx.Input(kWeightsPort);
   const bool is_signed = weights.dtype() == DType::kInt8;
@@ -79,7 +79,7 @@ Filter ReadFilter(const PackContext& ctx, int first, int last) {
   return filter;
 }
 
-void MergeGroups(Filter& filter, int64_t width) {
+void MergeGroups(CodeFilter& filter, int64_t width) {
   const int64_t outputs = filter.outputs() / filter.groups, inputs = filter.inputs();
   int64_t merged = width / outputs;
   while (merged > 1 && filter.groups % merged != 0) --merged;
@@ -97,7 +97,7 @@ void MergeGroups(Filter& filter, int64_t width) {
   filter.groups /= merged;
 }
 
-void SumWeights(Filter& filter) {
+void SumWeights(CodeFilter& filter) {
   const int64_t start = 0;
   for (int64_t i = 0; i < filter.outputs(); ++i) {
     int32_t sum = 0;

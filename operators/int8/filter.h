@@ -23,7 +23,7 @@ struct OutputChannel {
 };
 
 // A product's weights in the one form that packing starts from.
-struct Filter {
+struct CodeFilter {
   Tensor codes;  // uint8 [outputs][taps][inputs of one group], in any shape.
   std::vector<OutputChannel> channels;
   int64_t taps = 1, groups = 1;
@@ -45,13 +45,13 @@ int64_t CheckFilter(const CallContext& ctx, int first, int last);
 void CheckBiasSteps(const CallContext& ctx);
 
 // Checks and reads the weights and the bias. The codes stay in the order in which they came.
-Filter ReadFilter(const PackContext& ctx, int first, int last);
+CodeFilter ReadFilter(const PackContext& ctx, int first, int last);
 
 // Joins groups into wider ones of at most `width` outputs, with zeros between them.
-void MergeGroups(Filter& filter, int64_t width);
+void MergeGroups(CodeFilter& filter, int64_t width);
 
 // Gives each channel its weight_sum. The codes must be in order.
-void SumWeights(Filter& filter);
+void SumWeights(CodeFilter& filter);
 
 // The offsets and scales with which the kernels requantize. They depend on the input's
 // quantization, and so belong to a workspace.

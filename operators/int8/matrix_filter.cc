@@ -56,7 +56,7 @@ void MatrixFilter::PackColumn(const uint8_t* codes, uint8_t zero_point, int64_t 
   }
 }
 
-std::vector<OutputChannel> MatrixFilter::Pack(const WorkContext& ctx, Filter filter,
+std::vector<OutputChannel> MatrixFilter::Pack(const WorkContext& ctx, CodeFilter filter,
                                               const WindowAxis& width) {
   format_ = kernels::CurrentWordFormat();
   MergeGroups(filter, format_.lanes);

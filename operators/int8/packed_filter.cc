@@ -5,7 +5,7 @@
 
 namespace doppio {
 
-void PackedFilter::Pack(const WorkContext& ctx, Filter filter, const WindowGeometry& window) {
+void PackedFilter::Pack(const WorkContext& ctx, CodeFilter filter, const WindowGeometry& window) {
   static std::atomic<uint64_t> packings = 0;  // Only a source of distinct numbers.
   packing_ = packings.fetch_add(1, std::memory_order_relaxed) + 1;
   SumWeights(filter);

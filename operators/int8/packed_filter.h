@@ -35,7 +35,8 @@ void ParallelForEvenly(const WorkContext& ctx, int64_t count, int64_t grain, con
 class MatrixFilter {
  public:
   // Returns the channels in the order of the kernel's columns.
-  std::vector<OutputChannel> Pack(const WorkContext& ctx, Filter filter, const WindowAxis& width);
+  std::vector<OutputChannel> Pack(const WorkContext& ctx, CodeFilter filter,
+                                  const WindowAxis& width);
   void Convolve(const WorkContext& ctx, const CodeConvolution& convolution) const;
 
  private:
@@ -58,9 +59,9 @@ class MatrixFilter {
 // VNNI, each two or four.
 class DepthwiseFilter {
  public:
-  static bool Suits(const Filter& filter, const WindowGeometry& window);
+  static bool Suits(const CodeFilter& filter, const WindowGeometry& window);
   // Returns the channels in the kernel's order.
-  std::vector<OutputChannel> Pack(Filter filter, const WindowGeometry& window);
+  std::vector<OutputChannel> Pack(CodeFilter filter, const WindowGeometry& window);
   void Convolve(const WorkContext& ctx, const CodeConvolution& convolution) const;
 
  private:
@@ -74,7 +75,7 @@ class DepthwiseFilter {
 class PackedFilter {
  public:
   // Only the kernel, strides and dilations of `window` count.
-  void Pack(const WorkContext& ctx, Filter filter, const WindowGeometry& window);
+  void Pack(const WorkContext& ctx, CodeFilter filter, const WindowGeometry& window);
 
   // Convolves `x`, which is quantized as input 0, into `y`, which is quantized as output 0.
   void Convolve(const OpContext& ctx, const uint8_t* x, int64_t batch,

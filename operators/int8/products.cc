@@ -98,7 +98,7 @@ struct Int8Conv : Product {
     CheckWeights(ctx);
     const Shape& w = ctx.InputShape(kWeightsPort);
     const WindowGeometry steps = StepsOf(window, SpatialDims(w, window.order));
-    Filter filter = ReadFilter(ctx, 0, 1);
+    CodeFilter filter = ReadFilter(ctx, 0, 1);
     filter.taps = steps.kernel_size();
     filter.groups = window.group;
     if (window.order == Order::kNchw) {
@@ -181,13 +181,13 @@ struct Int8ConvTranspose : Product {
     const Shape& w = ctx.InputShape(kWeightsPort);
     const WindowGeometry steps = StepsOf(window, SpatialDims(w, Order::kNhwc));
     const Phases rows{steps.height()}, columns{steps.width()};
-    const Filter given = ReadFilter(ctx, 3, 4);
+    const CodeFilter given = ReadFilter(ctx, 3, 4);
     const uint8_t* const from = given.Row(0);
 
-    Filter filter{.codes = Tensor(DType::kUint8, {rows.count() * columns.count(), outputs,
-                                                  rows.taps() * columns.taps(), w[0]}),
-                  .channels = {},
-                  .taps = rows.taps() * columns.taps()};
+    CodeFilter filter{.codes = Tensor(DType::kUint8, {rows.count() * columns.count(), outputs,
+                                                      rows.taps() * columns.taps(), w[0]}),
+                      .channels = {},
+                      .taps = rows.taps() * columns.taps()};
     uint8_t* to = filter.codes.mutable_values<uint8_t>().data();
     for (int64_t i = 0; i < rows.count() * columns.count() * outputs; ++i) {
       const int64_t phase = i / outputs, channel = i % outputs;
