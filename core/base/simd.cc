@@ -14,7 +14,7 @@ namespace {
 
 // Highway gives better targets lower bits. Asked once, before any is disabled.
 int64_t UsableTargets() {
-  static const int64_t targets = hwy::SupportedTargets() & HWY_TARGETS;
+  static const int64_t targets = (hwy::SupportedTargets() & HWY_TARGETS) | HWY_STATIC_TARGET;
   return targets;
 }
 

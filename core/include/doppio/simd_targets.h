@@ -12,6 +12,12 @@
 #define HWY_DISABLED_TARGETS (~(HWY_AVX3_DL | HWY_AVX3 | HWY_AVX2 | HWY_SSSE3))
 #elif HWY_ARCH_ARM
 #define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
+// NEON is always there, so it needs no dispatch. Highway's would ask for AES, which some processors
+// lack, through a target attribute that GCC does not give to implicit constructors.
+#define HWY_COMPILE_ONLY_STATIC
+#include <hwy/detect_targets.h>
+#undef HWY_HAVE_RUNTIME_DISPATCH
+#define HWY_HAVE_RUNTIME_DISPATCH 0
 #else
 #define HWY_BROKEN_EMU128 0
 #define HWY_COMPILE_ONLY_EMU128
