@@ -6,6 +6,11 @@ else()
   list(FILTER sources EXCLUDE REGEX "/core/platform/windows/")
 endif()
 target_sources(doppio_library PRIVATE ${sources})
+if(Protobuf_VERSION VERSION_GREATER_EQUAL 4 AND NOT MSVC)
+  # New Protobuf deprecates ParseInfoTree::GetLocation, and 3.21 lacks its replacement.
+  set_source_files_properties(io/net_proto.cc TARGET_DIRECTORY doppio_library
+    PROPERTIES COMPILE_OPTIONS -Wno-deprecated-declarations)
+endif()
 target_link_libraries(doppio_library
   PUBLIC Threads::Threads
   PRIVATE glog::glog hwy::hwy nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

@@ -16,6 +16,9 @@ readonly build_packages=(
   libunwind-dev libhwy-dev nlohmann-json3-dev libxxhash-dev libgtest-dev libgmock-dev
 )
 
+# What the examples that are built only where their libraries are found need.
+readonly example_packages=(pkgconf libcpp-httplib-dev libstb-dev)
+
 fail() {
   echo "$0: $*" >&2
   exit 1

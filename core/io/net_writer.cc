@@ -49,7 +49,7 @@ std::string Serialize(pb::Message& message, FileFormat format) {
   check_size(message.ByteSizeLong());
   if (format == FileFormat::kBinary) return message.SerializeAsString();
   std::string text;
-  pb::TextFormat::PrintToString(message, &text);
+  DOPPIO_CHECK(pb::TextFormat::PrintToString(message, &text), "cannot print the net as text");
   check_size(text.size());
   return text;
 }
