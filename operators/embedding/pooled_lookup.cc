@@ -97,6 +97,8 @@ struct PooledLookup {
     ctx.SetFlops(2 * lookups * width);
     const double bag_bytes = (bytes + lookups * kLookupBytes) / std::max(bags, 1.0);
     state.grain = GrainForBytes(static_cast<int64_t>(std::clamp(bag_bytes, 1.0, 1e12)));
+    // Cached rows are in one core's cache, so sharing them pays later (embedding/*/small).
+    if (pooling.cached) state.grain *= 4;
   }
 
   // Sets the addresses of the inputs, and checks the lengths.
