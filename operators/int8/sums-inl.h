@@ -33,44 +33,64 @@ HWY_INLINE void Unroll(const F& f) {
   }
 }
 
+// A running sum. GCC 12 keeps it twice, and so spills a tile to memory, unless it has the very type
+// of the instruction that adds to it.
+#if HWY_ARCH_X86 && HWY_COMPILER_GCC
+struct Accumulator {
+#if HWY_TARGET == HWY_AVX3_DL
+  __v16si lanes;
+#elif HWY_TARGET <= HWY_AVX3
+  __v16su lanes;
+#elif HWY_TARGET == HWY_AVX2
+  __v8su lanes;
+#else
+  __v4su lanes;
+#endif
+
+  HWY_INLINE Ints Get() const { return Ints{reinterpret_cast<decltype(Ints::raw)>(lanes)}; }
+  HWY_INLINE void Set(Ints value) { lanes = reinterpret_cast<decltype(lanes)>(value.raw); }
+};
+#else
+struct Accumulator {
+  Ints lanes;
+
+  HWY_INLINE Ints Get() const { return lanes; }
+  HWY_INLINE void Set(Ints value) { lanes = value; }
+};
+#endif
+
 // Sums adds up, in each lane, the products of the operands of two words.
 #if HWY_TARGET == HWY_AVX3_DL
 inline constexpr int kOperands = 4;
 
 struct Sums {
-  __v16si total;  // The instruction's own type: around any other, GCC 12 copies each sum twice.
+  Accumulator total;
 
-  HWY_INLINE void Start(Ints value) { total = reinterpret_cast<__v16si>(value.raw); }
+  HWY_INLINE void Start(Ints value) { total.Set(value); }
   HWY_INLINE void Add(Ints x, Ints w) {
-    Start(Ints{_mm512_dpbusd_epi32(Total().raw, x.raw, w.raw)});
+    total.Set(Ints{_mm512_dpbusd_epi32(total.Get().raw, x.raw, w.raw)});
   }
-  HWY_INLINE Ints Total() const { return Ints{reinterpret_cast<__m512i>(total)}; }
+  HWY_INLINE Ints Total() const { return total.Get(); }
 };
 #else
 inline constexpr int kOperands = 2;
 
-// Has the value computed here, into a register. Left alone, GCC 12 gathers a tile's multiplications
-// ahead of their additions and keeps sums twice, and both spill the tile to memory.
-HWY_INLINE Ints Pinned(Ints v) {
-#if HWY_ARCH_X86 && HWY_COMPILER_GCC
-  __asm__ volatile("" : "+v"(v.raw));
-#endif
-  return v;
-}
-
 struct Sums {
-  Ints start, first, second;
+  Ints start;
+  Accumulator first;
+  Ints second;
 
   HWY_INLINE void Start(Ints value) {
     start = value;
-    first = second = hn::Zero(IntTag());
+    second = hn::Zero(IntTag());
+    first.Set(second);
   }
   HWY_INLINE void Add(Ints x, Ints w) {
-    first = Pinned(hn::ReorderWidenMulAccumulate(IntTag(), hn::BitCast(ShortTag(), x),
-                                                 hn::BitCast(ShortTag(), w), first, second));
+    first.Set(hn::ReorderWidenMulAccumulate(IntTag(), hn::BitCast(ShortTag(), x),
+                                            hn::BitCast(ShortTag(), w), first.Get(), second));
   }
   HWY_INLINE Ints Total() const {
-    return hn::Add(start, hn::RearrangeToOddPlusEven(Pinned(first), second));
+    return hn::Add(start, hn::RearrangeToOddPlusEven(first.Get(), second));
   }
 };
 #endif
