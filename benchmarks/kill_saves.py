@@ -50,13 +50,17 @@ def main() -> int:
                 summary = subprocess.run(
                     [*run, "load.pbtxt"], cwd=folder, capture_output=True, text=True, check=False
                 ).stdout
-                outcome = "new" if is_all(summary, new) else "old" if is_all(summary, old) else "broken"
+                outcome = (
+                    "new" if is_all(summary, new) else "old" if is_all(summary, old) else "broken"
+                )
                 old = new if outcome == "new" else old
                 if killed or outcome == "broken":
                     kills += 1
                     outcomes[outcome] += 1
             outcomes["files left aside"] += len(list(folder.iterdir())) - 3
-    print(", ".join(f"{outcomes[key]} {key}" for key in ("old", "new", "broken", "files left aside")))
+    print(
+        ", ".join(f"{outcomes[key]} {key}" for key in ("old", "new", "broken", "files left aside"))
+    )
     return 1 if outcomes["broken"] else 0
 
 

@@ -18,7 +18,9 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-BLOCK = re.compile(r"(?:<!-- run by: (.+?) -->\n+)?^ *```(\w*)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(
+    r"(?:<!-- run by: (.+?) -->\n+)?^ *```(\w*)\n(.*?)^ *```", re.MULTILINE | re.DOTALL
+)
 
 
 def squeezed(text):
@@ -32,7 +34,11 @@ def sources():
 
 def run(script, folder):
     done = subprocess.run(
-        ["bash", "-eo", "pipefail", "-c", script], cwd=folder, capture_output=True, text=True, check=False
+        ["bash", "-eo", "pipefail", "-c", script],
+        cwd=folder,
+        capture_output=True,
+        text=True,
+        check=False,
     )
     return f"exit status {done.returncode}: {done.stderr}" if done.returncode else None
 
