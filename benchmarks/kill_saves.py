@@ -1,4 +1,5 @@
-"""Kills `doppio run` during Save, and checks each time that the old or the new checkpoint is whole."""
+"""Kills `doppio run` during Save, and checks each time that the old or the new checkpoint is
+whole."""
 
 import argparse
 import collections
