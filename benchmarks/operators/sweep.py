@@ -1,0 +1,194 @@
+#!/usr/bin/python3 -B
+"""Times every operator in Doppio's registry beside Caffe2, or beside ATen where Caffe2 lacks it.
+
+A row is FAMILY/OPERATOR/VARIANT/SIZE. The exit status is 1 if an operator has neither a case nor
+a reason to have none, or if a row has no answer that agrees with its peer's.
+"""
+
+from __future__ import annotations
+
+import argparse
+import fnmatch
+import importlib
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "peers"))
+
+from cases import RECIPES, Case, Recipe
+from graph import raw
+from sides import (
+    add_flags,
+    copy_us,
+    rounds_fairly,
+    save_table,
+    start_peer,
+    time_doppio,
+    time_peer,
+)
+
+# Patterns for FAMILY/OPERATOR, and why those operators have no case.
+UNTIMED = {
+    "checkpoint/*": "the file system sets their time",
+    "collective*/*": "they need several processes",
+    "control/*": "they run other nets or update one counter, and have no input to scale",
+    "elementwise/Print": "it writes to the log",
+    "fill/*Given*Fill": "a Predictor runs them once, when it loads",
+    "fill/Float16*Fill": "Caffe2 takes their shape from an argument, so a Predictor runs them once",
+}
+RANDOM_FILLS = ("GaussianFill", "MSRAFill", "UniformFill", "UniformIntFill", "XavierFill")
+LEVEL = 0.95  # A speed-up from here to 1 is within the noise of a measurement.
+
+
+class Row(NamedTuple):
+    speed_up: float  # The peer's time over Doppio's; 0 without a right answer.
+    at_memory_limit: bool  # Under 2x, but level with the peer and within 1.5x of memcpy.
+    microseconds: dict[str, float]
+    note: str = ""
+
+
+def registry(doppio: str) -> dict[str, str]:
+    """Each operator's family."""
+    families, family = {}, ""
+    for line in subprocess.check_output([doppio, "ops"], text=True).splitlines():
+        if line.startswith(" "):
+            families[line.split()[0]] = family
+        else:
+            family = line
+    return families
+
+
+def agree(graph: Case, got: np.ndarray, expected: np.ndarray) -> bool:
+    """A guard against timing the wrong computation; exactness is the tests' job."""
+    if got.shape != expected.shape or got.dtype != expected.dtype:
+        return False
+    op = graph.ops[0]
+    if op.args.get("random"):
+        return rounds_fairly(raw(graph.inputs["in0"])[:32], got[:32])
+    if np.array_equal(got, expected):
+        return True
+    if op.type in RANDOM_FILLS:
+        gap = max(abs(got.mean() - expected.mean()), abs(got.std() - expected.std()))
+        return bool(gap < 0.15 * expected.std())
+    if got.dtype.kind == "f":
+        return bool(
+            np.abs(got - expected).mean(dtype=float) <= 1e-3 * np.abs(expected).mean(dtype=float)
+        )
+    # Quantized codes may round the other way, and the rest must be equal.
+    return got.dtype == np.uint8 and bool(np.abs(got.astype(np.int16) - expected).mean() <= 0.2)
+
+
+def measure(graph: Case, peers: dict[str, subprocess.Popen[str]], args: argparse.Namespace) -> Row:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        graph.save(folder)
+        answers = ((name, time_peer(process, folder)) for name, process in peers.items())
+        peer, theirs = next(((name, time) for name, time in answers if time), ("", 0.0))
+        if not peer:
+            return Row(0, False, {}, "no peer runs it")
+        try:
+            ours = time_doppio(folder, graph, args)
+        except subprocess.CalledProcessError as error:
+            return Row(0, False, {peer: theirs}, " ".join(error.stderr.split()))
+        expected = np.load(folder / f"{peer}.npy")
+        if not agree(graph, np.load(folder / "doppio.npy"), expected):
+            return Row(0, False, {peer: theirs, "doppio": ours}, "the results differ")
+        for _ in range(args.rounds - 1):  # Only close rows are worth another look.
+            if theirs < 1.1 * ours:
+                theirs = min(theirs, time_peer(peers[peer], folder) or theirs)
+                ours = min(ours, time_doppio(folder, graph, args))
+    times, speed_up = {peer: theirs, "doppio": ours}, theirs / ours
+    if speed_up < 2 and graph.large:  # Python's call would hide a small copy.
+        times["memcpy"] = copy_us(graph, expected, args.seconds)
+    return Row(speed_up, speed_up >= LEVEL and ours <= 1.5 * times.get("memcpy", 0), times)
+
+
+def line(name: str, row: Row) -> str:
+    times = "".join(f"{who:>8}{time:10.2f}" for who, time in row.microseconds.items())
+    note = "at the memory limit" if row.at_memory_limit else row.note
+    return f"{name:68}{row.speed_up:7.2f}x{times}  {note}".rstrip()
+
+
+def summarize(rows: dict[str, Row]) -> None:
+    ranked = sorted(rows, key=lambda name: rows[name].speed_up)
+    print("\nNot ahead of the peer:")
+    for name in ranked:
+        if rows[name].speed_up < 1:
+            print(line(name, rows[name]))
+    speed_ups = [row.speed_up for row in rows.values() if row.speed_up]
+    if speed_ups:
+        print(
+            f"{len(rows)} rows of {len({name.split('/')[1] for name in rows})} operators: "
+            f"geomean {statistics.geometric_mean(speed_ups):.2f}x, "
+            f"median {statistics.median(speed_ups):.2f}x; "
+            f"{sum(s >= 2 for s in speed_ups)} at 2x or more, "
+            f"{sum(row.at_memory_limit for row in rows.values())} at the memory limit, "
+            f"{sum(s < LEVEL for s in speed_ups)} behind (under {LEVEL}x), "
+            f"{len(rows) - len(speed_ups)} failed"
+        )
+
+
+def choose_rows(doppio: str, patterns: list[str]) -> dict[str, Recipe]:
+    for path in sorted(Path(__file__).parent.glob("*_cases.py")):
+        importlib.import_module(path.stem)
+    families = registry(doppio)
+    missing = [
+        operator
+        for operator in sorted(families.keys() - {recipe.operator for recipe in RECIPES})
+        if not any(fnmatch.fnmatch(f"{families[operator]}/{operator}", p) for p in UNTIMED)
+    ]
+    if missing:
+        sys.exit(f"add a case, or a reason to UNTIMED, for: {' '.join(missing)}")
+    rows = {
+        f"{families[r.operator]}/{r.operator}/{r.variant}/{r.size}": r
+        for r in sorted(RECIPES, key=lambda r: (families.get(r.operator, ""), r.operator))
+        if r.operator in families
+    }
+    return {name: r for name, r in rows.items() if any(fnmatch.fnmatch(name, p) for p in patterns)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*", default=["*"], help="rows, as in '*/Cast/*/large'")
+    parser.add_argument("--doppio", required=True, help="the doppio program")
+    add_flags(parser, seconds=0.02)
+    parser.add_argument("--rounds", type=int, default=3, help="for a row that is under 1.1x")
+    parser.add_argument("--save", type=Path, help="write the rows' nets here, and time nothing")
+    args = parser.parse_args()
+    recipes = choose_rows(args.doppio, args.patterns)
+    if not recipes:
+        parser.error("no row matches")
+
+    def build(recipe: Recipe) -> Case:
+        graph = Case(args.seed, recipe.size)
+        recipe.build(graph, recipe.operator, recipe.value)
+        graph.outputs = graph.ops[-1].outputs
+        return graph
+
+    if args.save:
+        for name, recipe in recipes.items():
+            (args.save / name).mkdir(parents=True, exist_ok=True)
+            build(recipe).save(args.save / name)
+        return
+    peers = {name: start_peer(name, args) for name in ("caffe2", "torch")}
+    print(f"Speed-ups and microseconds on {args.threads} thread(s), seed {args.seed}")
+    rows = {}
+    for name, recipe in recipes.items():
+        rows[name] = measure(build(recipe), peers, args)
+        print(line(name, rows[name]), flush=True)
+    for process in peers.values():
+        process.communicate()
+    if args.json:
+        save_table(args, {name: row._asdict() for name, row in rows.items()})
+    summarize(rows)
+    sys.exit(not all(row.speed_up for row in rows.values()))
+
+
+if __name__ == "__main__":
+    main()
