@@ -25,6 +25,10 @@ function(doppio_compiler_options target)
     # Clang 19 blames its user for a deprecated call inside libstdc++ 12's stable_sort.
     target_compile_options(${target} PRIVATE -Wno-deprecated-declarations)
   endif()
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+    # GCC would clear each new Shape with `rep stos`, which takes longer than a small operator.
+    target_compile_options(${target} PRIVATE -mstringop-strategy=libcall)
+  endif()
   if(WIN32)
     target_compile_definitions(${target} PRIVATE NOMINMAX WIN32_LEAN_AND_MEAN)
   endif()

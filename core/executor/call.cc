@@ -203,14 +203,6 @@ void Pack(Call& call) {
   }
 }
 
-double Cost(const Call& call) {
-  // About what one current core does on data in its caches.
-  constexpr double kFlopsPerNanosecond = 200;
-  constexpr double kBytesPerNanosecond = 80;
-  constexpr double kOverhead = 20;
-  return kOverhead + std::max(call.flops / kFlopsPerNanosecond, call.bytes / kBytesPerNanosecond);
-}
-
 void Reserve(Slot& slot) {
   const auto bytes = static_cast<int64_t>(slot.type.bytes());
   if (!slot.buffer->defined() || slot.buffer->size() < bytes) {

@@ -33,8 +33,6 @@ bool InputsChanged(const Call& call);
 // Checks the inputs' types, and sets the outputs' if the operator can tell them.
 void Infer(Call& call);
 void Pack(Call& call);
-// The estimated time of one run, in nanoseconds.
-double Cost(const Call& call);
 
 // Grows a kArena slot's buffer to hold its type.
 void Reserve(Slot& slot);

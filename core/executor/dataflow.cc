@@ -13,6 +13,15 @@ constexpr double kHandOffCost = 400;
 constexpr double kStartCost = 8000;
 // For steps whose work cannot be told ahead: those that wait for others, or hold nets.
 constexpr double kUnknownCost = 10000;
+constexpr uint32_t kUnknownWork = kOrdered | kNestedNets;
+
+// About what one current core takes, on data in its caches.
+double Cost(double flops, double bytes) {
+  constexpr double kNanosecondsPerFlop = 1.0 / 200;
+  constexpr double kNanosecondsPerByte = 1.0 / 80;
+  constexpr double kOverhead = 20;
+  return kOverhead + std::max(flops * kNanosecondsPerFlop, bytes * kNanosecondsPerByte);
+}
 
 }  // namespace
 
@@ -120,6 +129,11 @@ class Dataflow final : public Job {
 
 bool RunState::DataflowPays() {
   if (tasks_.size() < 2 || environment_.scheduler->threads() == 1) return false;
+  // Small nets, which are the ones that feel this function's time, stop here.
+  double work = 0;
+  for (const Call& call : calls_) work += call.flops + call.bytes;
+  if (Cost(work, work) < kStartCost && (plan_.traits & kUnknownWork) == 0) return false;
+
   for (TaskState& task : tasks_) task.start = 0;
   double movable = 0;
   double longest_path = 0;
@@ -127,8 +141,8 @@ bool RunState::DataflowPays() {
     TaskState& task = tasks_[index];
     task.cost = 0;
     for (const int step : plan_.tasks.steps[index]) {
-      const bool unknown = (plan_.steps[step].traits & (kOrdered | kNestedNets)) != 0;
-      task.cost += unknown ? kUnknownCost : Cost(calls_[step]);
+      const bool unknown = (plan_.steps[step].traits & kUnknownWork) != 0;
+      task.cost += unknown ? kUnknownCost : Cost(calls_[step].flops, calls_[step].bytes);
     }
     const double weight = task.cost >= kHandOffCost ? task.cost : 0;
     movable += weight;

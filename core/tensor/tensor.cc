@@ -70,6 +70,13 @@ void Tensor::Swap(Tensor& other) noexcept {
 void Tensor::Reset(const TensorType& type) {
   DOPPIO_CHECK(type.dtype != DType::kUndefined, "a tensor needs a dtype");
   Validate(type);
+  if (exclusive() && type.dtype != DType::kString && type.bytes() <= storage_->block.capacity()) {
+    ++storage_->version.writes;
+    data_ = storage_->block.data();
+    size_ = type.size();
+    type_ = type;
+    return;
+  }
   Tensor result;  // So that a failure leaves this one undefined, and not dangling.
   TensorBinder::Retype(result, type);
   result.storage_ = exclusive() ? std::exchange(storage_, nullptr) : new Storage();
