@@ -29,7 +29,7 @@ struct Indices {
   size_t item_bytes = 0;
 };
 
-struct Pooling {
+struct BagPooling {
   Table table;
   Indices indices;
   const int64_t* offsets = nullptr;  // Bag b has the indices [offsets[b], offsets[b + 1]).
@@ -43,7 +43,7 @@ struct Pooling {
 
 // Writes the sums of those bags, or returns false if one of their indices is outside [0,
 // row_count). row_count is at most 2^31.
-bool PoolBags(const Pooling& pooling, int64_t row_count, Range bags);
+bool PoolBags(const BagPooling& pooling, int64_t row_count, Range bags);
 
 // y += x.
 void AddInto(const float* x, std::span<float> y);

@@ -28,7 +28,7 @@ struct PooledLookup {
   int weights = -1, indices = -1, lengths = -1, scale_bias = -1;
 
   struct State {
-    kernels::Pooling pooling;  // All but the addresses.
+    kernels::BagPooling pooling;  // All but the addresses.
     int64_t width = 0, bags = 0, lookups = 0, grain = 0;
     Buffer<int64_t> offsets;
     Buffer<int32_t> every_row;  // Stands in for missing indices.
@@ -66,7 +66,7 @@ struct PooledLookup {
 
   void Infer(InferContext& ctx) const {
     State& state = ctx.State<State>();
-    kernels::Pooling& pooling = state.pooling;
+    kernels::BagPooling& pooling = state.pooling;
     const Shape row = DescribeTable(ctx, pooling.table);
     state.width = row.size();
     state.lookups = indices >= 0 ? VectorSize(ctx, indices) : ctx.InputShape(0)[0];
@@ -106,7 +106,7 @@ struct PooledLookup {
     const auto address = [&](int input) {
       return reinterpret_cast<const uint8_t*>(ctx.Input(input).bytes().data());
     };
-    kernels::Pooling& pooling = state.pooling;
+    kernels::BagPooling& pooling = state.pooling;
     kernels::Table& table = pooling.table;
     table.rows = address(0);
     if (scale_bias >= 0) table.scales = address(scale_bias);
@@ -141,7 +141,7 @@ struct PooledLookup {
     for (int64_t i = 0; i < list.size(); ++i) CheckedIndex(list, i, ctx.InputShape(0)[0]);
   }
 
-  void PoolAll(const OpContext& ctx, const State& state, const kernels::Pooling& pooling) const {
+  void PoolAll(const OpContext& ctx, const State& state, const kernels::BagPooling& pooling) const {
     ctx.ParallelFor(state.bags, state.grain, [&](Range bags) {
       if (!kernels::PoolBags(pooling, ctx.InputShape(0)[0], bags)) CheckIndices(ctx);
     });
@@ -161,7 +161,7 @@ struct PooledLookup {
       return PoolAll(ctx, state, state.pooling);
     }
     // There are gaps inside each bag's sum, so the pieces between them are pooled one by one.
-    kernels::Pooling piece = state.pooling;
+    kernels::BagPooling piece = state.pooling;
     const int64_t pieces = state.width / shape.back();
     piece.table.units = shape.back();
     piece.sum_stride = pieces * stride;

@@ -96,7 +96,8 @@ struct Lookahead {
 // Pools the units [first, first + count) of each row, which take kVectors vectors. The last vector
 // ends where they end, overlapping the one before. kVectors 0 stands for a part of one vector.
 template <Encoding kEncoding, size_t kVectors>
-void PoolColumns(const Pooling& pooling, Lookahead ahead, Range bags, size_t first, size_t count) {
+void PoolColumns(const BagPooling& pooling, Lookahead ahead, Range bags, size_t first,
+                 size_t count) {
   using Row = Decoder<kEncoding>;
   using Unit = typename Row::Unit;
   constexpr size_t kLoads = std::max<size_t>(kVectors, 1);
@@ -187,9 +188,9 @@ void PoolColumns(const Pooling& pooling, Lookahead ahead, Range bags, size_t fir
 }
 
 template <Encoding kEncoding, size_t... kVectors>
-HWY_INLINE void PoolRows(const Pooling& pooling, Lookahead ahead, Range bags,
+HWY_INLINE void PoolRows(const BagPooling& pooling, Lookahead ahead, Range bags,
                          std::index_sequence<kVectors...>) {
-  using Pass = void (*)(const Pooling&, Lookahead, Range, size_t, size_t);
+  using Pass = void (*)(const BagPooling&, Lookahead, Range, size_t, size_t);
   static constexpr Pass kPasses[] = {PoolColumns<kEncoding, kVectors>...};
   const auto pass = [&](Range some, size_t first, size_t count) {
     kPasses[count < kLanes ? 0 : (count + kLanes - 1) / kLanes](pooling, ahead, some, first, count);
@@ -209,7 +210,7 @@ HWY_INLINE void PoolRows(const Pooling& pooling, Lookahead ahead, Range bags,
 }
 
 template <Encoding kEncoding>
-void PoolRows(const Pooling& pooling, Lookahead ahead, Range bags) {
+void PoolRows(const BagPooling& pooling, Lookahead ahead, Range bags) {
   constexpr size_t kMostVectors = kMostSums / Decoder<kEncoding>::kFields;
   PoolRows<kEncoding>(pooling, ahead, bags, std::make_index_sequence<kMostVectors + 1>());
 }
@@ -233,7 +234,7 @@ HWY_INLINE bool AllBelow(const Indices& indices, size_t begin, size_t end, int64
 // arithmetic. For any other, enough lines must be on their way to cover the latency of memory, but
 // filling that pipeline is worth only a small share of the lookups. The numbers come from the
 // benchmarks embedding/* and dlrm/*.
-HWY_INLINE Lookahead StartPrefetching(const Pooling& pooling, size_t begin, size_t end) {
+HWY_INLINE Lookahead StartPrefetching(const BagPooling& pooling, size_t begin, size_t end) {
   constexpr size_t kLeastRows = 16, kMostLines = 256, kShare = 64;
   const Table& table = pooling.table;
   if (pooling.cached && table.scale_stride != 0) return {};
@@ -251,11 +252,11 @@ HWY_INLINE Lookahead StartPrefetching(const Pooling& pooling, size_t begin, size
   return {rows, end - rows};
 }
 
-bool PoolBags(const Pooling& pooling, int64_t row_count, Range bags) {
+bool PoolBags(const BagPooling& pooling, int64_t row_count, Range bags) {
   const size_t begin = pooling.offsets[bags.begin], end = pooling.offsets[bags.end];
   if (!AllBelow(pooling.indices, begin, end, row_count)) return false;
   const Lookahead ahead = StartPrefetching(pooling, begin, end);
-  static constexpr void (*kByEncoding[])(const Pooling&, Lookahead, Range) = {
+  static constexpr void (*kByEncoding[])(const BagPooling&, Lookahead, Range) = {
       PoolRows<Encoding::kFloat>, PoolRows<Encoding::kHalf>, PoolRows<Encoding::k8Bit>,
       PoolRows<Encoding::k4Bit>, PoolRows<Encoding::k2Bit>};
   kByEncoding[static_cast<size_t>(pooling.table.encoding)](pooling, ahead, bags);
@@ -269,7 +270,7 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::kernels {
 
 HWY_EXPORT(PoolBags);
-bool PoolBags(const Pooling& pooling, int64_t row_count, Range bags) {
+bool PoolBags(const BagPooling& pooling, int64_t row_count, Range bags) {
   return HWY_DYNAMIC_DISPATCH(PoolBags)(pooling, row_count, bags);
 }
 

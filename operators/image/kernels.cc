@@ -47,7 +47,8 @@ HWY_INLINE FloatVector SquaredDistance(FloatVector a, FloatVector b) {
 
 }  // namespace
 
-void AffineColumns(const float* x, const Affine& affine, int64_t channels, std::span<float> y) {
+void AffineColumns(const float* x, const ChannelAffineMap& affine, int64_t channels,
+                   std::span<float> y) {
   const float *scale = affine.scale, *bias = affine.bias;
   const FloatVector floor = Splat(affine.floor);
   for (float* to = y.data(); to != y.data() + y.size(); to += channels, x += channels) {
@@ -58,7 +59,7 @@ void AffineColumns(const float* x, const Affine& affine, int64_t channels, std::
   }
 }
 
-void AffineRows(const float* x, const Affine& affine, int64_t size, std::span<float> y) {
+void AffineRows(const float* x, const ChannelAffineMap& affine, int64_t size, std::span<float> y) {
   const FloatVector floor = Splat(affine.floor);
   for (int64_t row = 0; row * size < std::ssize(y); ++row, x += size) {
     const FloatVector scale = Splat(affine.scale[row]), bias = Splat(affine.bias[row]);
@@ -188,10 +189,11 @@ HWY_EXPORT(DoubleRows);
 HWY_EXPORT(UnpackColor);
 HWY_EXPORT(PackColors);
 
-void AffineColumns(const float* x, const Affine& affine, int64_t channels, std::span<float> y) {
+void AffineColumns(const float* x, const ChannelAffineMap& affine, int64_t channels,
+                   std::span<float> y) {
   HWY_DYNAMIC_DISPATCH(AffineColumns)(x, affine, channels, y);
 }
-void AffineRows(const float* x, const Affine& affine, int64_t size, std::span<float> y) {
+void AffineRows(const float* x, const ChannelAffineMap& affine, int64_t size, std::span<float> y) {
   HWY_DYNAMIC_DISPATCH(AffineRows)(x, affine, size, y);
 }
 void ColumnMoments(const float* x, int64_t rows, int64_t stride, std::span<float> means,

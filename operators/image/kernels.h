@@ -6,15 +6,16 @@
 namespace doppio::kernels {
 
 // y = max(x * scale + bias, floor), which keeps NaN. `y` may be `x`.
-struct Affine {
+struct ChannelAffineMap {
   const float* scale;
   const float* bias;
   float floor;
 };
 // Over rows of `channels` values, with a scale and bias for each column.
-void AffineColumns(const float* x, const Affine& affine, int64_t channels, std::span<float> y);
+void AffineColumns(const float* x, const ChannelAffineMap& affine, int64_t channels,
+                   std::span<float> y);
 // Over rows of `size` values, with a scale and bias for each row.
-void AffineRows(const float* x, const Affine& affine, int64_t size, std::span<float> y);
+void AffineRows(const float* x, const ChannelAffineMap& affine, int64_t size, std::span<float> y);
 
 // The mean and the variance of each of the first columns of a matrix, or of each of its rows.
 void ColumnMoments(const float* x, int64_t rows, int64_t stride, std::span<float> means,

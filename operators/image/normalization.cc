@@ -26,7 +26,8 @@ struct ChannelOperator {
   }
 
   // The tables have `image_step` entries from one image's to the next one's.
-  void Apply(const OpContext& ctx, const kernels::Affine& affine, int64_t image_step) const {
+  void Apply(const OpContext& ctx, const kernels::ChannelAffineMap& affine,
+             int64_t image_step) const {
     const std::span<const float> x = ctx.Input<float>(0);
     const std::span<float> y = ctx.Output<float>(0);
     if (y.empty()) return;
