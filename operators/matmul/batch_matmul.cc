@@ -1,3 +1,5 @@
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -41,6 +43,14 @@ struct Stack {
     return index;
   }
 };
+
+// A small matrix is over before the CPU's own prefetcher has caught on, and in a DLRM half of it
+// has just been written by another core.
+void FetchIfSmall(const float* values, int64_t count) {
+  constexpr int64_t kFloatsPerLine = 16;
+  if (count > 128 * kFloatsPerLine) return;
+  for (int64_t i = 0; i < count; i += kFloatsPerLine) hwy::Prefetch(values + i);
+}
 
 struct BatchMatMul {
   bool trans_a = false, trans_b = false, broadcast = false;
@@ -100,6 +110,9 @@ struct BatchMatMul {
     packed.values = values.data();
     int64_t packed_index = -1;
     for (int64_t i = part.begin; i < part.end; ++i) {
+      if (i + 1 < part.end) {
+        FetchIfSmall(a_values + a.IndexFor(i + 1, batch) * rows * a.depth, rows * a.depth);
+      }
       const int64_t index = b.IndexFor(i, batch);
       if (constant_b != nullptr) {
         packed.values = constant_b->values + index * packed.size();
