@@ -111,7 +111,7 @@ struct ChannelShuffle : CopyingOperator {
     StridedCopy& copy = ctx.State<StridedCopy>();
     copy.Start(x.dtype);
     copy.Add(inner, 1);
-    copy.Add(group, image / group);
+    copy.Add(std::min(group, channels), image / group);  // Any group divides no channels.
     copy.Add(channels / group, inner);
     copy.Add(x.shape.Product(0, axis), image);
     copy.Finish();

@@ -110,6 +110,13 @@ TEST(OrderSwitchTest, MovesTheChannels) {
   OpTester("NCHW2NHWC").RandomInput<float>("X", {2, 3}, 0, 1).ExpectError("three or more axes");
 }
 
+TEST(ChannelShuffleTest, TakesAnyGroupWithoutChannels) {
+  OpTester("ChannelShuffle")
+      .Arg("group", INT64_MAX)
+      .Input<float>("X", {2, 0, 3, 3}, {})
+      .Expect<float>("Y", {2, 0, 3, 3}, {});
+}
+
 TEST(ChannelShuffleTest, InterleavesTheGroupsInBothOrders) {
   for (const DType dtype : {DType::kUint8, DType::kFloat}) {
     for (const int64_t group : {1, 2, 3, 4, 8}) {
