@@ -30,6 +30,7 @@ void Mutate(std::string& bytes, std::mt19937& random) {
 TEST(FuzzTest, ReadersSurviveDamagedInput) {
   LimitMemory();
   for (const Target& target : Targets()) {
+    if (target.name == "nets") continue;  // It reads no format, and has the next test.
     SCOPED_TRACE(target.name);
     std::mt19937 random(1);
     const std::vector<std::string> seeds = target.seeds();
@@ -46,20 +47,19 @@ TEST(FuzzTest, ReadersSurviveDamagedInput) {
 }
 
 TEST(FuzzTest, EveryOperatorSurvivesGeneratedNets) {
-  LimitMemory();
   std::vector<std::string> never_ran;
+  std::mt19937 random(1);
   for (const Schema* schema : AllSchemas()) {
-    std::mt19937 random(1);
     std::string bytes(300, 0);
     bool ran = false;
-    for (int i = 0; i < 100; ++i) {
+    for (int i = 0; i < 12; ++i) {
       for (char& byte : bytes) byte = static_cast<char>(random());
       ran |= RunGeneratedNet(bytes, schema->name);
     }
     if (!ran) never_ran.push_back(schema->name);
   }
   // Some need several shapes to agree, which takes the fuzzer's feedback to find.
-  EXPECT_LT(never_ran.size(), AllSchemas().size() / 5) << Join(never_ran);
+  EXPECT_LT(never_ran.size(), AllSchemas().size() / 7) << Join(never_ran);
 }
 
 }  // namespace

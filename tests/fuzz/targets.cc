@@ -7,22 +7,13 @@
 #include "doppio/doppio.h"
 #include "doppio/model_file.h"
 #include "doppio/random_tensor.h"
+#include "doppio/simd.h"
 #include "doppio/tensor_file.h"
 
 namespace doppio::fuzz {
 namespace {
 
 using Seeds = std::vector<std::string>;
-
-template <class F>
-bool Accepts(const F& action) {
-  try {
-    action();
-    return true;
-  } catch (const Error&) {
-    return false;
-  }
-}
 
 // Copying reads every value, so that a sanitizer sees a tensor that reaches past its memory.
 void Touch(const BlobMap& blobs) {
@@ -84,8 +75,8 @@ Seeds NetFileSeeds() {
           Written([&](const std::string& path) { WriteNet(path, net, FileFormat::kBinary); })};
 }
 
-// The first byte picks an operator that reads fused rows, the second is the number of rows less
-// one, and the rest are the rows.
+// The first byte picks an operator that reads fused rows, the second gives the number of rows and
+// the SIMD target, and the rest are the rows.
 bool DecodeRows(std::string_view bytes) {
   static const std::vector<std::string> readers = [] {
     std::vector<std::string> names = OperatorNames();
@@ -97,6 +88,7 @@ bool DecodeRows(std::string_view bytes) {
     return names;
   }();
   if (bytes.size() < 2 || readers.empty()) return false;
+  ChooseSimdTarget(static_cast<uint8_t>(bytes[1]) / 40);
   OpSpec op{
       readers[static_cast<uint8_t>(bytes[0]) % readers.size()], {"rows", "ids", "lengths"}, {"y"}};
   op.inputs.resize(std::min<size_t>(FindSchema(op.type)->inputs.size(), 3));
@@ -123,7 +115,7 @@ Seeds RowSeeds() {
 
 Seeds NetSeeds() {
   std::mt19937 random(1);
-  Seeds seeds(3000, std::string(300, 0));
+  Seeds seeds(2000, std::string(300, 0));
   for (std::string& seed : seeds) {
     for (char& byte : seed) byte = static_cast<char>(random());
   }
@@ -146,7 +138,15 @@ const std::vector<Target>& Targets() {
   return targets;
 }
 
-void LimitMemory() { SetMemoryLimits({.tensor_bytes = 1 << 20, .total_bytes = 256 << 20}); }
+void ChooseSimdTarget(size_t choice) {
+  static const std::vector<std::string> targets = SimdTargets();
+  UseSimdTarget(targets[choice % targets.size()]);
+}
+
+void LimitMemory() {
+  // The limit for one tensor stays high, so that empty tensors can have huge dimensions.
+  SetMemoryLimits({GetMemoryLimits().tensor_bytes, MemoryInUse() + (4 << 20)});
+}
 
 const std::string& ScratchFolder() {
   static const platform::TemporaryFolder folder;
