@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "core/api/program.h"
+#include "core/executor/peers.h"
 #include "core/executor/run_state.h"
 #include "core/executor/workspace_data.h"
 #include "core/graph/builder.h"
@@ -108,7 +109,11 @@ void Net::Run(Workspace& workspace, const RunOptions& options) const try {
     state->Run(workspace, options);
   }
 } catch (const std::bad_alloc&) {
+  internal::AlarmPeers(program_->traits);
   Fail("out of memory while running the net ", Quoted(name()));
+} catch (...) {
+  internal::AlarmPeers(program_->traits);
+  throw;
 }
 
 const std::string& Net::name() const { return program_->name; }
@@ -117,7 +122,8 @@ const std::vector<std::string>& Net::optional_inputs() const { return program_->
 const std::vector<std::string>& Net::outputs() const { return program_->outputs; }
 
 uint32_t Net::traits() const {
-  return program_->traits & (kRandom | kSideEffects | kOrdered | kNestedNets | kUnlistedBlobs);
+  return program_->traits &
+         (kRandom | kSideEffects | kOrdered | kNestedNets | kUnlistedBlobs | internal::kHasPeers);
 }
 
 size_t Net::step_count() const {

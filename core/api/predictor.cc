@@ -6,6 +6,7 @@
 
 #include "core/api/program.h"
 #include "core/base/mix.h"
+#include "core/executor/peers.h"
 #include "core/executor/scheduler.h"
 #include "core/executor/workspace_data.h"
 #include "doppio/net_file.h"
@@ -94,7 +95,7 @@ struct Predictor::Data {
     return Mix(options.stream, ~streams.fetch_add(1, std::memory_order_relaxed));
   }
 
-  void CheckFed(const std::string& name) const {
+  void CheckFed(const std::string& name) const try {
     DOPPIO_CHECK(!weights.contains(name), Quoted(name),
                  " is a weight, which a request cannot replace; to make it an input, name it in "
                  "options.inputs");
@@ -102,6 +103,9 @@ struct Predictor::Data {
                  "the net has no input ", Quoted(name),
                  net.inputs().empty() ? "; it needs none" : Text("; it needs ", Join(net.inputs())),
                  Suggestion(name, net.inputs()));
+  } catch (const Error&) {
+    internal::AlarmPeers(net.traits());
+    throw;
   }
 
   // Workspaces for Run(inputs), so that a request on any thread finds a settled arena. There are

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "core/executor/peers.h"
 #include "core/executor/run_state.h"
 #include "core/executor/scheduler.h"
 
@@ -14,6 +15,8 @@ constexpr double kStartCost = 8000;
 // For steps whose work cannot be told ahead: those that wait for others, or hold nets.
 constexpr double kUnknownCost = 10000;
 constexpr uint32_t kUnknownWork = kOrdered | kNestedNets;
+// A wait for other processes lasts as long as the slowest of them lags, so any work fits beside it.
+constexpr double kPeerCost = 1e9;
 
 // About what one current core takes, on data in its caches.
 double Cost(double flops, double bytes) {
@@ -143,6 +146,7 @@ bool RunState::DataflowPays() {
     for (const int step : plan_.tasks.steps[index]) {
       const bool unknown = (plan_.steps[step].traits & kUnknownWork) != 0;
       task.cost += unknown ? kUnknownCost : Cost(calls_[step].flops, calls_[step].bytes);
+      if ((plan_.steps[step].traits & kHasPeers) != 0) task.cost += kPeerCost;
     }
     const double weight = task.cost >= kHandOffCost ? task.cost : 0;
     movable += weight;

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "core/base/mix.h"
+#include "core/executor/peers.h"
 #include "core/executor/scheduler.h"
 #include "core/executor/workspace_data.h"
 #include "core/graph/loader.h"
@@ -199,6 +200,8 @@ void RunState::Run(Workspace& workspace, const RunOptions& options) {
     for (const int result : plan_.early_results) *slots_[result].blob = Blob();
     throw;
   }
+  // The work that follows a received tensor is known only now, and may fit beside the next wait.
+  if ((plan_.traits & kHasPeers) != 0) dataflow_ = DataflowPays();
   inferred_ = true;
 }
 
