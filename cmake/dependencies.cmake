@@ -20,6 +20,10 @@ doppio_find_package(gflags CONFIG REQUIRED)
 doppio_find_package(glog CONFIG REQUIRED)
 doppio_find_package(hwy CONFIG REQUIRED)
 doppio_find_package(nlohmann_json CONFIG REQUIRED)
+if(DOPPIO_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON CACHE BOOL "Leave out MPI's obsolete C++ bindings")
+  doppio_find_package(MPI REQUIRED COMPONENTS CXX)
+endif()
 
 # A project that includes Doppio may have brought its own.
 if(NOT TARGET GTest::gtest)

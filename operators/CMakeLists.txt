@@ -1,5 +1,6 @@
-# Each folder is a family, and every source in it is built. Its optional family.cmake may link
-# libraries, set `needs` to the families whose code it calls, or set `available` to FALSE.
+# Each folder is a family, and every source directly in it is built. Its optional family.cmake may
+# add sources and libraries, set `needs` to the families whose code it calls, or set `available` to
+# FALSE.
 set(wanted ${DOPPIO_FAMILIES})
 if(wanted STREQUAL "all")
   file(GLOB wanted CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
@@ -21,7 +22,7 @@ while(wanted)
   if(available)
     list(APPEND built ${family})
     list(APPEND wanted ${needs})
-    file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${family}/*.cc)
+    file(GLOB sources CONFIGURE_DEPENDS ${family}/*.cc)
     target_sources(doppio_library PRIVATE ${sources})
   endif()
 endwhile()

@@ -2,6 +2,7 @@
 
 #include "tools/model_flags.h"
 #include "tools/profile_report.h"
+#include "tools/ranks.h"
 #include "tools/report.h"
 #include "tools/timing.h"
 
@@ -20,6 +21,7 @@ std::string Rounded(double microseconds) { return Text(std::round(microseconds *
 int Bench(Operands operands) {
   DOPPIO_CHECK(FLAGS_seconds >= 0 && std::isfinite(FLAGS_seconds),
                "--seconds must be finite and not negative, but is ", FLAGS_seconds);
+  JoinRanks();
   Job job = JobFromFlags(operands[0]);
   const Predictor predictor(std::move(job.model), job.options);
   Workspace workspace = FedWorkspace(predictor, job.inputs);
@@ -41,8 +43,9 @@ int Bench(Operands operands) {
     constexpr int kRuns = 5;
     Profiler profiler(kRuns * predictor.net().step_count());
     for (int run = 0; run < kRuns; ++run) predictor.Run(workspace, {.observer = &profiler});
-    WriteText(FLAGS_trace, profiler.Trace());
+    if (RankWrites(FLAGS_trace)) WriteText(ForRank(FLAGS_trace), profiler.Trace());
   }
+  if (Rank() != 0) return 0;
 
   const std::shared_ptr<ThreadPool>& pool = job.options.workspace.pool;
   const int threads = (pool ? pool : ThreadPool::Default())->threads();

@@ -8,6 +8,7 @@
 #include "doppio/error.h"
 #include "doppio/simd.h"
 #include "tools/command.h"
+#include "tools/ranks.h"
 
 DEFINE_string(plugin, "", "Shared libraries that declare more operators.");
 DEFINE_string(simd, "",
@@ -76,7 +77,9 @@ int Dispatch(Operands arguments) {
 
 int Report(const char* message) {
   std::fflush(stdout);
-  std::fprintf(stderr, "doppio: %s\n", message);
+  const std::string rank = RankCount() > 1 ? Text("rank ", Rank(), ": ") : "";
+  std::fprintf(stderr, "doppio: %s%s\n", rank.c_str(), message);
+  AbortRanks();
   return 1;
 }
 
@@ -91,6 +94,7 @@ int main(int argc, char** argv) {
         tools::Dispatch(tools::Operands(arguments).subspan(arguments.empty() ? 0 : 1));
     DOPPIO_CHECK(std::fflush(stdout) == 0 && std::ferror(stdout) == 0,
                  "cannot write to standard output");
+    tools::LeaveRanks();
     return status;
   } catch (const std::bad_alloc&) {
     return tools::Report("out of memory");

@@ -3,6 +3,7 @@
 #include "doppio/net_file.h"
 #include "doppio/tensor_file.h"
 #include "tools/input_shapes.h"
+#include "tools/ranks.h"
 
 DEFINE_string(init_net, "", "A text or binary net that runs once, and makes the weights.");
 DEFINE_string(weights, "", "A safetensors file or a minidb of constants.");
@@ -45,6 +46,7 @@ std::vector<std::string> ModelFlags(const std::vector<std::string>& more) {
 
 WorkspaceOptions WorkspaceOptionsFromFlags() {
   WorkspaceOptions options{.allow_outside_root = FLAGS_allow_outside_root, .map_files = FLAGS_mmap};
+  options.stream = static_cast<uint64_t>(Rank());
   if (IsSet("threads")) options.pool = std::make_shared<ThreadPool>(FLAGS_threads);
   if (IsSet("seed")) options.seed = FLAGS_seed;
   return options;
@@ -52,23 +54,26 @@ WorkspaceOptions WorkspaceOptionsFromFlags() {
 
 TensorMap InputsFromFlags() {
   TensorMap inputs;
-  for (const std::string& item : SplitList(FLAGS_input)) {
+  for (const std::string& item : SplitList(ForRank(FLAGS_input))) {
     TensorMap more = ReadInput(item);
     inputs.merge(more);
     DOPPIO_CHECK(more.empty(), "--input gives ", Quoted(more.begin()->first), " twice");
   }
+  const uint64_t seed = FLAGS_seed + (static_cast<uint64_t>(Rank()) << 32);
   for (const std::string& item : SplitList(FLAGS_input_shapes)) {
-    const auto [input, is_new] = inputs.insert(RandomInput(item, FLAGS_seed + inputs.size()));
+    const auto [input, is_new] = inputs.insert(RandomInput(item, seed + inputs.size()));
     DOPPIO_CHECK(is_new, "the input ", Quoted(input->first), " is given twice");
   }
   return inputs;
 }
 
 BlobMap WeightsFromFlags() {
-  return FLAGS_weights.empty() ? BlobMap() : ReadBlobs(FLAGS_weights, {.map = FLAGS_mmap});
+  return FLAGS_weights.empty() ? BlobMap() : ReadBlobs(ForRank(FLAGS_weights), {.map = FLAGS_mmap});
 }
 
-Job JobFromFlags(const std::string& net_path) { return JobFromFlags(ReadModelFile(net_path)); }
+Job JobFromFlags(const std::string& net_path) {
+  return JobFromFlags(ReadModelFile(ForRank(net_path)));
+}
 
 Job JobFromFlags(ModelFile file) {
   Job job;
@@ -79,7 +84,7 @@ Job JobFromFlags(ModelFile file) {
   if (!FLAGS_init_net.empty()) {
     DOPPIO_CHECK(file.init_net.ops.empty(), file.net.source,
                  " has an init net of its own, and so takes no --init_net");
-    file.init_net = ReadNet(FLAGS_init_net);
+    file.init_net = ReadNet(ForRank(FLAGS_init_net));
   }
   BlobMap weights = WeightsFromFlags();
   weights.merge(file.weights);
@@ -97,7 +102,7 @@ Workspace FedWorkspace(const Predictor& predictor, const TensorMap& inputs) {
 BlobMap RunPlanFromFlags(const ModelFile& file) {
   Workspace workspace(WorkspaceOptionsFromFlags());
   for (const auto& [name, blob] : WeightsFromFlags()) workspace.CreateBlob(name) = blob;
-  if (!FLAGS_init_net.empty()) workspace.RunNetOnce(ReadNet(FLAGS_init_net));
+  if (!FLAGS_init_net.empty()) workspace.RunNetOnce(ReadNet(ForRank(FLAGS_init_net)));
   for (const auto& [name, tensor] : InputsFromFlags()) workspace.Feed(name, tensor);
   workspace.RunPlan(*file.plan);
 

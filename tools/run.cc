@@ -4,6 +4,7 @@
 #include "core/io/element.h"
 #include "doppio/tensor_file.h"
 #include "tools/model_flags.h"
+#include "tools/ranks.h"
 
 namespace doppio::tools {
 namespace {
@@ -61,11 +62,15 @@ BlobMap Outputs(ModelFile file) {
 }
 
 int Run(Operands operands) {
-  const BlobMap outputs = Outputs(ReadModelFile(operands[0]));
+  JoinRanks();
+  const BlobMap outputs = Outputs(ReadModelFile(ForRank(operands[0])));
   if (FLAGS_output.empty()) {
-    for (const auto& [name, blob] : outputs) Print(Summary(name, blob));
-  } else {
-    WriteBlobs(FLAGS_output, outputs);
+    const std::string rank = RankCount() > 1 ? Text(" on rank ", Rank()) : "";
+    std::string text;  // In one piece, so that other ranks' lines do not come between.
+    for (const auto& [name, blob] : outputs) text += Summary(name + rank, blob);
+    Print(text);
+  } else if (RankWrites(FLAGS_output)) {
+    WriteBlobs(ForRank(FLAGS_output), outputs);
   }
   return 0;
 }
@@ -76,7 +81,8 @@ const bool kRegistered = Register({
     .summary = "Runs a net or a plan, and prints or saves its outputs.",
     .details = "NET is a text or binary net or plan, or a predictor exported to a minidb. The "
                "output is a safetensors file, unless its name ends in .npy or .minidb. Without "
-               "--output, a summary is printed.",
+               "--output, a summary is printed. Under mpirun every rank runs the net, and {rank} "
+               "in a file's name stands for its number.",
     .example = "doppio run predict_net.pb --init_net=init_net.pb --input=data=image.npy",
     .flags = ModelFlags({"output"}),
     .run = Run,

@@ -36,7 +36,9 @@ def flags_outside_build(source: Path) -> list[str]:
     flags = ["-std=c++20", f"-I{ROOT}", f"-I{ROOT}/core/include"]
     if source.parent.name == "windows":
         flags += ["--target=x86_64-w64-mingw32", "-DNOMINMAX", "-DWIN32_LEAN_AND_MEAN"]
-    return flags
+    # Debian's place for mpi.h, which the default build does not look for.
+    flags += [f"-isystem{folder}" for folder in Path("/usr/include").glob("*/mpi")]
+    return [*flags, "-DOMPI_SKIP_MPICXX"]
 
 
 def files_read(source: Path, flags: list[str]) -> list[Path] | None:

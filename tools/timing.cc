@@ -6,6 +6,8 @@
 #include <numeric>
 #include <vector>
 
+#include "tools/ranks.h"
+
 namespace doppio::tools {
 namespace {
 
@@ -31,7 +33,7 @@ std::vector<double> Sample(double seconds, int64_t batch, size_t least, size_t m
     for (int64_t i = 0; i < batch; ++i) run();
     const Clock::time_point end = Clock::now();
     samples.push_back(Microseconds(end - begin) / static_cast<double>(batch));
-    elapsed = Microseconds(end - start);
+    elapsed = GreatestOfRanks(Microseconds(end - start));
   }
   std::ranges::sort(samples);
   return samples;
@@ -45,7 +47,8 @@ double Quantile(const std::vector<double>& sorted, double fraction) {
 
 Timing Measure(double seconds, const std::function<void()>& run) {
   run();  // Settles shapes and memory.
-  const double estimate = Quantile(Sample(seconds / 10, 1, 1, kMostFastSamples, run), 0.5);
+  const double estimate =
+      GreatestOfRanks(Quantile(Sample(seconds / 10, 1, 1, kMostFastSamples, run), 0.5));
   const auto batch = static_cast<int64_t>(kSampleMicroseconds / std::max(estimate, 0.01)) + 1;
   const std::vector<double> samples =
       Sample(batch > 1 ? seconds / 2 : seconds, batch, kLeastSamples, SIZE_MAX, run);

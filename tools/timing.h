@@ -10,7 +10,8 @@ struct Timing {
   double median_us = 0, min_us = 0, mean_us = 0, p99_us = 0;
 };
 
-// Times `run` for about `seconds` after a warm-up, and at least three times.
+// Times `run` for about `seconds` after a warm-up, and at least three times. All ranks call it
+// equally often.
 Timing Measure(double seconds, const std::function<void()>& run);
 
 }  // namespace doppio::tools

@@ -356,6 +356,10 @@ class Generator {
     dtype_ = Below(3) == 2 ? Below(256) : 0;
     if (Below(4) == 3) op.engine = "DNNLOWP";
     for (const PortSchema& port : schema.inputs) {
+      if (port.name == "world" && depth == 0 && !Wild()) {
+        net.ops.push_back({"CreateCommonWorld", {}, {op.inputs.emplace_back(Text("w", names_++))}});
+        continue;
+      }
       for (size_t n = Repeats(port); n > 0; --n) {
         op.inputs.push_back(Input(port, op.inputs.empty()));
       }

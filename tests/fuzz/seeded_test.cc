@@ -56,7 +56,8 @@ TEST(FuzzTest, EveryOperatorSurvivesGeneratedNets) {
       for (char& byte : bytes) byte = static_cast<char>(random());
       ran |= RunGeneratedNet(bytes, schema->name);
     }
-    if (!ran) never_ran.push_back(schema->name);
+    // Collectives run only in a build with MPI, where they get a world of one.
+    if (!ran && schema->family != "collective") never_ran.push_back(schema->name);
   }
   // Some need several shapes to agree, which takes the fuzzer's feedback to find.
   EXPECT_LT(never_ran.size(), AllSchemas().size() / 7) << Join(never_ran);

@@ -1,0 +1,5 @@
+if(DOPPIO_MPI)
+  add_executable(sharded_dlrm sharded_dlrm.cc)
+  doppio_compiler_options(sharded_dlrm)
+  target_link_libraries(sharded_dlrm PRIVATE doppio::doppio MPI::MPI_CXX)
+endif()
