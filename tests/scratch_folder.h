@@ -15,9 +15,11 @@ namespace doppio {
 // A fixture with an empty folder for each test. Names and paths are UTF-8.
 class ScratchFolder : public testing::Test {
  protected:
+  // An absolute name stays as it is.
   std::filesystem::path At(std::string_view name) const {
-    const std::string path = Path(name);
-    return std::u8string(path.begin(), path.end());
+    const std::string folder = folder_.path();
+    return std::filesystem::path(std::u8string(folder.begin(), folder.end())) /
+           std::u8string(name.begin(), name.end());
   }
   std::string Path(std::string_view name) const { return folder_.path() + "/" + std::string(name); }
   // Returns the path.
