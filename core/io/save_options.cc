@@ -37,11 +37,11 @@ std::vector<MinidbLayout> ChooseLayouts(std::string_view options,
   std::vector<MinidbLayout> layouts(names.size(), common);
   std::vector<bool> decided(names.size());
   for (const BlobSerializationOptions& entry : entries.options()) {
-    const std::string pattern(entry.blob_name_regex());
+    const std::string_view pattern = entry.blob_name_regex();
     DOPPIO_CHECK(pattern.size() <= kMaxPatternBytes, "a blob_name_regex can have at most ",
                  kMaxPatternBytes, " bytes, but has ", pattern.size());
     try {
-      const std::regex regex(pattern, kSyntax);
+      const std::regex regex(pattern.begin(), pattern.end(), kSyntax);
       for (size_t i = 0; i < names.size(); ++i) {
         if (decided[i] || !(pattern.empty() || std::regex_match(names[i], regex))) continue;
         decided[i] = true;

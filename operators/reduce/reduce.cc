@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "doppio/operator.h"
@@ -30,7 +31,7 @@ inline T ReduceLine(bool largest, const T* x, int64_t n, int64_t stride) {
   if (largest) {
     for (int64_t i = 1; i < n; ++i) {
       const T value = x[i * stride];
-      all = value != value ? value : std::max(all, value);
+      all = std::isnan(static_cast<double>(value)) ? value : std::max(all, value);
     }
   } else {
     for (int64_t i = 1; i < n; ++i) all = WrappingSum(all, x[i * stride]);
