@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "doppio/limits.h"
 #include "tools/model_flags.h"
 #include "tools/profile_report.h"
 #include "tools/ranks.h"
@@ -53,7 +54,7 @@ int Bench(Operands operands) {
     Print(Text("{\"median_us\": ", Rounded(timing.median_us),
                ", \"p99_us\": ", Rounded(timing.p99_us), ", \"min_us\": ", Rounded(timing.min_us),
                ", \"mean_us\": ", Rounded(timing.mean_us), ", \"runs\": ", timing.runs,
-               ", \"threads\": ", threads, profile, "}\n"));
+               ", \"threads\": ", threads, ", \"tensor_bytes\": ", MemoryInUse(), profile, "}\n"));
   } else {
     Print(Text("median ", Rounded(timing.median_us), " us, p99 ", Rounded(timing.p99_us),
                " us, min ", Rounded(timing.min_us), " us (", timing.runs, " runs, ", threads,
