@@ -52,10 +52,10 @@ class Generator {
   void Generate(std::string_view type, const WorkspaceOptions& options) {
     Workspace workspace(options);
     workspace_ = &workspace;
-    std::string next = type.empty() ? AnyType() : std::string(type);
+    std::string next = type.empty() ? Leader() : std::string(type);
     wild_ = Below(4) == 3;
     hollow_ = wild_ && Below(2) == 1;
-    for (size_t count = Pick<size_t>({1, 2, 3, 5}); count > 0; --count) {
+    for (size_t count = Pick<size_t>({1, 2, 3, 4, 7}); count > 0; --count) {
       if (!Append(next) && net.ops.empty()) return;
       next = Follower();
     }
@@ -86,19 +86,38 @@ class Generator {
     return types[(high * 256 + Below(256)) % types.size()];
   }
 
-  // Rewrite rules join relatives, and the few operators that stand between all layers.
-  std::string Follower() {
-    const size_t kind = Below(3);
-    if (kind == 0) {
-      return Pick({"Relu", "Add", "Concat", "Conv", "Mul", "Sum", "Clip", "SpatialBN", "Int8Relu",
-                   "Pad", "MaxPool", "FC"});
-    }
+  template <class F>
+  std::string TypeWhere(const F& suits) {
     std::string type = AnyType();
-    const std::string& family = FindSchema(net.ops.back().type)->family;
-    for (int i = 0; kind == 1 && i < 40 && FindSchema(type)->family != family; ++i) {
-      type = AnyType();
-    }
+    for (int i = 0; i < 100 && !suits(*FindSchema(type)); ++i) type = AnyType();
     return type;
+  }
+
+  // Most rewrite rules start from an operator with weights.
+  std::string Leader() {
+    if (Below(2) == 0) return AnyType();
+    return TypeWhere([](const Schema& schema) {
+      return std::ranges::any_of(schema.inputs, &PortSchema::packed);
+    });
+  }
+
+  // Rules join relatives, and the few operators that stand between all layers.
+  std::string Follower() {
+    const TensorType last =
+        results_.empty() ? TensorType{} : workspace_->GetBlob(results_.back()).tensor().type();
+    const size_t kind = Below(4);
+    if (kind < 2 && last.quantization) {
+      return Pick({"Pad", "Clamp", "Dequantize", "Int8Relu", "Int8Sum", "Int8Conv"});
+    }
+    if (kind < 2 && last.dtype == DType::kFloat) {
+      return Pick({"Relu", "Add", "Concat", "Conv", "Conv", "Mul", "Sum", "Clip", "SpatialBN",
+                   "Pad", "MaxPool", "FC", "QuantizePerTensor"});
+    }
+    const std::string& family = FindSchema(net.ops.back().type)->family;
+    return TypeWhere([&](const Schema& schema) {
+      return !schema.inputs.empty() && schema.inputs[0].types.Contains(last) &&
+             (kind == 3 || schema.family == family);
+    });
   }
 
   bool Append(const std::string& type) {
