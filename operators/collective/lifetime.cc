@@ -8,20 +8,17 @@ struct ObjectMaker : Collective {
   void Infer(InferContext&) const {}
 };
 
-void SetWorld(const OpContext& ctx, WorldHandle world) {
+template <class T>
+void SetObject(const OpContext& ctx, T object) {
   Blob blob;
-  blob.Emplace<WorldHandle>(std::move(world));
+  blob.Emplace<T>(std::move(object));
   ctx.SetOutput(0, blob);
 }
 
 struct FileStoreHandlerCreate : ObjectMaker {
   struct Store {};
 
-  void Run(OpContext& ctx) const {
-    Blob blob;
-    blob.Emplace<Store>();
-    ctx.SetOutput(0, blob);
-  }
+  void Run(OpContext& ctx) const { SetObject(ctx, Store()); }
 };
 
 DOPPIO_OPERATOR(FileStoreHandlerCreate)
@@ -48,7 +45,7 @@ struct CreateCommonWorld : ObjectMaker {
                  world->size(), "; start it with `mpirun -n ", *size, "`");
     DOPPIO_CHECK(!rank || *rank == world->rank(), "it expects to be rank ", *rank, " but is rank ",
                  world->rank());
-    SetWorld(ctx, std::move(world));
+    SetObject(ctx, std::move(world));
   }
 };
 
@@ -70,7 +67,7 @@ DOPPIO_OPERATOR(CreateCommonWorld)
     .Traits(kCollectiveTraits | kMakesOutputs);
 
 struct CloneCommonWorld : ObjectMaker {
-  void Run(OpContext& ctx) const { SetWorld(ctx, Turn(ctx)->Clone(ctx)); }
+  void Run(OpContext& ctx) const { SetObject(ctx, Turn(ctx)->Clone(ctx)); }
 };
 
 DOPPIO_OPERATOR(CloneCommonWorld)
@@ -83,7 +80,7 @@ DOPPIO_OPERATOR(CloneCommonWorld)
 struct DestroyCommonWorld : ObjectMaker {
   void Run(OpContext& ctx) const {
     const Turn world(ctx);
-    SetWorld(ctx, nullptr);
+    SetObject(ctx, WorldHandle());
   }
 };
 

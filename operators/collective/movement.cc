@@ -11,13 +11,9 @@ namespace {
 
 using Kind = Transfer::Kind;
 
-struct Broadcast : Collective {
+struct Broadcast : CollectiveOfList {
   int64_t root = 0;
 
-  void Configure(Setup& setup) {
-    Collective::Configure(setup);
-    CheckOutputPerInput(setup.spec());
-  }
   void Run(OpContext& ctx) const {
     const Turn world(ctx);
     const bool sends = world.Rank("root", root) == world->rank();

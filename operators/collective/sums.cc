@@ -115,11 +115,7 @@ void InferSums(const InferContext& ctx, int count) {
   }
 }
 
-struct Allreduce : Collective {
-  void Configure(Setup& setup) {
-    Collective::Configure(setup);
-    CheckOutputPerInput(setup.spec());
-  }
+struct Allreduce : CollectiveOfList {
   void Infer(InferContext& ctx) const { InferSums(ctx, ctx.output_count()); }
   void Run(OpContext& ctx) const {
     Sum(ctx, *Turn(ctx), {.operation = "Allreduce", .last_input = ctx.output_count()},

@@ -74,7 +74,9 @@ int Turn::Rank(const char* name, int64_t rank) const {
 
 WorldHandle NewLoneWorld() { return std::make_shared<LoneWorld>(); }
 
-void CheckOutputPerInput(const OpSpec& spec) {
+void CollectiveOfList::Configure(Setup& setup) {
+  RequireMpi();
+  const OpSpec& spec = setup.spec();
   DOPPIO_CHECK(spec.outputs.size() == spec.inputs.size() - 1, "it needs an output for each of its ",
                spec.inputs.size() - 1, " tensors but has ", spec.outputs.size());
 }

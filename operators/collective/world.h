@@ -130,6 +130,11 @@ struct Collective {
   void Configure(Setup&) { RequireMpi(); }
 };
 
+// One that has an output for each input after the world.
+struct CollectiveOfList {
+  void Configure(Setup& setup);
+};
+
 inline constexpr uint32_t kCollectiveTraits = kOrdered | internal::kHasPeers;
 
 template <class Op>
@@ -138,9 +143,6 @@ void DeclareWorldInput(const Declaration<Op>& op) {
       .IgnoredArg("status_blob")
       .Traits(kCollectiveTraits);
 }
-
-// Throws unless the operator has an output for each input after the world.
-void CheckOutputPerInput(const OpSpec& spec);
 
 // memcpy on the pool's threads, for all of `from`.
 void CopyBytes(const OpContext& ctx, std::span<const std::byte> from, std::byte* to);

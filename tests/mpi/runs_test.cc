@@ -180,7 +180,8 @@ TEST_F(ManyRanksTest, AHostChoosesTheCommunicator) {
     Feed("x", {1, static_cast<float>(rank % 2)});
     Run(create);
     Run(allreduce);
-    Expect("y", {ranks / 2, static_cast<float>(rank % 2) * ranks / 2});
+    const float odd = std::floor(ranks / 2);
+    Expect("y", rank % 2 == 0 ? std::vector{ranks - odd, 0.0f} : std::vector{odd, odd});
   }
   session = std::make_unique<MpiSession>(MPI_COMM_WORLD);
 }
