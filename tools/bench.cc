@@ -69,7 +69,7 @@ const bool kRegistered = Register({
     .summary = "Times a net.",
     .details = "The inputs are fed once, and every run recomputes all that depends on them.",
     .example = "doppio bench net.pbtxt --input=input.safetensors --threads=1 --json",
-    .flags = ModelFlags({"seconds", "profile", "trace", "json"}),
+    .flags = ModelAndBackendFlags({"seconds", "profile", "trace", "json"}),
     .run = Bench,
 });
 

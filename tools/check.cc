@@ -84,6 +84,39 @@ std::string Problems(const NetReport& report, const std::string& path) {
   return text;
 }
 
+// "operators 0-3, 7".
+std::string Positions(const std::vector<int>& positions) {
+  std::vector<std::string> runs;
+  for (size_t first = 0, last = 0; first < positions.size(); first = ++last) {
+    while (last + 1 < positions.size() && positions[last + 1] == positions[last] + 1) ++last;
+    runs.push_back(Text(positions[first], last > first ? Text('-', positions[last]) : ""));
+  }
+  return Text(positions.size() == 1 ? "operator " : "operators ", Join(runs));
+}
+
+// With a backend: each partition's operators, and why the others stay.
+std::string Partitions(const NetReport& report) {
+  std::map<int, std::vector<int>> partitions;
+  std::map<std::pair<std::string, std::string>, std::vector<int>> staying;
+  for (const NetReport::OperatorInfo& op : report.operators) {
+    if (op.partition >= 0) {
+      partitions[op.partition].push_back(op.origin.position);
+    } else if (!op.why_it_stays.empty()) {
+      staying[{op.origin.type, op.why_it_stays}].push_back(op.origin.position);
+    }
+  }
+  if (partitions.empty() && staying.empty()) return "";
+  std::string text = partitions.empty() ? "Partitions: none\n" : "Partitions:\n";
+  for (const auto& [number, positions] : partitions) {
+    text += Text("  ", number, ": ", Positions(positions), '\n');
+  }
+  if (!staying.empty()) text += "On Doppio:\n";
+  for (const auto& [kind, positions] : staying) {
+    text += Text("  ", kind.first, " (", Positions(positions), "): ", kind.second, '\n');
+  }
+  return text;
+}
+
 std::string ForPeople(const NetReport& report, const std::string& path,
                       const std::string& checksums) {
   std::string text = Section("Inputs", report.inputs) + Section("Outputs", report.outputs);
@@ -106,7 +139,7 @@ std::string ForPeople(const NetReport& report, const std::string& path,
     text += "To check shapes too, give the inputs with --input or --input_shapes.\n";
   }
   if (!report.unsupported.empty()) text += Text("Unsupported: ", Join(report.unsupported), '\n');
-  return text + Problems(report, path);
+  return text + Partitions(report) + Problems(report, path);
 }
 
 template <class T, class F>
@@ -129,10 +162,11 @@ std::string JsonBlobs(const std::vector<BlobInfo>& blobs) {
 
 std::string ForScripts(const NetReport& report, const std::string& checksums) {
   const auto op = [](const NetReport::OperatorInfo& info) {
-    return Text("{\"type\": ", JsonString(info.origin.type),
-                ", \"name\": ", JsonString(info.origin.name),
-                ", \"outputs\": ", JsonBlobs(info.outputs),
-                ", \"multiply_adds\": ", info.multiply_adds, '}');
+    return Text(
+        "{\"type\": ", JsonString(info.origin.type), ", \"name\": ", JsonString(info.origin.name),
+        ", \"outputs\": ", JsonBlobs(info.outputs), ", \"multiply_adds\": ", info.multiply_adds,
+        info.partition >= 0 ? Text(", \"partition\": ", info.partition) : "",
+        info.why_it_stays.empty() ? "" : ", \"stays\": " + JsonString(info.why_it_stays), '}');
   };
   const auto problem = [](const Problem& found) {
     return Text("{\"severity\": \"", found.kind == Problem::Kind::kNote ? "note" : "error",
@@ -165,7 +199,7 @@ int Check(Operands operands) {
 }
 
 std::vector<std::string> Flags() {
-  std::vector<std::string> flags = ModelFlags({"verbose", "json"});
+  std::vector<std::string> flags = ModelAndBackendFlags({"verbose", "json"});
   std::erase(flags, "mmap");
   return flags;
 }

@@ -47,7 +47,7 @@ const bool kRegistered = Register({
                "edges are orange, and operators with problems red.",
     .example = "doppio graph predict_net.pb --init_net=init_net.pb "
                "--input_shapes=data=1x3x224x224 --output=net.svg",
-    .flags = ModelFlags({"rewritten", "output"}),
+    .flags = ModelAndBackendFlags({"rewritten", "output"}),
     .run = Draw,
 });
 

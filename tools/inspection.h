@@ -6,7 +6,7 @@
 namespace doppio::tools {
 
 inline InspectOptions InspectOptionsOf(const Job& job) {
-  InspectOptions options{.outputs = job.options.outputs};
+  InspectOptions options{.outputs = job.options.outputs, .backend = job.options.backend};
   for (const auto& [name, tensor] : job.inputs) options.input_types[name] = tensor.type();
   return options;
 }

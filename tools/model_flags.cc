@@ -23,6 +23,11 @@ DEFINE_bool(mmap, false,
             "Map safetensors weights instead of reading them. Checksums are then not verified.");
 DEFINE_bool(allow_outside_root, false,
             "Let the net's Load and Save reach files outside the current folder.");
+DEFINE_string(backend, "", "Hand the operators that it supports to doppio or onnxruntime.");
+DEFINE_string(keep_back, "",
+              "Operators that do not go to the backend, each by its type, its name or its first "
+              "output.");
+DEFINE_int32(min_subgraph, 1, "The fewest operators that go to the backend together.");
 
 namespace doppio::tools {
 namespace {
@@ -42,6 +47,11 @@ std::vector<std::string> ModelFlags(const std::vector<std::string>& more) {
   flags.insert(flags.end(), more.begin(), more.end());
   flags.insert(flags.end(), {"threads", "seed", "mmap", "allow_outside_root"});
   return flags;
+}
+
+std::vector<std::string> ModelAndBackendFlags(std::vector<std::string> more) {
+  more.insert(more.end(), {"backend", "keep_back...", "min_subgraph"});
+  return ModelFlags(more);
 }
 
 WorkspaceOptions WorkspaceOptionsFromFlags() {
@@ -81,6 +91,9 @@ Job JobFromFlags(ModelFile file) {
   for (const auto& [name, tensor] : job.inputs) job.options.inputs.push_back(name);
   job.options.outputs = SplitList(FLAGS_fetch);
   job.options.workspace = WorkspaceOptionsFromFlags();
+  job.options.backend = {FLAGS_backend, SplitList(FLAGS_keep_back), FLAGS_min_subgraph};
+  DOPPIO_CHECK(!FLAGS_backend.empty() || (!IsSet("keep_back") && !IsSet("min_subgraph")),
+               "--keep_back and --min_subgraph need a --backend");
   if (!FLAGS_init_net.empty()) {
     DOPPIO_CHECK(file.init_net.ops.empty(), file.net.source,
                  " has an init net of its own, and so takes no --init_net");
@@ -100,6 +113,7 @@ Workspace FedWorkspace(const Predictor& predictor, const TensorMap& inputs) {
 }
 
 BlobMap RunPlanFromFlags(const ModelFile& file) {
+  DOPPIO_CHECK(FLAGS_backend.empty(), "--backend takes a net, not a plan");
   Workspace workspace(WorkspaceOptionsFromFlags());
   for (const auto& [name, blob] : WeightsFromFlags()) workspace.CreateBlob(name) = blob;
   if (!FLAGS_init_net.empty()) workspace.RunNetOnce(ReadNet(ForRank(FLAGS_init_net)));

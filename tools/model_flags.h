@@ -15,6 +15,8 @@ namespace doppio::tools {
 
 // For Command::flags: all of them, followed by `more`.
 std::vector<std::string> ModelFlags(const std::vector<std::string>& more = {});
+// The same with --backend, --keep_back and --min_subgraph.
+std::vector<std::string> ModelAndBackendFlags(std::vector<std::string> more);
 
 // From --threads, --seed, --mmap and --allow_outside_root.
 WorkspaceOptions WorkspaceOptionsFromFlags();

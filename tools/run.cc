@@ -84,7 +84,7 @@ const bool kRegistered = Register({
                "--output, a summary is printed. Under mpirun every rank runs the net, and {rank} "
                "in a file's name stands for its number.",
     .example = "doppio run predict_net.pb --init_net=init_net.pb --input=data=image.npy",
-    .flags = ModelFlags({"output"}),
+    .flags = ModelAndBackendFlags({"output"}),
     .run = Run,
 });
 

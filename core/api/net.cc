@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "core/api/program.h"
+#include "core/backend/partitioner.h"
 #include "core/executor/peers.h"
 #include "core/executor/run_state.h"
 #include "core/executor/workspace_data.h"
@@ -26,7 +27,9 @@ void AddPlan(Program& program, Graph graph, const Net::Options& options) {
   for (const Value* value : graph.Values()) {
     if (value->constant) program.constants.push_back(value->name);
   }
-  if (options.rewrite) Rewrite(graph, pool);
+  const bool offloads = !options.backend.name.empty();
+  if (offloads) program.partitions += Offload(graph, options.backend, pool, program.partitions);
+  if (options.rewrite || offloads) Rewrite(graph, pool);
   const Plan& plan = program.plans.emplace_back(internal::MakePlan(std::move(graph), pool));
   // What follows an operator with unlisted blobs may read blobs that only that operator knows of.
   const bool certain = (program.traits & kUnlistedBlobs) == 0;
@@ -87,6 +90,7 @@ Net::Net(NetSpec spec) : Net(std::move(spec), Options()) {}
 Net::Net(NetSpec spec, Options options) try {
   auto program = std::make_shared<Program>();
   program->name = spec.name;
+  CheckOffloadOptions(options.backend, spec);
   std::vector<LoadedOp> ops = LoadOperators(spec, nullptr);
   if (std::ranges::any_of(ops, UsesUnlistedBlobs)) {
     AddPieces(*program, std::move(spec), ops, options);

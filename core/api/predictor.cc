@@ -34,7 +34,7 @@ Net Compile(Model model, const PredictorOptions& options) {
   // An input that the caller names may be fetched even if no operator reads it.
   for (const std::string& name : options.inputs) model.net.external_inputs.push_back(name);
   return Net(std::move(model.net), {std::move(outputs), std::move(model.weights), options.rewrite,
-                                    options.workspace.pool});
+                                    options.workspace.pool, options.backend});
 }
 
 }  // namespace

@@ -17,6 +17,7 @@ struct Program {
   std::vector<std::string> inputs, optional_inputs, outputs;
   std::vector<std::string> constants;  // Those that the net reads.
   uint32_t traits = 0;
+  int partitions = 0;  // Those that went to a backend.
 };
 
 }  // namespace doppio::internal

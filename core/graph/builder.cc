@@ -26,6 +26,13 @@ class GraphBuilder {
     return std::move(graph_);
   }
 
+  static void Reorder(Graph& graph, std::span<Node* const> order) {
+    for (Node* node : order) {
+      graph.data_->Unlink(node);
+      graph.data_->Link(node, nullptr);
+    }
+  }
+
  private:
   // What a name stands for at the current point of the net.
   struct Binding {
@@ -154,6 +161,8 @@ class GraphBuilder {
 Graph BuildGraph(NetSpec header, std::span<LoadedOp> ops, Graph::Options options) {
   return GraphBuilder(std::move(header), std::move(options)).Build(ops);
 }
+
+void Reorder(Graph& graph, std::span<Node* const> order) { GraphBuilder::Reorder(graph, order); }
 
 Graph::Graph(NetSpec spec, Options options) {
   std::vector<LoadedOp> ops = LoadOperators(spec, options.problems);

@@ -54,7 +54,8 @@ void FindMisspeltInputs(const Graph& graph, const std::vector<std::string>& unre
   }
 }
 
-void FoldAndInfer(Graph& graph, std::vector<Problem>& problems) {
+// Returns false if folding failed.
+bool FoldAndInfer(Graph& graph, std::vector<Problem>& problems) {
   std::string failure;
   try {
     FoldConstants(graph, *ThreadPool::Default());
@@ -62,13 +63,15 @@ void FoldAndInfer(Graph& graph, std::vector<Problem>& problems) {
     failure = error.what();
   }
   InferTypes(graph, &problems);
-  if (failure.empty() || std::ranges::count(problems, failure, &Problem::message) > 0) return;
+  if (failure.empty()) return true;
+  if (std::ranges::count(problems, failure, &Problem::message) > 0) return false;
   for (const Node* node : graph.Nodes()) {
     if (failure.starts_with(graph.Describe(*node))) {
       problems.push_back(
           {Problem::Kind::kError, node->origins[0].position, node->spec.line, failure});
     }
   }
+  return false;
 }
 
 }  // namespace
@@ -100,7 +103,7 @@ NetReport CheckNet(Model model, const InspectOptions& options) {
     }
   }
   const std::vector<Node*> nodes = graph.Nodes();
-  FoldAndInfer(graph, report.problems);
+  const bool folded = FoldAndInfer(graph, report.problems);
 
   std::set<std::string> unsupported;
   for (const Node* node : nodes) {
@@ -118,6 +121,14 @@ NetReport CheckNet(Model model, const InspectOptions& options) {
   }
   report.unsupported.assign(unsupported.begin(), unsupported.end());
   report.peak_activation_bytes = PeakActivationBytes(graph);
+  if (!options.backend.name.empty() && folded) {
+    const Partitioning partitioning = Partition(graph, options.backend, *ThreadPool::Default());
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      const Partitioning::Place& place = partitioning.places[nodes[i]->id];
+      report.operators[i].partition = place.partition;
+      report.operators[i].why_it_stays = place.why_it_stays;
+    }
+  }
   std::ranges::stable_sort(report.problems, {}, &Problem::position);
   return report;
 }

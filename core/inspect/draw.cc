@@ -61,17 +61,35 @@ std::string Terminal(const std::string& id, const std::string& name, const char*
               "];\n");
 }
 
+std::string Clusters(const Partitioning& partitioning, const std::string& backend) {
+  std::string dot;
+  for (size_t i = 0; i < partitioning.partitions.size(); ++i) {
+    dot += Text("  subgraph cluster", i, " {\n    label=\"partition ", i, " on ", Escaped(backend),
+                "\"; labeljust=l; style=filled; fillcolor=gray92; fontname=Helvetica;\n   ");
+    for (const Node* node : partitioning.partitions[i]) dot += Text(" op", node->id, ';');
+    dot += "\n  }\n";
+  }
+  return dot;
+}
+
 }  // namespace
 
 std::string DrawNet(Model model, bool rewritten, const InspectOptions& options) {
   std::vector<Problem> problems;
   Graph graph = GraphToInspect(std::move(model), options, problems);
+  ThreadPool& pool = *ThreadPool::Default();
+  const bool offloads = !options.backend.name.empty();
+  Partitioning partitioning;
   if (rewritten) {
     for (const Problem& problem : problems) {
       DOPPIO_CHECK(problem.kind == Problem::Kind::kNote, problem.message);
     }
-    Rewrite(graph, *ThreadPool::Default());
+    if (offloads) Offload(graph, options.backend, pool);
+    Rewrite(graph, pool);
+  } else if (offloads) {
+    partitioning = Partition(graph, options.backend, pool);
   }
+  partitioning.places.resize(graph.node_id_limit());
   InferTypes(graph, &problems);
   std::set<int> faulty;
   for (const Problem& problem : problems) {
@@ -94,8 +112,10 @@ std::string DrawNet(Model model, bool rewritten, const InspectOptions& options) 
   for (const Node* node : graph.Nodes()) {
     const std::string id = Text("op", node->id);
     const bool red = !node->origins.empty() && faulty.contains(node->origins[0].position);
+    const std::string& why = partitioning.places[node->id].why_it_stays;
     dot +=
-        Text("  ", id, " [label=\"", Label(*node), "\"", red ? ", fillcolor=salmon" : "", "];\n");
+        Text("  ", id, " [label=\"", Label(*node), why.empty() ? "" : "\\nstays: " + Escaped(why),
+             "\"", red ? ", fillcolor=salmon" : "", "];\n");
     for (const Value* input : node->inputs) {
       if (!input->constant) dot += Edge(*input, id);
     }
@@ -103,7 +123,7 @@ std::string DrawNet(Model model, bool rewritten, const InspectOptions& options) 
       if (!input->constant) dot += Edge(*input, id, ", style=dashed");
     }
   }
-  return dot + "}\n";
+  return dot + Clusters(partitioning, options.backend.name) + "}\n";
 }
 
 }  // namespace doppio

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/backend/partitioner.h"
 #include "doppio/inspect.h"
 
 namespace doppio {
@@ -7,6 +8,7 @@ namespace doppio {
 // The model's graph, with the given types on its entry values. Problems are listed, not thrown.
 inline Graph GraphToInspect(Model model, const InspectOptions& options,
                             std::vector<Problem>& problems) {
+  CheckOffloadOptions(options.backend, model.net);
   for (const auto& [name, type] : options.input_types) model.weights.erase(name);
   std::vector<std::string> outputs =
       options.outputs.empty() ? DefaultOutputs(model.net) : options.outputs;

@@ -16,6 +16,7 @@ namespace doppio {
 struct InspectOptions {
   std::map<std::string, TensorType> input_types{};  // As far as they are known.
   std::vector<std::string> outputs{};               // As in PredictorOptions.
+  OffloadOptions backend{};
 };
 
 struct NetReport {
@@ -27,6 +28,9 @@ struct NetReport {
     Origin origin;
     std::vector<BlobInfo> outputs;
     double multiply_adds = 0;
+    // With a backend: the partition that it is in, or else -1 and why it stays on Doppio.
+    int partition = -1;
+    std::string why_it_stays{};
   };
 
   std::vector<BlobInfo> inputs, weights, outputs;

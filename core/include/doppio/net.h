@@ -7,6 +7,7 @@
 
 #include "doppio/blob_map.h"
 #include "doppio/net_spec.h"
+#include "doppio/offload_options.h"
 #include "doppio/thread_pool.h"
 
 namespace doppio {
@@ -31,6 +32,7 @@ class DOPPIO_API Net {
     BlobMap constants{};
     bool rewrite = true;
     std::shared_ptr<ThreadPool> pool{};  // For folding and packing; null for the default pool.
+    OffloadOptions backend{};            // Naming one implies `rewrite`.
   };
 
   explicit Net(NetSpec spec);

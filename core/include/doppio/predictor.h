@@ -27,6 +27,7 @@ struct PredictorOptions {
   bool rewrite = true;
   // For the init net and for every request. Each workspace and request derives its own stream.
   WorkspaceOptions workspace{};
+  OffloadOptions backend{};  // Naming one implies `rewrite`.
 };
 
 // Runs the init net over `weights` and keeps the blobs that are not the net's inputs.
