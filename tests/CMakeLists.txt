@@ -22,6 +22,10 @@ foreach(family IN LISTS DOPPIO_BUILT_FAMILIES)
 endforeach()
 if(DOPPIO_FAMILIES STREQUAL "all")
   doppio_add_tests(nets nets)
+  doppio_add_tests(backends backends)
+  if(TARGET doppio_onnxruntime)
+    doppio_add_tests(onnx onnx)
+  endif()
   if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")  # Sanitizers bring an allocator of their own.
     doppio_add_tests(allocation allocation)
   endif()
@@ -42,5 +46,6 @@ if("checkpoint" IN_LIST DOPPIO_BUILT_FAMILIES AND "clamp" IN_LIST DOPPIO_BUILT_F
   target_compile_definitions(tools_test PRIVATE
     "DOPPIO_EMULATOR=\"${emulator}\""
     DOPPIO_PROGRAM="$<TARGET_FILE:doppio_program>"
+    $<$<TARGET_EXISTS:doppio_onnx_export>:DOPPIO_HAS_ONNX>
     $<$<STREQUAL:${DOPPIO_FAMILIES},all>:DOPPIO_ALL_FAMILIES>)
 endif()

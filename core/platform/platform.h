@@ -51,8 +51,11 @@ class DOPPIO_API AtomicFile {
   std::unique_ptr<Data> data_;
 };
 
-// Loads a shared library for the rest of the process's life.
-DOPPIO_API void LoadPlugin(const std::string& path);
+// Loads a shared library for the rest of the process's life, and returns its handle.
+DOPPIO_API void* LoadPlugin(const std::string& path);
+// Null if the library has no such C function. Cast the result to the function's own type.
+using AnyFunction = void (*)();
+AnyFunction FindFunction(void* library, const char* name);
 
 // The program's arguments as UTF-8.
 DOPPIO_API std::vector<std::string> Utf8Arguments(int argc, char** argv);

@@ -62,12 +62,16 @@ void* AllocatePages(size_t bytes) {
 
 void FreePages(void* pages, size_t bytes) { munmap(pages, bytes); }
 
-void LoadPlugin(const std::string& path) {
+void* LoadPlugin(const std::string& path) {
   // Without a slash, dlopen would search the system's folders and not the current one.
   const std::string file = path.find('/') == std::string::npos ? "./" + path : path;
-  if (dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL) != nullptr) return;
+  if (void* const library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
   const std::string reason = dlerror();
   Fail("cannot load the plugin ", path, ": ", reason);
+}
+
+AnyFunction FindFunction(void* library, const char* name) {
+  return reinterpret_cast<AnyFunction>(dlsym(library, name));
 }
 
 std::vector<std::string> Utf8Arguments(int argc, char** argv) { return {argv, argv + argc}; }

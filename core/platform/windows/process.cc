@@ -46,12 +46,17 @@ void* AllocatePages(size_t bytes) {
 
 void FreePages(void* pages, size_t) { VirtualFree(pages, 0, MEM_RELEASE); }
 
-void LoadPlugin(const std::string& path) {
+void* LoadPlugin(const std::string& path) {
   const std::wstring file = WidePath(path);
   // The flag makes Windows look beside the plugin for the libraries that it needs.
-  if (LoadLibraryExW(file.c_str(), nullptr, LOAD_WITH_ALTERED_SEARCH_PATH) != nullptr) return;
+  const HMODULE library = LoadLibraryExW(file.c_str(), nullptr, LOAD_WITH_ALTERED_SEARCH_PATH);
+  if (library != nullptr) return library;
   const std::string reason = LastFailure();
   Fail("cannot load the plugin ", path, ": ", reason);
+}
+
+AnyFunction FindFunction(void* library, const char* name) {
+  return reinterpret_cast<AnyFunction>(GetProcAddress(static_cast<HMODULE>(library), name));
 }
 
 // `argv` is in the legacy code page, which has lost every character that it cannot spell.

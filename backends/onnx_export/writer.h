@@ -1,0 +1,59 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "doppio/net_spec.h"
+
+namespace doppio::onnx_export {
+
+// A value of the ONNX graph. No dimension is known, so a model serves inputs of every size.
+struct Operand {
+  std::string name;  // Empty for an optional input that is left out.
+  DType dtype = DType::kFloat;
+  int rank = 0;
+  Quantization quantization{};
+  // The blob has its channels last, but this value has them on axis 1, as ONNX's operators need.
+  // That spares a chain of NHWC operators a pair of transpositions each.
+  bool channels_moved = false;
+};
+
+using Attributes = std::vector<Argument>;
+
+// Builds a ModelProto. It is all of the exporter that sees protobuf.
+class Writer {
+ public:
+  explicit Writer(const std::string& graph_name);
+  ~Writer();
+
+  // The name, or a variant if it is taken.
+  std::string TakeName(const std::string& wanted);
+  // The values made from now on are named after this.
+  void SetStem(std::string stem) { stem_ = std::move(stem); }
+
+  // `dims` has a number or a symbol for each dimension, or nothing for one that is unknown.
+  void AddInput(const Operand& input, const std::vector<std::string>& dims);
+  void AddOutput(const Operand& value, const std::string& name);
+
+  Operand Constant(const Tensor& tensor);
+  Operand Ints(const std::vector<int64_t>& values);
+  Operand Float(float value);
+  // The scale and the zero point of a quantized operand.
+  std::vector<Operand> Parameters(const Operand& codes);
+
+  // The results are described as the first input is. The caller corrects what differs.
+  std::vector<Operand> Apply(const char* type, const std::vector<Operand>& inputs,
+                             const Attributes& attributes, size_t output_count);
+  Operand Apply(const char* type, const std::vector<Operand>& inputs,
+                const Attributes& attributes = {});
+
+  std::string Serialize() const;
+
+ private:
+  struct Data;
+  std::unique_ptr<Data> data_;
+  std::string stem_;
+};
+
+}  // namespace doppio::onnx_export
