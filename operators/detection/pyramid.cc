@@ -2,6 +2,7 @@
 #include <cmath>
 #include <utility>
 
+#include "operators/common/short_copy.h"
 #include "operators/detection/boxes.h"
 
 // The operators that move regions between the levels of a feature pyramid.
@@ -110,11 +111,12 @@ struct BatchPermutation {
     const std::span<const int32_t> indices = ctx.Input<int32_t>(1);
     if (indices.empty()) return;
     const int64_t count = std::ssize(indices), width = std::ssize(x) / count;
-    ctx.ParallelFor(count, GrainForBytes(8 * width), [&](Range part) {
+    float* const y = ctx.Output<float>(0).data();
+    ctx.ParallelFor(count, GrainForBytes(8 * width), [=](Range part) {
       for (int64_t i = part.begin; i < part.end; ++i) {
         DOPPIO_CHECK(indices[i] >= 0 && indices[i] < count, "index ", indices[i],
                      " is out of range for ", count, " items");
-        std::copy_n(x.data() + indices[i] * width, width, ctx.Output<float>(0).data() + i * width);
+        ShortCopy(x.data() + indices[i] * width, width * sizeof(float), y + i * width);
       }
     });
   }

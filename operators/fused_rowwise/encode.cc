@@ -39,7 +39,7 @@ class FloatReader {
       const Range part{begin, std::min(begin + count, size_)};
       float* const to = buffer_ + plane * count;
       if (halves_.empty()) {
-        std::ranges::copy(part.Of(floats_), to);
+        std::copy_n(floats_.data() + begin, part.size(), to);
       } else {
         kernels::WidenHalves(part.Of(halves_), {to, static_cast<size_t>(part.size())});
       }
