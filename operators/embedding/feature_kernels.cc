@@ -1,3 +1,6 @@
+#include <limits>
+
+#include "doppio/buffer.h"
 #include "doppio/simd_targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -9,6 +12,168 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
+
+namespace {
+
+using Ints = hn::Vec<hn::ScalableTag<int32_t>>;
+constexpr hn::ScalableTag<int32_t> kIntTag;
+constexpr size_t kLanes = hn::MaxLanes(kIntTag);
+
+// Calls `visit(i, lengths, starts)` for each whole vector of lengths, and returns their sum. Sums
+// wrap around.
+template <class F>
+HWY_INLINE int32_t ForEachVectorOfStarts(std::span<const int32_t> lengths, const F& visit) {
+  const auto lookup = [](Ints v, Ints lanes) HWY_ATTR {
+    return hn::TableLookupLanes(v, hn::IndicesFromVec(kIntTag, lanes));
+  };
+  const Ints last = hn::Set(kIntTag, int32_t{kLanes - 1});
+  Ints before = hn::Zero(kIntTag);
+  for (size_t i = 0; i + kLanes <= lengths.size(); i += kLanes) {
+    const Ints own = hn::LoadU(kIntTag, lengths.data() + i);
+    Ints ends = own;
+    HWY_UNROLL(4)
+    for (int32_t shift = 1; shift < int32_t{kLanes}; shift *= 2) {
+      const Ints earlier = hn::Iota(kIntTag, -shift);
+      ends = hn::Add(ends, hn::IfThenZeroElse(hn::Lt(earlier, hn::Zero(kIntTag)),
+                                              lookup(ends, hn::And(earlier, last))));
+    }
+    visit(i, own, hn::Add(before, hn::Sub(ends, own)));
+    before = hn::Add(before, lookup(ends, last));
+  }
+  return hn::GetLane(before);
+}
+
+// -1 in the lanes where the boundary is below the value, and 0 in the others.
+template <class V>
+HWY_INLINE Ints Below(V boundary, V value) {
+  return hn::BitCast(kIntTag, hn::VecFromMask(hn::ScalableTag<float>(), hn::Lt(boundary, value)));
+}
+
+// The number of boundaries below `v`, of `count` >= 1 which `at(indices)` gives.
+template <class V, class F>
+HWY_INLINE Ints Search(V v, size_t count, const F& at) {
+  Ints found = hn::Zero(kIntTag);
+  for (size_t left = count; left > 1; left -= left / 2) {
+    const Ints half = hn::Set(kIntTag, static_cast<int32_t>(left / 2));
+    found = hn::Add(found, hn::And(half, Below(at(hn::Add(found, half)), v)));
+  }
+  return hn::Sub(found, Below(at(found), v));
+}
+
+}  // namespace
+
+int64_t SumLengths(std::span<const int32_t> lengths, int64_t* offsets) {
+  // Until a sum wraps, it is not negative; and the first that wraps is.
+  Ints signs = hn::Zero(kIntTag);
+  const auto store = [&](size_t i, Ints own, Ints starts) HWY_ATTR {
+    signs = hn::Or(signs, hn::Or(own, hn::Add(starts, own)));
+    const hn::ScalableTag<int64_t> wide;
+    const hn::Half<hn::ScalableTag<int32_t>> half;
+    hn::StoreU(hn::PromoteTo(wide, hn::LowerHalf(half, starts)), wide, offsets + i);
+    hn::StoreU(hn::PromoteTo(wide, hn::UpperHalf(half, starts)), wide, offsets + i + kLanes / 2);
+  };
+  int64_t sum = 0;
+  if (offsets != nullptr) {
+    sum = ForEachVectorOfStarts(lengths, store);
+  } else {
+    Ints sums = hn::Zero(kIntTag);
+    for (size_t i = 0; i + kLanes <= lengths.size(); i += kLanes) {
+      const Ints own = hn::LoadU(kIntTag, lengths.data() + i);
+      sums = hn::Add(sums, own);
+      signs = hn::Or(signs, hn::Or(own, sums));
+    }
+    HWY_ALIGN int32_t lanes[kLanes];
+    hn::Store(sums, kIntTag, lanes);
+    for (const int32_t lane : lanes) sum += lane;
+  }
+  bool valid = hn::AllFalse(kIntTag, hn::Lt(signs, hn::Zero(kIntTag)));
+  for (size_t i = lengths.size() / kLanes * kLanes; i < lengths.size(); sum += lengths[i++]) {
+    if (offsets != nullptr) offsets[i] = sum;
+    valid &= lengths[i] >= 0;
+  }
+  if (offsets != nullptr) offsets[lengths.size()] = sum;
+  return valid && sum <= INT32_MAX ? sum : -1;
+}
+
+void FindStarts(std::span<const int32_t> lengths, bool with_lengths, int32_t* y) {
+  int32_t start = ForEachVectorOfStarts(lengths, [=](size_t i, Ints own, Ints starts) HWY_ATTR {
+    with_lengths ? hn::StoreInterleaved2(starts, own, kIntTag, y + 2 * i)
+                 : hn::StoreU(starts, kIntTag, y + i);
+  });
+  for (size_t i = lengths.size() / kLanes * kLanes; i < lengths.size(); start += lengths[i++]) {
+    y[with_lengths ? 2 * i : i] = start;
+    if (with_lengths) y[2 * i + 1] = lengths[i];
+  }
+}
+
+// A segment's last vectors spill into the segments after it, so most take no branch.
+template <size_t kVectors>
+void NumberInSteps(std::span<const int32_t> lengths, bool by_segment, std::span<int32_t> y) {
+  const Ints step = hn::Set(kIntTag, by_segment ? 0 : int32_t{kLanes});
+  const Ints next = hn::Set(kIntTag, by_segment ? 1 : 0);
+  Ints first = by_segment ? hn::Zero(kIntTag) : hn::Iota(kIntTag, 0);
+  size_t segment = 0, i = 0;
+  for (; segment < lengths.size() && i + lengths[segment] + kVectors * kLanes <= y.size();
+       ++segment) {
+    const size_t end = i + lengths[segment];
+    Ints numbers = first;
+    do {
+      HWY_UNROLL(4)
+      for (size_t k = 0; k < kVectors; ++k, i += kLanes) {
+        hn::StoreU(numbers, kIntTag, y.data() + i);
+        numbers = hn::Add(numbers, step);
+      }
+    } while (i < end);
+    i = end;
+    first = hn::Add(first, next);
+  }
+  for (; segment < lengths.size(); ++segment) {
+    for (int32_t k = 0; k < lengths[segment]; ++k)
+      y[i++] = by_segment ? static_cast<int32_t>(segment) : k;
+  }
+}
+
+void NumberElements(std::span<const int32_t> lengths, bool by_segment, std::span<int32_t> y) {
+  (y.size() > kLanes * lengths.size() ? NumberInSteps<4> : NumberInSteps<1>)(lengths, by_segment,
+                                                                             y);
+}
+
+// A list's last vector spills into the lists after it, except near the end of `y`.
+template <class T>
+void MatchValuesOf(const T* x, std::span<const int32_t> lengths, std::span<const T> values,
+                   std::span<T> y) {
+  const hn::CappedTag<T, 8> d;
+  const size_t lanes = hn::Lanes(d);
+  const Scratch<T> padded(static_cast<int64_t>(values.size() + lanes));
+  std::fill_n(std::copy(values.begin(), values.end(), padded.data()), lanes, 0);
+  for (size_t row = 0; row < y.size(); row += values.size()) {
+    const bool may_spill = row + values.size() + lanes <= y.size();
+    T* const to = y.data() + row;
+    size_t i = 0;
+    for (const int32_t length : lengths) {
+      const T feature = *x++;
+      const size_t end = i + length;
+      for (; may_spill && i < end; i += lanes) {
+        const auto equal = hn::Eq(hn::LoadU(d, padded.data() + i), hn::Set(d, feature));
+        hn::StoreU(hn::IfThenElseZero(equal, hn::Set(d, 1)), d, to + i);
+      }
+      for (; i < end; ++i) to[i] = values[i] == feature ? 1 : 0;
+      i = end;
+    }
+  }
+}
+void MatchInt32(const int32_t* x, std::span<const int32_t> lengths, std::span<const int32_t> values,
+                std::span<int32_t> y) {
+  MatchValuesOf(x, lengths, values, y);
+}
+void MatchInt64(const int64_t* x, std::span<const int32_t> lengths, std::span<const int64_t> values,
+                std::span<int64_t> y) {
+  MatchValuesOf(x, lengths, values, y);
+}
+
+void FillWith(float value, std::span<float> y) {
+  Map(y, Stores::kCached, [value](auto d) HWY_ATTR { return hn::Set(d, value); });
+}
 
 void AddInto(const float* x, std::span<float> y) {
   Map(y, Stores::kCached, [](auto, auto a, auto b) HWY_ATTR { return hn::Add(a, b); }, y.data(), x);
@@ -27,28 +192,46 @@ void ReplaceDoubleNan(std::span<const double> x, double value, std::span<double>
   ReplaceNanOf(x, value, y);
 }
 
-// Few boundaries are simply counted. Many take a binary search in every lane, with slow gathers.
+// Few boundaries are simply counted. More are cut into a chunk for each lane, so that shuffles can
+// find a value's chunk and count within it. Beyond that, a binary search makes slow gathers.
 void Bucketize(std::span<const float> x, std::span<const float> boundaries, std::span<int32_t> y) {
-  constexpr size_t kMostCounted = 64;
-  const auto bucket = [boundaries](auto di, auto bits) HWY_ATTR {
-    const hn::RebindToFloat<decltype(di)> d;
-    const auto v = hn::BitCast(d, bits);
-    const auto below = [&](auto boundary) HWY_ATTR {
-      return hn::BitCast(di, hn::VecFromMask(d, hn::Lt(boundary, v)));
-    };
-    auto count = hn::Zero(di);
-    if (boundaries.size() <= kMostCounted) {
-      for (const float boundary : boundaries) count = hn::Sub(count, below(hn::Set(d, boundary)));
-      return count;
-    }
-    for (size_t left = boundaries.size(); left > 1; left -= left / 2) {
-      const auto half = hn::Set(di, static_cast<int32_t>(left / 2));
-      const auto middle = hn::GatherIndex(d, boundaries.data(), hn::Add(count, half));
-      count = hn::Add(count, hn::And(half, below(middle)));
-    }
-    return hn::Sub(count, below(hn::GatherIndex(d, boundaries.data(), count)));
+  const hn::ScalableTag<float> d;
+  const auto map = [&](const auto& bucket) HWY_ATTR {
+    Map(
+        y, Stores::kCached, [&](auto, Ints bits) HWY_ATTR { return bucket(hn::BitCast(d, bits)); },
+        reinterpret_cast<const int32_t*>(x.data()));
   };
-  Map(y, Stores::kCached, bucket, reinterpret_cast<const int32_t*>(x.data()));
+  constexpr size_t kMostCounted = 8, kLongestChunk = 64;
+  const size_t count = boundaries.size(), chunk = count / kLanes + 1;
+  if (count <= kMostCounted) {
+    return map([&](auto v) HWY_ATTR {
+      Ints found = hn::Zero(kIntTag);
+      for (const float boundary : boundaries)
+        found = hn::Sub(found, Below(hn::Set(d, boundary), v));
+      return found;
+    });
+  }
+  if (chunk > kLongestChunk || x.size() * 4 < count) {
+    return map([&](auto v) HWY_ATTR {
+      return Search(v, count,
+                    [&](Ints at) HWY_ATTR { return hn::GatherIndex(d, boundaries.data(), at); });
+    });
+  }
+  // The last chunk ends in infinity, which is below nothing.
+  HWY_ALIGN float table[kLongestChunk][kLanes];
+  for (size_t lane = 0, i = 0; lane < kLanes; ++lane) {
+    for (size_t k = 0; k < chunk; ++k, ++i)
+      table[k][lane] = i < count ? boundaries[i] : std::numeric_limits<float>::infinity();
+  }
+  map([&](auto v) HWY_ATTR {
+    const auto entry = [&](size_t k, Ints lanes) HWY_ATTR {
+      return hn::TableLookupLanes(hn::Load(d, table[k]), hn::IndicesFromVec(d, lanes));
+    };
+    const Ints lanes = Search(v, kLanes, [&](Ints at) HWY_ATTR { return entry(chunk - 1, at); });
+    Ints found = hn::Mul(lanes, hn::Set(kIntTag, static_cast<int32_t>(chunk)));
+    for (size_t k = 0; k + 1 < chunk; ++k) found = hn::Sub(found, Below(entry(k, lanes), v));
+    return found;
+  });
 }
 
 }  // namespace doppio::kernels::HWY_NAMESPACE
@@ -56,6 +239,36 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace doppio::kernels {
+
+HWY_EXPORT(SumLengths);
+int64_t SumLengths(std::span<const int32_t> lengths, int64_t* offsets) {
+  return HWY_DYNAMIC_DISPATCH(SumLengths)(lengths, offsets);
+}
+
+HWY_EXPORT(FindStarts);
+void FindStarts(std::span<const int32_t> lengths, bool with_lengths, int32_t* y) {
+  HWY_DYNAMIC_DISPATCH(FindStarts)(lengths, with_lengths, y);
+}
+
+HWY_EXPORT(NumberElements);
+void NumberElements(std::span<const int32_t> lengths, bool by_segment, std::span<int32_t> y) {
+  HWY_DYNAMIC_DISPATCH(NumberElements)(lengths, by_segment, y);
+}
+
+HWY_EXPORT(MatchInt32);
+void MatchValues(const int32_t* x, std::span<const int32_t> lengths,
+                 std::span<const int32_t> values, std::span<int32_t> y) {
+  HWY_DYNAMIC_DISPATCH(MatchInt32)(x, lengths, values, y);
+}
+
+HWY_EXPORT(MatchInt64);
+void MatchValues(const int64_t* x, std::span<const int32_t> lengths,
+                 std::span<const int64_t> values, std::span<int64_t> y) {
+  HWY_DYNAMIC_DISPATCH(MatchInt64)(x, lengths, values, y);
+}
+
+HWY_EXPORT(FillWith);
+void FillWith(float value, std::span<float> y) { HWY_DYNAMIC_DISPATCH(FillWith)(value, y); }
 
 HWY_EXPORT(AddInto);
 void AddInto(const float* x, std::span<float> y) { HWY_DYNAMIC_DISPATCH(AddInto)(x, y); }

@@ -61,11 +61,12 @@ struct OneHot {
     ctx.SetOutput(0, DType::kFloat, {VectorSize(ctx, 0), IntegerList(size)[0]});
   }
   void Run(OpContext& ctx) const {
-    const IntegerList indices(ctx.Input(0));
     const std::span<float> y = ctx.Output<float>(0);
     const int64_t width = ctx.OutputShape(0)[1];
-    std::ranges::fill(y, 0.0f);
-    for (int64_t i = 0; i < indices.size(); ++i) y[i * width + CheckedIndex(indices, i, width)] = 1;
+    std::ranges::fill(ctx.OutputBytes(0), std::byte{0});
+    IntegerList(ctx.Input(0)).Visit([=](auto indices) {
+      for (int64_t i = 0; i < std::ssize(indices); ++i) y[i * width + CheckedIndex(indices, i, width)] = 1;
+    });
   }
 };
 
@@ -90,15 +91,8 @@ struct BatchOneHot {
     CheckLengths(IntegerList(ctx.Input(1)), ctx.Input(2).size(), "values");
     const std::span<const int32_t> lengths = ctx.Input<int32_t>(1);
     Dispatch<int32_t, int64_t>(ctx.InputType(0).dtype, [&]<class T>(T) {
-      const T* x = ctx.Input<T>(0).data();
-      const std::span<T> y = ctx.Output<T>(0);
-      for (T* to = y.data(); to != y.data() + y.size();) {
-        const T* value = ctx.Input<T>(2).data();
-        for (const int32_t length : lengths) {
-          const T feature = *x++;
-          for (int32_t i = 0; i < length; ++i) *to++ = *value++ == feature ? 1 : 0;
-        }
-      }
+      const std::span<const T> x = ctx.Input<T>(0), values = ctx.Input<T>(2);
+      kernels::MatchValues(x.data(), lengths, values, ctx.Output<T>(0));
     });
   }
 };

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "doppio/operator.h"
+#include "operators/common/short_copy.h"
 #include "operators/embedding/indices.h"
 
 namespace doppio {
@@ -37,6 +39,20 @@ void TakeBlocks(const GatherPlan& plan, const OpContext& ctx, Range slabs, Range
   const void* indices = ctx.Input(1).bytes().data();
   const int64_t rows = plan.rows, wrap = plan.wrap, index_stride = plan.index_stride;
   const size_t bytes = kBytes == kAnyBytes || kBytes == kStrings ? plan.block_bytes : kBytes;
+  // An index is read and checked once for several slabs.
+  constexpr int64_t kSlabsAtOnce = 8;
+  if (kBytes != kAnyBytes && kBytes != kStrings && index_stride == 0) {
+    const int64_t from_stride = rows * static_cast<int64_t>(bytes);
+    for (; slabs.size() >= kSlabsAtOnce; slabs.begin += kSlabsAtOnce) {
+      for (int64_t i = blocks.begin; i < blocks.end; ++i) {
+        const std::byte* source = from + slabs.begin * from_stride + RowAt<Index>(indices, i, rows, wrap) * bytes;
+        std::byte* target = to + slabs.begin * to_stride + i * bytes;
+        [&]<int64_t... kSlab>(std::integer_sequence<int64_t, kSlab...>) {
+          (std::memcpy(target + kSlab * to_stride, source + kSlab * from_stride, bytes), ...);
+        }(std::make_integer_sequence<int64_t, kSlabsAtOnce>());
+      }
+    }
+  }
   for (int64_t slab = slabs.begin; slab < slabs.end; ++slab) {
     const std::byte* source = from + slab * rows * bytes;
     std::byte* target = to + slab * to_stride;
@@ -46,7 +62,7 @@ void TakeBlocks(const GatherPlan& plan, const OpContext& ctx, Range slabs, Range
         const auto count = static_cast<int64_t>(bytes / SizeOf(DType::kString));
         CopyElements(DType::kString, source, row * count, count, target, i * count);
       } else {
-        std::memcpy(target + i * bytes, source + row * bytes, bytes);
+        ShortCopy(source + row * bytes, bytes, target + i * bytes);
       }
     }
   }

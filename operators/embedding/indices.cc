@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <limits>
 #include <string>
+#include <type_traits>
+
+#include "operators/common/short_copy.h"
+#include "operators/embedding/kernels.h"
 
 namespace doppio {
 
@@ -17,6 +21,14 @@ int64_t VectorSize(const CallContext& ctx, int input) {
 }
 
 int64_t SumOfLengths(const IntegerList& lengths, int64_t* offsets) {
+  const int64_t quick_sum = lengths.Visit([offsets]<class T>(std::span<const T> list) -> int64_t {
+    if constexpr (std::is_same_v<T, int32_t>) {
+      return kernels::SumLengths(list, offsets);
+    } else {
+      return -1;
+    }
+  });
+  if (quick_sum >= 0) return quick_sum;
   int64_t sum = 0;
   const int64_t count = lengths.size();
   for (int64_t i = 0; i < count; ++i) {
@@ -43,7 +55,7 @@ void CopyElements(DType dtype, const std::byte* from, int64_t from_position, int
     return;
   }
   const size_t size = SizeOf(dtype);
-  std::copy_n(from + from_position * size, count * size, to + to_position * size);
+  ShortCopy(from + from_position * size, count * size, to + to_position * size);
 }
 
 }  // namespace doppio

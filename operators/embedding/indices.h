@@ -21,6 +21,13 @@ class IntegerList {
   int64_t operator[](int64_t i) const {
     return wide_ ? static_cast<const int64_t*>(data_)[i] : static_cast<const int32_t*>(data_)[i];
   }
+  // Calls `f` with a span of the tensor's own type, which makes for a tighter loop.
+  template <class F>
+  auto Visit(const F& f) const {
+    const auto size = static_cast<size_t>(size_);
+    return wide_ ? f(std::span(static_cast<const int64_t*>(data_), size))
+                 : f(std::span(static_cast<const int32_t*>(data_), size));
+  }
 
  private:
   const void* data_;
@@ -31,9 +38,10 @@ class IntegerList {
 [[noreturn]] void FailOnIndex(int64_t index, int64_t position, int64_t limit);
 
 // Returns indices[position], which must be in [0, limit).
-inline int64_t CheckedIndex(const IntegerList& indices, int64_t position, int64_t limit) {
+template <class List>
+int64_t CheckedIndex(const List& indices, int64_t position, int64_t limit) {
   const int64_t index = indices[position];
-  if (index < 0 || index >= limit) FailOnIndex(index, position, limit);
+  if (static_cast<uint64_t>(index) >= static_cast<uint64_t>(limit)) FailOnIndex(index, position, limit);
   return index;
 }
 

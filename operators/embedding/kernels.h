@@ -45,6 +45,23 @@ struct BagPooling {
 // row_count). row_count is at most 2^31.
 bool PoolBags(const BagPooling& pooling, int64_t row_count, Range bags);
 
+// The sum of the lengths, or -1 unless they are all valid and it fits an int32. `offsets` is as for
+// SumOfLengths, and holds nothing of use after -1.
+int64_t SumLengths(std::span<const int32_t> lengths, int64_t* offsets);
+
+// Each segment's start, followed by its length if `with_lengths`. The sum must fit an int32.
+void FindStarts(std::span<const int32_t> lengths, bool with_lengths, int32_t* y);
+
+// Gives each element the number of its segment, or else its position in that.
+void NumberElements(std::span<const int32_t> lengths, bool by_segment, std::span<int32_t> y);
+
+void FillWith(float value, std::span<float> y);
+
+// Compares each element of the rows of `x` with its column's list of values, of which there are
+// `lengths`, one after another. Each row of `y` gets a 1 for the equal values and 0 for the others.
+void MatchValues(const int32_t* x, std::span<const int32_t> lengths, std::span<const int32_t> values, std::span<int32_t> y);
+void MatchValues(const int64_t* x, std::span<const int32_t> lengths, std::span<const int64_t> values, std::span<int64_t> y);
+
 // y += x.
 void AddInto(const float* x, std::span<float> y);
 

@@ -1,9 +1,10 @@
 #include <algorithm>
+#include <cstring>
 #include <limits>
-#include <numeric>
 
 #include "doppio/operator.h"
 #include "operators/embedding/indices.h"
+#include "operators/embedding/kernels.h"
 
 // Conversions between the ways to describe segments, and selections by them.
 
@@ -13,11 +14,11 @@ namespace {
 constexpr int64_t kMostInt32 = std::numeric_limits<int32_t>::max();
 constexpr char kLengthsDoc[] = "A vector of segment lengths, none negative.";
 
-// The lengths of input 0, after checking that every offset fits an int32.
-std::span<const int32_t> LengthsForOffsets(const OpContext& ctx) {
+// The sum of the lengths of input 0, which must fit an int32.
+int32_t SumForOffsets(const OpContext& ctx) {
   const int64_t sum = SumOfLengths(IntegerList(ctx.Input(0)));
   DOPPIO_CHECK(sum <= kMostInt32, "the lengths sum to ", sum, ", which does not fit an int32");
-  return ctx.Input<int32_t>(0);
+  return static_cast<int32_t>(sum);
 }
 
 struct LengthsToOffsets {
@@ -27,13 +28,11 @@ struct LengthsToOffsets {
     ctx.SetOutput(0, DType::kInt32, {VectorSize(ctx, 0) + (include_last_offset ? 1 : 0)});
   }
   void Run(OpContext& ctx) const {
-    int32_t* to = ctx.Output<int32_t>(0).data();
-    int32_t offset = 0;
-    for (const int32_t length : LengthsForOffsets(ctx)) {
-      *to++ = offset;
-      offset += length;
-    }
-    if (include_last_offset) *to = offset;
+    const std::span<const int32_t> lengths = ctx.Input<int32_t>(0);
+    const std::span<int32_t> offsets = ctx.Output<int32_t>(0);
+    const int32_t sum = SumForOffsets(ctx);
+    kernels::FindStarts(lengths, false, offsets.data());
+    if (include_last_offset) offsets.back() = sum;
   }
 };
 
@@ -47,13 +46,8 @@ DOPPIO_OPERATOR(LengthsToOffsets)
 struct LengthsToRanges {
   void Infer(InferContext& ctx) const { ctx.SetOutput(0, DType::kInt32, {VectorSize(ctx, 0), 2}); }
   void Run(OpContext& ctx) const {
-    int32_t* to = ctx.Output<int32_t>(0).data();
-    int32_t offset = 0;
-    for (const int32_t length : LengthsForOffsets(ctx)) {
-      *to++ = offset;
-      *to++ = length;
-      offset += length;
-    }
+    SumForOffsets(ctx);
+    kernels::FindStarts(ctx.Input<int32_t>(0), true, ctx.Output<int32_t>(0).data());
   }
 };
 
@@ -71,16 +65,7 @@ struct NumberElements {
     ctx.SetOutput(0, DType::kInt32, {SumOfLengths(IntegerList(ctx.InputValue(0)))});
   }
   void Run(OpContext& ctx) const {
-    int32_t* to = ctx.Output<int32_t>(0).data();
-    int32_t segment = 0;
-    for (const int32_t length : ctx.Input<int32_t>(0)) {
-      if (by_segment) {
-        std::fill_n(to, length, segment++);
-      } else {
-        std::iota(to, to + length, 0);
-      }
-      to += length;
-    }
+    kernels::NumberElements(ctx.Input<int32_t>(0), by_segment, ctx.Output<int32_t>(0));
   }
 };
 
@@ -108,15 +93,30 @@ struct SegmentIdsToLengths {
     }
     ctx.SetOutput(0, DType::kInt32, {segments});
   }
-  void Run(OpContext& ctx) const {
-    const IntegerList ids(ctx.Input(0));
-    const std::span<int32_t> lengths = ctx.Output<int32_t>(0);
-    std::ranges::fill(lengths, 0);
+  // For an id that is out of order or out of range.
+  [[noreturn]] static void Reject(const IntegerList& ids, int64_t position, int64_t segments) {
     for (int64_t i = 1; i < ids.size(); ++i) {
       DOPPIO_CHECK(ids[i - 1] <= ids[i], "segment ids must be in order, but ", ids[i], " follows ",
                    ids[i - 1]);
     }
-    for (int64_t i = 0; i < ids.size(); ++i) ++lengths[CheckedIndex(ids, i, std::ssize(lengths))];
+    FailOnIndex(ids[position], position, segments);
+  }
+  void Run(OpContext& ctx) const {
+    const std::span<int32_t> lengths = ctx.Output<int32_t>(0);
+    std::ranges::fill(std::as_writable_bytes(lengths), std::byte{0});
+    const Tensor& tensor = ctx.Input(0);
+    IntegerList(tensor).Visit([lengths, &tensor](auto ids) {
+      // Each id stores its segment's length so far, which takes no branch and reads nothing back.
+      for (int64_t i = 0, previous = 0, start = 0; i < std::ssize(ids); ++i) {
+        const int64_t id = ids[i];
+        if (static_cast<uint64_t>(id) - previous >= lengths.size() - previous) {
+          Reject(IntegerList(tensor), i, std::ssize(lengths));
+        }
+        start = id != previous ? i : start;
+        previous = id;
+        lengths[id] = static_cast<int32_t>(i + 1 - start);
+      }
+    });
   }
 };
 
@@ -126,6 +126,39 @@ DOPPIO_OPERATOR(SegmentIdsToLengths)
     .ShapeReads("segment_ids")
     .OptionalInput("data", types::kTensor, "Its first dimension is the number of segments.")
     .Output("lengths", "A vector of int32.");
+
+// Fills output 0 from its start with runs of input 0's elements.
+class RunWriter {
+ public:
+  explicit RunWriter(const OpContext& ctx)
+      : dtype_(ctx.InputType(0).dtype),
+        element_(SizeOf(dtype_)),
+        from_(ctx.Input(0).bytes()),
+        to_(ctx.OutputBytes(0)) {}
+
+  int64_t written() const { return written_; }
+
+  // Short runs of uneven lengths all take one move, whose excess the next run overwrites. With a
+  // `count` of 0, `first` may be anything.
+  void Append(int64_t first, int64_t count) {
+    constexpr size_t kMove = 64;
+    const size_t from = static_cast<size_t>(first) * element_, to = written_ * element_;
+    if (count * element_ <= kMove && dtype_ != DType::kString && from < from_.size() &&
+        from + kMove <= from_.size() && to + kMove <= to_.size()) {
+      std::memcpy(to_.data() + to, from_.data() + from, kMove);
+    } else if (count > 0) {
+      CopyElements(dtype_, from_.data(), first, count, to_.data(), written_);
+    }
+    written_ += count;
+  }
+
+ private:
+  DType dtype_;
+  size_t element_;
+  std::span<const std::byte> from_;
+  std::span<std::byte> to_;
+  int64_t written_ = 0;
+};
 
 struct GatherRanges {
   void Infer(InferContext& ctx) const {
@@ -137,7 +170,7 @@ struct GatherRanges {
     int64_t total = 0;
     for (int64_t i = 0; i < ranges.size(); i += 2) {
       const int64_t start = ranges[i], length = ranges[i + 1];
-      DOPPIO_CHECK(length == 0 || (start >= 0 && length > 0 && length <= size - start), "range ",
+      DOPPIO_CHECK((start >= 0 && length >= 0 && length <= size - start) || length == 0, "range ",
                    i / 2, " has start ", start, " and length ", length, ", but the data has ", size,
                    " elements");
       total = CheckedAdd(total, length);
@@ -147,19 +180,16 @@ struct GatherRanges {
     ctx.SetBytes(2 * static_cast<double>(ctx.OutputType(0).bytes()));
   }
   void Run(OpContext& ctx) const {
-    const Tensor& data = ctx.Input(0);
+    RunWriter writer(ctx);
     const IntegerList ranges(ctx.Input(1));
-    int64_t i = 0, written = 0;
+    const int64_t per_example = 2 * ctx.InputShape(1)[1];
+    int64_t i = 0;
     for (int32_t& total : ctx.Output<int32_t>(1)) {
-      const int64_t first = written;
-      for (const int64_t end = i + 2 * ctx.InputShape(1)[1]; i < end; i += 2) {
-        if (ranges[i + 1] == 0) continue;
-        CopyElements(data.dtype(), data.bytes().data(), ranges[i], ranges[i + 1],
-                     ctx.OutputBytes(0).data(), written);
-        written += ranges[i + 1];
-      }
-      DOPPIO_CHECK(written - first <= kMostInt32, "an example has 2^31 elements or more");
-      total = static_cast<int32_t>(written - first);
+      const int64_t first = writer.written();
+      for (const int64_t end = i + per_example; i < end; i += 2)
+        writer.Append(ranges[i], ranges[i + 1]);
+      DOPPIO_CHECK(writer.written() - first <= kMostInt32, "an example has 2^31 elements or more");
+      total = static_cast<int32_t>(writer.written() - first);
     }
   }
 };
@@ -192,11 +222,10 @@ struct LengthsGather {
     const IntegerList indices(ctx.Input(2));
     const int64_t* offsets = ctx.State<Buffer<int64_t>>().data();
     const int64_t width = items.shape().ProductFrom(1);
-    for (int64_t i = 0, written = 0; i < indices.size(); ++i) {
+    RunWriter writer(ctx);
+    for (int64_t i = 0; i < indices.size(); ++i) {
       const int64_t begin = offsets[indices[i]] * width, end = offsets[indices[i] + 1] * width;
-      CopyElements(items.dtype(), items.bytes().data(), begin, end - begin,
-                   ctx.OutputBytes(0).data(), written);
-      written += end - begin;
+      writer.Append(begin, end - begin);
     }
   }
 };

@@ -20,6 +20,9 @@ using VF = hn::Vec<DF>;
 constexpr size_t kLanes = hn::MaxLanes(DF());
 // The sums of one pass over a bag stay in this many registers.
 constexpr size_t kMostSums = 8;
+// Short bags are taken in runs (embedding/*/tiny_bags).
+constexpr int64_t kBagsInRun = 16, kLongestMeanInRun = 6;
+constexpr size_t kMostInRun = 128;
 
 template <class T>
 HWY_INLINE T Read(const uint8_t* from) {
@@ -96,95 +99,210 @@ struct Lookahead {
 // Pools the units [first, first + count) of each row, which take kVectors vectors. The last vector
 // ends where they end, overlapping the one before. kVectors 0 stands for a part of one vector.
 template <Encoding kEncoding, size_t kVectors>
-void PoolColumns(const BagPooling& pooling, Lookahead ahead, Range bags, size_t first,
-                 size_t count) {
+class ColumnPooler {
+ public:
+  HWY_INLINE ColumnPooler(const BagPooling& pooling, Lookahead ahead, size_t first, size_t count)
+      : p_(pooling),
+        count_(count),
+        last_(kVectors > 0 ? count - kLanes : 0),
+        prefetch_end_(Index(ahead.until)),
+        prefetch_offset_(ahead.rows * p_.indices.item_bytes),
+        weight_step_(p_.weights != nullptr ? 1 : 0) {
+    p_.table.rows += first * sizeof(Unit);
+    p_.sums += first * Row::kFields;
+  }
+
+  HWY_INLINE void PoolOneByOne(Range bags) const {
+    for (int64_t bag = bags.begin; bag < bags.end; ++bag) {
+      const size_t begin = p_.offsets[bag], end = p_.offsets[bag + 1];
+      const float* weight = Weight(p_.positional ? 0 : begin);
+      Totals totals;
+      Clear(totals);
+      for (const uint8_t *at = Index(begin), *stop = Index(end); at != stop;
+           at += p_.indices.item_bytes, weight += weight_step_) {
+        Add(at, *weight, totals);
+      }
+      Store(Joined(totals), bag);
+    }
+  }
+
+  // The same to the bit, for bags with at most kMostInRun lookups in all. One loop takes them all,
+  // masks the totals where a bag begins, and notes them after each lookup. So no branch depends on
+  // a length, and mispredicting those is most of what short, uneven bags cost.
+  HWY_INLINE void PoolInOneRun(Range bags) const {
+    const size_t begin = p_.offsets[bags.begin], lookups = p_.offsets[bags.end] - begin;
+    int32_t goes_on[kMostInRun + kLanes];
+    const hn::RebindToSigned<DF> di;
+    for (size_t i = 0; i < lookups; i += kLanes) hn::StoreU(hn::Set(di, -1), di, goes_on + i);
+    for (int64_t bag = bags.begin; bag < bags.end; ++bag) goes_on[p_.offsets[bag] - begin] = 0;
+
+    Totals totals;
+    Clear(totals);
+    Sums noted[kMostInRun + 1];
+    noted[0] = Joined(totals);
+    const uint8_t* at = Index(begin);
+    const size_t restarts = p_.positional ? ~size_t{0} : 0;
+    for (size_t i = 0, position = begin; i < lookups;
+         ++i, ++position, at += p_.indices.item_bytes) {
+      const VF mask = hn::BitCast(DF(), hn::Set(di, goes_on[i]));
+      ForEachVector(totals, [mask](VF& v) HWY_ATTR { v = hn::And(v, mask); });
+      position &= static_cast<size_t>(int64_t{goes_on[i]}) | ~restarts;
+      Add(at, *Weight(position), totals);
+      noted[i + 1] = Joined(totals);
+    }
+    for (int64_t bag = bags.begin; bag < bags.end; ++bag) {
+      const size_t end = p_.offsets[bag + 1];
+      Store(noted[(end - begin) * static_cast<size_t>(p_.offsets[bag + 1] != p_.offsets[bag])],
+            bag);
+    }
+  }
+
+ private:
   using Row = Decoder<kEncoding>;
   using Unit = typename Row::Unit;
-  constexpr size_t kLoads = std::max<size_t>(kVectors, 1);
-  constexpr size_t kSums = kLoads * Row::kFields;
-  constexpr size_t kVectorBytes = kLanes * sizeof(Unit);
+  static constexpr size_t kLoads = std::max<size_t>(kVectors, 1);
+  static constexpr size_t kSums = kLoads * Row::kFields;
   // So few sums would wait for their own last multiply-add, so two sets of them take turns.
-  constexpr bool kTwoSets = kSums <= 2;
-  const DF d;
-  const typename Row::Units du;
-  const size_t last = kVectors > 0 ? count - kLanes : 0;
-  const uint8_t* const rows = pooling.table.rows + first * sizeof(Unit);
-  const uint8_t* const scales = pooling.table.scales;
-  const size_t row_stride = pooling.table.row_stride, scale_stride = pooling.table.scale_stride;
-  const size_t step = pooling.indices.item_bytes;
-  const uint8_t* const indices = pooling.indices.data;
-  const uint8_t* const prefetch_end = indices + ahead.until * step;
-  const size_t prefetch_offset = ahead.rows * step;
-  const bool whole_rows = !pooling.cached;
-  static constexpr float kOne = 1;
-  const size_t weight_step = pooling.weights != nullptr ? 1 : 0;
+  static constexpr bool kTwoSets = kSums <= 2;
 
-  for (int64_t bag = bags.begin; bag < bags.end; ++bag) {
-    const size_t begin = pooling.offsets[bag], end = pooling.offsets[bag + 1];
-    const float* weight =
-        weight_step == 0 ? &kOne : pooling.weights + (pooling.positional ? 0 : begin);
-    VF sums[kSums], other_sums[kSums];
+  // The last vector of coded rows is the sum of their scales and biases.
+  struct Sums {
+    VF of[kSums + (Row::kCoded ? 1 : 0)];
+  };
+  struct Totals {
+    VF sums[kSums], other_sums[kSums], bias;
+  };
+
+  template <class F>
+  static HWY_INLINE void ForEachVector(Totals& totals, const F& f) {
     HWY_UNROLL(8)
-    for (size_t i = 0; i < kSums; ++i) sums[i] = other_sums[i] = hn::Zero(d);
-    VF bias = hn::Zero(d);
+    for (size_t i = 0; i < kSums; ++i) f(totals.sums[i]), f(totals.other_sums[i]);
+    f(totals.bias);
+  }
+  static HWY_INLINE void Clear(Totals& totals) {
+    ForEachVector(totals, [](VF& v) HWY_ATTR { v = hn::Zero(DF()); });
+  }
+  static HWY_INLINE Sums Joined(const Totals& totals) {
+    Sums sums;
+    HWY_UNROLL(8)
+    for (size_t i = 0; i < kSums; ++i) {
+      sums.of[i] = kTwoSets ? hn::Add(totals.sums[i], totals.other_sums[i]) : totals.sums[i];
+    }
+    if constexpr (Row::kCoded) sums.of[kSums] = totals.bias;
+    return sums;
+  }
 
-    const uint8_t* const stop = indices + end * step;
-    for (const uint8_t* at = indices + begin * step; at != stop;
-         at += step, weight += weight_step) {
-      if (HWY_LIKELY(at < prefetch_end)) {
-        const size_t index = Read<uint32_t>(at + prefetch_offset);
-        const uint8_t* row = rows + index * row_stride;
-        hwy::Prefetch(row);
-        hwy::Prefetch(Row::kCoded ? scales + index * scale_stride + Row::kTrailerBytes - 1
-                                  : row + count * sizeof(Unit) - 1);
-        if (whole_rows) {
-          HWY_UNROLL(8)
-          for (size_t line = kLineBytes; line < kLoads * kVectorBytes; line += kLineBytes) {
-            hwy::Prefetch(row + line);
-          }
-        }
+  HWY_INLINE const uint8_t* Index(size_t i) const {
+    return p_.indices.data + i * p_.indices.item_bytes;
+  }
+  HWY_INLINE const float* Weight(size_t i) const { return weights_ + i * weight_step_; }
+  HWY_INLINE size_t Column(size_t vector) const {
+    return vector + 1 < kVectors ? vector * kLanes : last_;
+  }
+
+  HWY_INLINE void Prefetch(size_t index) const {
+    const Table& table = p_.table;
+    const uint8_t* row = table.rows + index * table.row_stride;
+    hwy::Prefetch(row);
+    hwy::Prefetch(Row::kCoded ? table.scales + index * table.scale_stride + Row::kTrailerBytes - 1
+                              : row + count_ * sizeof(Unit) - 1);
+    if (p_.cached) return;
+    HWY_UNROLL(8)
+    for (size_t line = kLineBytes; line < kLoads * kLanes * sizeof(Unit); line += kLineBytes) {
+      hwy::Prefetch(row + line);
+    }
+  }
+
+  // A vector that straddles two cache lines waits for both, even if a mask hides one of them.
+  HWY_INLINE auto LoadPart(const Unit* row) const {
+    const typename Row::Units du;
+    if constexpr (kLanes == 16 && sizeof(Unit) == 4) {
+      const hn::Half<typename Row::Units> half;
+      if (count_ <= 4) {
+        return hn::ZeroExtendVector(
+            du, hn::ZeroExtendVector(half, LoadFirst(hn::Half<decltype(half)>(), row, count_)));
       }
-      const size_t index = Read<uint32_t>(at);
-      const Unit* row = reinterpret_cast<const Unit*>(rows + index * row_stride);
-      VF factor = hn::Set(d, *weight);
-      if constexpr (Row::kCoded) {
-        const VF pair = hn::Mul(Row::ScaleAndBias(scales + index * scale_stride), factor);
-        bias = hn::Add(bias, pair);
-        factor = hn::DupEven(pair);
-      }
-      if constexpr (kVectors == 0) Row::Add(LoadFirst(du, row, count), factor, sums);
-      HWY_UNROLL(8)
-      for (size_t v = 0; v != kVectors; ++v) {
-        Row::Add(hn::LoadU(du, row + (v + 1 < kVectors ? v * kLanes : last)), factor,
-                 sums + v * Row::kFields);
-      }
-      if constexpr (kTwoSets) {
-        HWY_UNROLL(2)
-        for (size_t i = 0; i < kSums; ++i) std::swap(sums[i], other_sums[i]);
-      }
+    }
+    return LoadFirst(du, row, count_);
+  }
+
+  // Adds the row whose index is at `at`.
+  HWY_INLINE void Add(const uint8_t* at, float weight, Totals& totals) const {
+    if (HWY_LIKELY(at < prefetch_end_)) Prefetch(Read<uint32_t>(at + prefetch_offset_));
+    const Table& table = p_.table;
+    const typename Row::Units du;
+    const size_t index = Read<uint32_t>(at);
+    const Unit* row = reinterpret_cast<const Unit*>(table.rows + index * table.row_stride);
+    VF factor = hn::Set(DF(), weight);
+    if constexpr (Row::kCoded) {
+      const VF pair = hn::Mul(Row::ScaleAndBias(table.scales + index * table.scale_stride), factor);
+      totals.bias = hn::Add(totals.bias, pair);
+      factor = hn::DupEven(pair);
+    }
+    if constexpr (kVectors == 0) Row::Add(LoadPart(row), factor, totals.sums);
+    HWY_UNROLL(8)
+    for (size_t v = 0; v != kVectors; ++v) {
+      Row::Add(hn::LoadU(du, row + Column(v)), factor, totals.sums + v * Row::kFields);
     }
     if constexpr (kTwoSets) {
       HWY_UNROLL(2)
-      for (size_t i = 0; i < kSums; ++i) sums[i] = hn::Add(sums[i], other_sums[i]);
+      for (size_t i = 0; i < kSums; ++i) std::swap(totals.sums[i], totals.other_sums[i]);
     }
+  }
 
-    bias = hn::DupOdd(bias);
-    const VF factor =
-        hn::Set(d, pooling.mean && end > begin ? 1 / static_cast<float>(end - begin) : 1.0f);
-    float* to = pooling.sums + bag * pooling.sum_stride + first * Row::kFields;
+  HWY_INLINE void Store(const Sums& sums, int64_t bag) const {
+    const DF d;
+    const VF bias = Row::kCoded ? hn::DupOdd(sums.of[std::size(sums.of) - 1]) : hn::Zero(d);
+    const int64_t length = std::max<int64_t>(p_.offsets[bag + 1] - p_.offsets[bag], 1);
+    const VF factor = hn::Set(d, p_.mean ? 1 / static_cast<float>(length) : 1.0f);
+    float* to = p_.sums + bag * p_.sum_stride;
     if constexpr (kVectors == 0) {
       HWY_ALIGN float values[kLanes * Row::kFields];
-      Row::Store(sums, bias, factor, values);
-      for (size_t i = 0; i < count * Row::kFields; i += kLanes) {
-        StoreFirst(hn::Load(d, values + i), d, to + i, std::min(kLanes, count * Row::kFields - i));
+      Row::Store(sums.of, bias, factor, values);
+      for (size_t i = 0; i < count_ * Row::kFields; i += kLanes) {
+        StoreFirst(hn::Load(d, values + i), d, to + i, std::min(kLanes, count_ * Row::kFields - i));
       }
     }
     HWY_UNROLL(8)
     for (size_t v = 0; v != kVectors; ++v) {
-      Row::Store(sums + v * Row::kFields, bias, factor,
-                 to + (v + 1 < kVectors ? v * kLanes : last) * Row::kFields);
+      Row::Store(sums.of + v * Row::kFields, bias, factor, to + Column(v) * Row::kFields);
     }
   }
+
+  static constexpr float kOne = 1;
+  BagPooling p_;  // With the rows and the sums moved to the first column.
+  size_t count_, last_;
+  const uint8_t* prefetch_end_;
+  size_t prefetch_offset_, weight_step_;
+  const float* weights_ = p_.weights != nullptr ? p_.weights : &kOne;
+};
+
+template <Encoding kEncoding, size_t kVectors>
+void PoolColumns(const BagPooling& pooling, Lookahead ahead, Range bags, size_t first,
+                 size_t count) {
+  ColumnPooler<kEncoding, kVectors>(pooling, ahead, first, count).PoolOneByOne(bags);
+}
+
+template <Encoding kEncoding, size_t kVectors>
+void PoolShortBags(const BagPooling& pooling, Lookahead ahead, Range bags, size_t first,
+                   size_t count) {
+  const ColumnPooler<kEncoding, kVectors> pooler(pooling, ahead, first, count);
+  const int64_t* const offsets = pooling.offsets;
+  for (int64_t bag = bags.begin; bag < bags.end; bag += kBagsInRun) {
+    const Range run{bag, std::min(bag + kBagsInRun, bags.end)};
+    if (offsets[run.end] - offsets[bag] <= int64_t{kMostInRun}) {
+      pooler.PoolInOneRun(run);
+    } else {
+      PoolColumns<kEncoding, kVectors>(pooling, ahead, run, first, count);
+    }
+  }
+}
+
+// Whether there are many bags, which are short on average and not all of one length.
+HWY_INLINE bool AreShortAndUneven(const int64_t* offsets, Range bags) {
+  const int64_t lookups = offsets[bags.end] - offsets[bags.begin];
+  return bags.size() >= kBagsInRun && lookups <= bags.size() * kLongestMeanInRun &&
+         lookups != bags.size() * (offsets[bags.begin + 1] - offsets[bags.begin]);
 }
 
 template <Encoding kEncoding, size_t... kVectors>
@@ -197,6 +315,12 @@ HWY_INLINE void PoolRows(const BagPooling& pooling, Lookahead ahead, Range bags,
   };
   constexpr size_t kMostUnits = (sizeof...(kVectors) - 1) * kLanes;
   const size_t units = pooling.table.units;
+  if (units <= 2 * kLanes && AreShortAndUneven(pooling.offsets, bags)) {
+    static constexpr Pass kShort[] = {PoolShortBags<kEncoding, 0>, PoolShortBags<kEncoding, 1>,
+                                      PoolShortBags<kEncoding, 2>};
+    return kShort[units < kLanes ? 0 : (units + kLanes - 1) / kLanes](pooling, ahead, bags, 0,
+                                                                      units);
+  }
   if (units <= kMostUnits) return pass(bags, 0, units);
 
   // Wide rows take several passes, over few enough bags that shared lines are still in the cache.
@@ -230,18 +354,22 @@ HWY_INLINE bool AllBelow(const Indices& indices, size_t begin, size_t end, int64
   return hn::AllFalse(d, hn::Gt(most, limit));
 }
 
-// A cached table of floats gains from a hint of its rows' ends, while one of codes is bound by
-// arithmetic. For any other, enough lines must be on their way to cover the latency of memory, but
-// filling that pipeline is worth only a small share of the lookups. The numbers come from the
-// benchmarks embedding/* and dlrm/*.
-HWY_INLINE Lookahead StartPrefetching(const BagPooling& pooling, size_t begin, size_t end) {
-  constexpr size_t kLeastRows = 16, kMostLines = 256, kShare = 64;
+// A cached table gains from a hint of its rows' ends, unless it is small and bound by arithmetic.
+// For any other, enough lines must be on their way to cover the latency of the last cache or of
+// memory, but filling that pipeline is worth only a small share of the lookups. The numbers come
+// from the benchmarks embedding/* and dlrm/*.
+HWY_INLINE Lookahead StartPrefetching(const BagPooling& pooling, size_t row_count, size_t begin,
+                                      size_t end) {
+  constexpr size_t kLeastRows = 16, kShare = 64;
   const Table& table = pooling.table;
-  if (pooling.cached && table.scale_stride != 0) return {};
+  const size_t table_bytes = row_count * table.row_stride;
+  if (table.scale_stride != 0 ? table_bytes <= 384 << 10 : pooling.cached && table.row_stride <= 8)
+    return {};
+  const size_t most_lines = table_bytes <= 5 << 19 ? 64 : 256;
   const size_t row_bytes = std::min(table.row_stride, kMostSums * kLanes * sizeof(float));
   size_t rows = std::min(kLeastRows, end - begin);
   if (!pooling.cached && (end - begin) / kShare > rows) {
-    rows = std::min((end - begin) / kShare, kMostLines / (row_bytes / kLineBytes + 1));
+    rows = std::min((end - begin) / kShare, most_lines / (row_bytes / kLineBytes + 1));
   }
   for (size_t i = begin; !pooling.cached && i < begin + rows; ++i) {
     const size_t index = Read<uint32_t>(pooling.indices.data + i * pooling.indices.item_bytes);
@@ -255,7 +383,7 @@ HWY_INLINE Lookahead StartPrefetching(const BagPooling& pooling, size_t begin, s
 bool PoolBags(const BagPooling& pooling, int64_t row_count, Range bags) {
   const size_t begin = pooling.offsets[bags.begin], end = pooling.offsets[bags.end];
   if (!AllBelow(pooling.indices, begin, end, row_count)) return false;
-  const Lookahead ahead = StartPrefetching(pooling, begin, end);
+  const Lookahead ahead = StartPrefetching(pooling, row_count, begin, end);
   static constexpr void (*kByEncoding[])(const BagPooling&, Lookahead, Range) = {
       PoolRows<Encoding::kFloat>, PoolRows<Encoding::kHalf>, PoolRows<Encoding::k8Bit>,
       PoolRows<Encoding::k4Bit>, PoolRows<Encoding::k2Bit>};

@@ -108,6 +108,7 @@ struct SparseToDenseMask {
     if (batched) CheckLengths(IntegerList(ctx.Input(3)), ids.size(), "indices");
     const DType dtype = ctx.InputType(1).dtype;
     const int64_t width = ctx.Input(2).size(), total = ctx.OutputShape(0).size();
+    const std::byte* values = ctx.Input(1).bytes().data();
     std::byte* to = ctx.OutputBytes(0).data();
     if (total > 0) CopyElements(dtype, ctx.Input(2).bytes().data(), 0, width, to, 0);
     for (int64_t filled = width; filled < total; filled *= 2) {
@@ -119,11 +120,15 @@ struct SparseToDenseMask {
     for (int64_t example = 0, i = 0; i < ids.size(); ++example) {
       for (const int64_t end = batched ? i + ctx.Input<int32_t>(3)[example] : ids.size(); i < end;
            ++i) {
-        const auto column =
-            std::lower_bound(columns.begin(), columns.end(), std::pair(ids[i], int64_t{0}));
-        if (column == columns.end() || column->first != ids[i]) continue;
+        // A binary search without branches, which random ids would mispredict.
+        const int64_t id = ids[i];
+        const auto* column = columns.data();
+        for (size_t left = columns.size(); left > 1; left -= left / 2) {
+          column += left / 2 * static_cast<size_t>(column[left / 2].first <= id);
+        }
+        if (column->first != id) continue;
         const int64_t place = example * std::ssize(mask) + column->second;
-        CopyElements(dtype, ctx.Input(1).bytes().data(), i * width, width, to, place * width);
+        CopyElements(dtype, values, i * width, width, to, place * width);
         if (!present.empty()) present[place] = true;
       }
     }
@@ -148,13 +153,15 @@ DOPPIO_OPERATOR(SparseToDenseMask)
 // that has a row for each length of input 0.
 template <class F>
 void ForEachCell(const OpContext& ctx, int64_t columns, const F& visit) {
-  const IntegerList lengths(ctx.Input(0)), indices(ctx.Input(1));
-  CheckLengths(lengths, indices.size(), "indices");
-  for (int64_t row = 0, i = 0; row < lengths.size(); ++row) {
-    for (const int64_t end = i + lengths[row]; i < end; ++i) {
-      visit(i, row * columns + CheckedIndex(indices, i, columns));
+  const IntegerList lengths(ctx.Input(0));
+  CheckLengths(lengths, ctx.Input(1).size(), "indices");
+  IntegerList(ctx.Input(1)).Visit([=](auto indices) {
+    for (int64_t row = 0, i = 0; row < lengths.size(); ++row) {
+      for (const int64_t end = i + lengths[row]; i < end; ++i) {
+        visit(i, row * columns + CheckedIndex(indices, i, columns));
+      }
     }
-  }
+  });
 }
 
 struct BatchSparseToDense {
@@ -180,7 +187,7 @@ struct BatchSparseToDense {
   void Run(OpContext& ctx) const {
     const std::span<const float> values = ctx.Input<float>(2);
     const std::span<float> dense = ctx.Output<float>(0);
-    std::ranges::fill(dense, default_value);
+    kernels::FillWith(default_value, dense);
     ForEachCell(ctx, ctx.OutputShape(0)[1], [&](int64_t i, int64_t at) { dense[at] = values[i]; });
   }
 };

@@ -102,6 +102,30 @@ TEST(LengthsTest, ConvertsBetweenDescriptionsOfSegments) {
       .Expect<int32_t>("Y", {3}, {0, 1, 0});
 }
 
+TEST(LengthsTest, HandlesManySegments) {
+  std::vector<int32_t> lengths, offsets, ranges, ids, positions;
+  for (int32_t segment = 0; segment < 75; ++segment) {
+    lengths.push_back(segment % 9 == 8 ? segment : segment % 4);
+    offsets.push_back(static_cast<int32_t>(ids.size()));
+    ranges.insert(ranges.end(), {offsets.back(), lengths.back()});
+    for (int32_t i = 0; i < lengths.back(); ++i) ids.push_back(segment), positions.push_back(i);
+  }
+  const Shape elements = {std::ssize(ids)};
+  OnLengths("LengthsToOffsets", lengths).Expect("Y", {75}, offsets);
+  OnLengths("LengthsToRanges", lengths).Expect("Y", {75, 2}, ranges);
+  OnLengths("LengthsToSegmentIds", lengths).Expect("Y", elements, ids);
+  OnLengths("LengthsRangeFill", lengths).Expect("Y", elements, positions);
+  OpTester("SegmentIdsToLengths").Input("ids", elements, ids).Expect("Y", {75}, lengths);
+  OpTester("GatherRanges")
+      .Input("data", elements, positions)
+      .Input("ranges", {75, 1, 2}, ranges)
+      .Expect("Y", elements, positions)
+      .Expect("lengths", {75}, lengths);
+  lengths[20] = -1;
+  OnLengths("LengthsToOffsets", lengths).ExpectError("(at position 20) is negative");
+  OnLengths("LengthsToOffsets", std::vector<int32_t>(64, 1 << 27)).ExpectError("does not fit");
+}
+
 TEST(LengthsTest, RejectsImpossibleSegments) {
   OnLengths("LengthsRangeFill", {1, -1}).ExpectError("is negative");
   OnLengths("LengthsToRanges", {1 << 30, 1 << 30}).ExpectError("does not fit an int32");
@@ -184,7 +208,7 @@ TEST(FeaturesTest, ReplacesNan) {
 TEST(FeaturesTest, BucketizeCountsTheBoundariesBelow) {
   std::vector<float> x = {kNan, kInf, -kInf};
   for (int i = -2; i < 140; ++i) x.push_back(static_cast<float>(i) / 2);
-  for (const int count : {0, 1, 5, 64, 65, 131}) {
+  for (const int count : {0, 1, 5, 9, 15, 16, 64, 65, 131, 255, 1100}) {
     std::vector<float> boundaries;
     for (int i = 0; i < count; ++i) boundaries.push_back(static_cast<float>(i >> 1));
     OpTester("Bucketize")

@@ -108,6 +108,17 @@ TEST(PooledLookupTest, SumsAndAveragesWithEitherIndexType) {
   ExpectPooled<int64_t>(CodedTable(8, false, 9, 20), "WeightedMean", {3, 0, 4});
 }
 
+TEST(PooledLookupTest, MatchesReferenceOnManyShortBags) {
+  std::vector<int32_t> lengths;
+  for (int32_t bag = 0; bag < 75; ++bag) lengths.push_back(bag == 20 ? 130 : bag * bag % 5);
+  for (const int64_t units : {3, 8, 16, 27}) {
+    for (const Table& table : TablesOfEveryFormat(9, units)) {
+      ExpectPooled<int32_t>(table, "WeightedSum", lengths);
+      ExpectPooled<int64_t>(table, "Mean", lengths);
+    }
+  }
+}
+
 TEST(PooledLookupTest, MatchesReferenceOnTablesBeyondTheCache) {
   const std::vector<int32_t> lengths(400, 21);
   ExpectPooled<int64_t>(PlainTable(DType::kFloat, 12000, 40), "Sum", lengths);
