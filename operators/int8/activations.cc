@@ -88,17 +88,29 @@ struct Int8Softmax {
     const Quantization& to = ctx.OutputType(0).quantization;
     const Powers& powers = ctx.State<Powers>();
     ctx.ParallelFor(ctx.InputShape(0)[0], GrainForBytes(16 * width), [&](Range rows) {
-      const Scratch<int32_t> terms(width);
-      for (int64_t i = rows.begin; i < rows.end; ++i) {
-        const Range row{i, i + 1};
-        const uint8_t largest = kernels::LargestCode(row.Of(x, width));
-        int64_t sum = 0;
-        int32_t* term = terms.data();
-        for (const uint8_t code : row.Of(x, width)) {
-          sum += * term++ = powers.below_largest[largest - code];
+      // Short rows are scaled one by one, and rounded together.
+      constexpr int64_t kLeastLong = 16;
+      const bool is_long = width >= kLeastLong;
+      const int64_t batch = is_long ? 1 : 128;
+      const Scratch<float> terms(batch * width);
+      for (int64_t first = rows.begin; first < rows.end; first += batch) {
+        const Range some{first, std::min(first + batch, rows.end)};
+        float scale = 1;
+        for (int64_t i = 0; i < some.size(); ++i) {
+          const std::span<const uint8_t> codes = Range{first + i, first + i + 1}.Of(x, width);
+          float* const row = terms.data() + i * width;
+          const uint8_t largest = is_long ? kernels::LargestCode(codes) : std::ranges::max(codes);
+          int64_t sum = 0;
+          for (int64_t k = 0; k < width; ++k) {
+            const int32_t power = powers.below_largest[largest - codes[k]];
+            sum += power;
+            row[k] = static_cast<float>(power);
+          }
+          scale = ScaleRatio(1 / static_cast<double>(sum), to);
+          for (int64_t k = 0; !is_long && k < width; ++k) row[k] *= scale;
         }
-        kernels::ScaleToCodes(terms.data(), ScaleRatio(1 / static_cast<double>(sum), to),
-                              output.RangeIn(to), row.Of(y, width));
+        kernels::ScaleToCodes(terms.data(), is_long ? scale : 1, output.RangeIn(to),
+                              some.Of(y, width));
       }
     });
   }

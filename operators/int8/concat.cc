@@ -2,6 +2,7 @@
 #include <limits>
 #include <vector>
 
+#include "operators/common/short_copy.h"
 #include "operators/common/window.h"
 #include "operators/int8/output_codes.h"
 
@@ -81,7 +82,7 @@ struct Int8Concat {
         for (int64_t row = part.begin; row < part.end; ++row) {
           const std::span<uint8_t> to = y.subspan(row * width + column, count);
           if (same) {
-            std::copy_n(x.data() + row * count, count, to.data());
+            ShortCopy(x.data() + row * count, to.size(), to.data());
           } else {
             kernels::LookUpCodes(x.data() + row * count, recodings[i].table, to);
           }

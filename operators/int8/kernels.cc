@@ -54,13 +54,13 @@ uint8_t LargestCode(std::span<const uint8_t> x) {
   return static_cast<uint8_t>(hn::GetLane(hn::MaxOfLanes(RealTag(), quarters)));
 }
 
-void ScaleToCodes(const int32_t* sums, float scale, CodeRange range, std::span<uint8_t> y) {
+void ScaleToCodes(const float* x, float scale, CodeRange range, std::span<uint8_t> y) {
   const Encoder encoder = EncoderFor(range);
   for (int64_t i = 0; i < std::ssize(y); i += kIntLanes) {
     const int64_t count = std::min(kIntLanes, std::ssize(y) - i);
-    const Ints sum =
-        count == kIntLanes ? hn::LoadU(IntTag(), sums + i) : LoadFirst(IntTag(), sums + i, count);
-    const Ints v = Rescale(sum, hn::Set(RealTag(), scale));
+    const Reals values =
+        count == kIntLanes ? hn::LoadU(RealTag(), x + i) : LoadFirst(RealTag(), x + i, count);
+    const Ints v = RoundCodes(hn::Mul(values, hn::Set(RealTag(), scale)));
     const hn::Rebind<uint8_t, IntTag> d;
     HWY_ALIGN uint8_t codes[kCodeLanes];
     hn::Store(encoder.InOrder(v, v, v, v), CodeTag(), codes);
@@ -132,7 +132,33 @@ HWY_INLINE void ForEachPoolVector(const PoolRun run, const F& pool) {
   }
 }
 
+// For pixels of one or two short vectors. A masked load of a whole one would mostly straddle two
+// cache lines, and wait for both.
+template <int64_t kCount>
+void MaxPoolNarrowCodes(const PoolRun run) {
+  const hn::CappedTag<uint8_t, kCount> d;
+  for (int64_t next = 0; next < run.channels; next += kCount) {
+    const int64_t channel = std::min(next, run.channels - kCount);
+    for (int64_t pixel = 0; pixel < run.pixels; pixel += 2) {
+      const int64_t other = std::min(pixel + 1, run.pixels - 1);
+      const uint8_t *x = run.x + pixel * run.step + channel,
+                    *other_x = run.x + other * run.step + channel;
+      auto largest = hn::Set(d, run.range.lowest), other_largest = largest;
+      for (const int64_t tap : run.taps) {
+        largest = hn::Max(largest, hn::LoadU(d, x + tap));
+        other_largest = hn::Max(other_largest, hn::LoadU(d, other_x + tap));
+      }
+      hn::StoreU(largest, d, run.y + pixel * run.channels + channel);
+      hn::StoreU(other_largest, d, run.y + other * run.channels + channel);
+    }
+  }
+}
+
 void MaxPoolCodes(const PoolRun& run) {
+  if (run.channels < kCodeLanes && run.channels >= kCodeLanes / 4) {
+    return run.channels >= kCodeLanes / 2 ? MaxPoolNarrowCodes<kCodeLanes / 2>(run)
+                                          : MaxPoolNarrowCodes<kCodeLanes / 4>(run);
+  }
   const Codes lowest = hn::Set(CodeTag(), run.range.lowest);
   ForEachPoolVector(run,
                     [&, taps = run.taps](const uint8_t* x, const FirstCodes& channels) HWY_ATTR {
@@ -227,8 +253,8 @@ void RaiseCodes(const uint8_t* x, uint8_t lowest, std::span<uint8_t> y) {
   HWY_DYNAMIC_DISPATCH(RaiseCodes)(x, lowest, y);
 }
 uint8_t LargestCode(std::span<const uint8_t> x) { return HWY_DYNAMIC_DISPATCH(LargestCode)(x); }
-void ScaleToCodes(const int32_t* sums, float scale, CodeRange range, std::span<uint8_t> y) {
-  HWY_DYNAMIC_DISPATCH(ScaleToCodes)(sums, scale, range, y);
+void ScaleToCodes(const float* x, float scale, CodeRange range, std::span<uint8_t> y) {
+  HWY_DYNAMIC_DISPATCH(ScaleToCodes)(x, scale, range, y);
 }
 void AddCodes(std::span<const Addend> addends, int64_t first, float constant, CodeRange range,
               std::span<uint8_t> y) {

@@ -24,8 +24,8 @@ void RaiseCodes(const uint8_t* x, uint8_t lowest, std::span<uint8_t> y);
 
 uint8_t LargestCode(std::span<const uint8_t> x);
 
-// y[i] = the code of sums[i] * scale.
-void ScaleToCodes(const int32_t* sums, float scale, CodeRange range, std::span<uint8_t> y);
+// y[i] = the code of x[i] * scale.
+void ScaleToCodes(const float* x, float scale, CodeRange range, std::span<uint8_t> y);
 
 struct Addend {
   const uint8_t* codes;
