@@ -100,6 +100,7 @@ WINDOWS: dict[str, Any] = {
 
 
 @case("MaxPool AveragePool", **in_both_orders(WINDOWS))
+@case("LpPool", **{"3x3_nchw": ("NCHW", WINDOWS["3x3"])})
 @case("Int8MaxPool Int8AveragePool", **{k: ("NHWC", v) for k, v in WINDOWS.items()})
 @case("Int8MaxPoolRelu Int8AveragePoolRelu", **{"2x2": ("NHWC", WINDOWS["2x2"])})
 def pool(g: Case, op: str, variant: tuple[str, dict[str, Any]]) -> None:

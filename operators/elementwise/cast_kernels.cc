@@ -14,6 +14,9 @@ HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
 namespace {
 
+// Before AVX-512, x86 has no vector conversions of int64. Small values can take a shorter way.
+constexpr bool kEmulatesInt64 = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3;
+
 template <class V>
 HWY_INLINE V NanToZero(V x) {
   return hn::IfThenElseZero(hn::Eq(x, x), x);
@@ -66,6 +69,10 @@ ElementKernel ToInt64(DType from) {
                                          HWY_ATTR { return hn::ConvertTo(d, NanToZero(x)); });
   }
   return KernelOf<int64_t, float>([](auto d, auto x) HWY_ATTR {
+    const hn::Rebind<float, decltype(d)> df;
+    if (kEmulatesInt64 && hn::AllTrue(df, hn::Lt(hn::Abs(x), hn::Set(df, 0x1p31f)))) {
+      return hn::PromoteTo(d, hn::ConvertTo(hn::Rebind<int32_t, decltype(d)>(), x));
+    }
     return hn::ConvertTo(d, NanToZero(hn::PromoteTo(hn::ScalableTag<double>(), x)));
   });
 }
@@ -75,6 +82,15 @@ ElementKernel ToInt64(DType from) {
 template <class D>
 HWY_INLINE hn::Vec<D> Int64ToFloat(D d, hn::Vec<hn::ScalableTag<uint64_t>> x) {
   const hn::ScalableTag<uint64_t> du;
+  if constexpr (kEmulatesInt64) {
+    // An integer below 2^51, added to the bits of 1.5 * 2^52, adds as much to that double.
+    const hn::ScalableTag<double> dd;
+    const auto base = hn::Set(dd, 0x1.8p52);
+    const auto sum = hn::Add(x, hn::BitCast(du, base));
+    if (hn::AllTrue(du, hn::Eq(hn::ShiftRight<52>(sum), hn::Set(du, 1023 + 52)))) {
+      return hn::DemoteTo(d, hn::Sub(hn::BitCast(dd, sum), base));
+    }
+  }
   const auto low = hn::Set(du, 0x7ff);
   const auto folded = hn::AndNot(low, hn::Or(x, hn::Add(hn::And(x, low), low)));
   const auto high = hn::ShiftRight<54>(hn::Add(x, hn::Set(du, uint64_t{1} << 53)));
@@ -83,13 +99,20 @@ HWY_INLINE hn::Vec<D> Int64ToFloat(D d, hn::Vec<hn::ScalableTag<uint64_t>> x) {
   return hn::DemoteTo(d, hn::ConvertTo(hn::ScalableTag<double>(), integers));
 }
 
+template <class From>
+ElementKernel ThroughInt32() {
+  return KernelOf<float, From>([](auto d, auto x) HWY_ATTR {
+    return hn::ConvertTo(d, hn::PromoteTo(hn::ScalableTag<int32_t>(), x));
+  });
+}
+
 ElementKernel ToFloats(DType from) {
   switch (from) {
     case DType::kBool:
     case DType::kUint8:
-      return KernelOf<float, uint8_t>([](auto d, auto x) HWY_ATTR {
-        return hn::ConvertTo(d, hn::PromoteTo(hn::ScalableTag<int32_t>(), x));
-      });
+      return ThroughInt32<uint8_t>();
+    case DType::kInt16:
+      return ThroughInt32<int16_t>();
     case DType::kHalf:
       return KernelOf<float, uint16_t>([](auto d, auto x) HWY_ATTR { return FromHalfBits(d, x); });
     case DType::kInt32:
@@ -111,7 +134,16 @@ ElementKernel Find(DType from, DType to) {
     case DType::kUint8:
       if (from == DType::kInt32) return Truncating<uint8_t, uint32_t>();
       return KernelOf<uint8_t, float>([](auto d, auto x) HWY_ATTR {
-        const auto integers = hn::ConvertTo(hn::ScalableTag<int32_t>(), NanToZero(x));
+        const hn::ScalableTag<int32_t> di;
+#if HWY_ARCH_X86 && HWY_TARGET == HWY_AVX2
+        // The instruction gives 2^31 for all that does not fit, whose low byte is right but for
+        // large positive values.
+        const hn::ScalableTag<float> df;
+        const auto large = hn::BitCast(di, hn::VecFromMask(df, hn::Ge(x, hn::Set(df, 0x1p31f))));
+        const auto integers = hn::Or(hn::Vec<decltype(di)>{_mm256_cvttps_epi32(x.raw)}, large);
+#else
+        const auto integers = hn::ConvertTo(di, NanToZero(x));
+#endif
         return hn::TruncateTo(d, hn::BitCast(hn::ScalableTag<uint32_t>(), integers));
       });
     case DType::kInt16:

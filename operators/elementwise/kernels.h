@@ -73,7 +73,14 @@ enum class ElementFunction : uint8_t {
   kLogit,  // Of a, limited to [alpha, 1 - alpha].
   kSin,
   kCos,
+  kTan,
+  kAsin,
+  kAcos,
+  kAtan,
+  kSinh,
+  kCosh,
   kTanh,
+  kCbrt,
   kSigmoid,
   kErf,
   kElu,  // beta * (a < 0 ? alpha * (exp(a) - 1) : a)
@@ -106,11 +113,12 @@ constexpr DType WideType(DType dtype) {
   return dtype == DType::kHalf ? DType::kFloat : SizeOf(dtype) < 4 ? DType::kInt32 : dtype;
 }
 
-// Pixels and masks are converted often enough to have kernels of their own.
+// Pixels, masks and sound are converted often enough to have kernels of their own.
 constexpr bool HasShortcut(DType from, DType to) {
   return from == DType::kFloat
              ? to == DType::kUint8
-             : to == DType::kFloat && (from == DType::kUint8 || from == DType::kBool);
+             : to == DType::kFloat &&
+                   (from == DType::kUint8 || from == DType::kBool || from == DType::kInt16);
 }
 
 // Converts between two wide types, between a type and its wide type, from a wide type to bool, or

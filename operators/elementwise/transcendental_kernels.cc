@@ -1,6 +1,7 @@
 // The kernels that evaluate exponentials, logarithms and their kin.
 
 #include <cmath>
+#include <numbers>
 
 #include "doppio/simd_targets.h"
 
@@ -68,6 +69,43 @@ HWY_INLINE V Sine(V x) {
                 x);
 }
 
+constexpr float kPi = std::numbers::pi_v<float>;
+
+// The angle of the point (x, y), neither of which is negative.
+HWY_INLINE V Angle(V x, V y) {
+  const D d;
+  const auto steep = hn::Gt(y, x);
+  const V slope = hn::Div(hn::IfThenElse(steep, x, y), hn::IfThenElse(steep, y, x));
+  const V square = hn::Mul(slope, slope);
+  const V rest = Polynomial(d, square, -0.333331527f, 0.199937728f, -0.142110551f, 0.106660035f, -0.0755221165f, 0.0432118265f, -0.016367905f, 0.00292068604f);
+  const V angle = hn::MulAdd(hn::Mul(slope, square), rest, slope);
+  return hn::IfThenElse(steep, hn::Sub(hn::Set(d, kPi / 2), angle), angle);
+}
+
+// sqrt(1 - x^2), without the cancellation near 1.
+HWY_INLINE V OtherLeg(V x) {
+  const V one = hn::Set(D(), 1.0f);
+  return hn::Sqrt(hn::Mul(hn::Sub(one, x), hn::Add(one, x)));
+}
+
+// exp(|x|) / 2 * |offset + exp(-2|x|) - 1|. The first factor comes in two halves, since it would
+// overflow before the result does.
+HWY_INLINE V Hyperbolic(V x, float offset) {
+  const D d;
+  const V half = hn::Set(d, 0.5f), root = Exp(d, hn::Mul(hn::Abs(x), half));
+  const V rest = Expm1OfNegative(d, hn::Mul(hn::Abs(x), hn::Set(d, -2.0f)));
+  return hn::Mul(hn::Mul(hn::Mul(root, half), hn::Abs(hn::Add(rest, hn::Set(d, offset)))), root);
+}
+
+// One of Newton's steps mends what the logarithm has lost. It gives NaN at 0 and at infinity.
+HWY_INLINE V CubeRoot(V x) {
+  const D d;
+  const V third = hn::Set(d, 1.0f / 3);
+  const V guess = hn::CopySign(Exp(d, hn::Mul(Log(d, hn::Abs(x)), third)), x);
+  const V root = hn::MulAdd(hn::Sub(hn::Div(x, hn::Mul(guess, guess)), guess), third, guess);
+  return hn::IfThenElse(hn::Eq(root, root), root, x);
+}
+
 // 2^(y * log2 |x|). The large part of that product, y times x's exponent, is kept exact, so the
 // error does not grow with x.
 HWY_INLINE V Power(V x, V y) {
@@ -110,14 +148,49 @@ HWY_INLINE V BoxCox(V data, V lambda, V offset) {
                         hn::Div(hn::Sub(Exp(d, z), hn::Set(d, 1.0f)), lambda));
 }
 
-void BoxCoxOfDoubles(const void* a, const void* b, const void* c, void* y, size_t size,
-                     const Coefficients&) {
-  for (size_t i = 0; i < size; ++i) {
-    const double x = static_cast<const double*>(a)[i] + static_cast<const double*>(c)[i];
-    const double lambda = static_cast<const double*>(b)[i];
-    const double log = std::log(std::max(x, kLeastBoxCoxInput));
-    static_cast<double*>(y)[i] = lambda == 0 ? log : std::expm1(lambda * log) / lambda;
-  }
+using DD = hn::ScalableTag<double>;
+using VD = hn::Vec<DD>;
+constexpr double kDoubleShift = 0x1.8p52;  // As kRoundingShift.
+
+// log(x) for normal x > 0, infinity and NaN. With x = m * 2^n, log(m) is 2 atanh((m - 1) / (m + 1)).
+HWY_INLINE VD LogOfDoubles(VD x) {
+  const DD d;
+  const hn::RebindToUnsigned<DD> du;
+  const VD one = hn::Set(d, 1.0);
+  const auto biased = hn::ShiftRight<52>(hn::BitCast(du, hn::Mul(x, hn::Set(d, std::numbers::sqrt2 / 2))));
+  const VD n = hn::Sub(hn::Or(hn::BitCast(d, biased), hn::Set(d, kDoubleShift)), hn::Set(d, kDoubleShift + 1022));
+  const auto exponent = hn::ShiftLeft<52>(hn::Sub(biased, hn::Set(du, 1022)));
+  const VD m = hn::BitCast(d, hn::Sub(hn::BitCast(du, x), exponent));
+  const VD s = hn::Div(hn::Sub(m, one), hn::Add(m, one)), square = hn::Mul(s, s);
+  VD series = hn::Zero(d);
+  HWY_UNROLL(10)
+  for (int k = 19; k > 0; k -= 2) series = hn::MulAdd(series, square, hn::Set(d, 2.0 / k));
+  const VD log = hn::MulAdd(n, hn::Set(d, std::numbers::ln2), hn::Mul(s, series));
+  return hn::IfThenElse(hn::Lt(x, hn::Inf(d)), log, x);
+}
+
+// exp(x) - 1, by Taylor's series for r in x = n * log(2) + r.
+HWY_INLINE VD Expm1OfDoubles(VD x) {
+  const DD d;
+  const VD one = hn::Set(d, 1.0), shift = hn::Set(d, kDoubleShift + 1022);
+  x = AtLeast(hn::Set(d, -40.0), AtMost(hn::Set(d, 710.0), x));
+  const VD shifted = hn::MulAdd(x, hn::Set(d, std::numbers::log2e), shift);
+  const VD n = hn::Sub(shifted, shift);
+  VD r = hn::NegMulAdd(n, hn::Set(d, 0x1.62e42feep-1), x);
+  r = hn::NegMulAdd(n, hn::Set(d, 0x1.a39ef35793c76p-33), r);
+  VD series = one;
+  HWY_UNROLL(12)
+  for (int k = 13; k > 1; --k) series = hn::MulAdd(series, hn::Mul(r, hn::Set(d, 1.0 / k)), one);
+  // 2^(n - 1), since 2^n may overflow where the result does not.
+  const VD power = hn::BitCast(d, hn::ShiftLeft<52>(hn::BitCast(hn::RebindToUnsigned<DD>(), shifted)));
+  const VD half = hn::MulAdd(hn::Mul(r, series), power, hn::Sub(power, hn::Set(d, 0.5)));
+  return hn::Add(half, half);
+}
+
+HWY_INLINE VD BoxCox(VD data, VD lambda, VD offset) {
+  const DD d;
+  const VD log = LogOfDoubles(AtLeast(hn::Set(d, kLeastBoxCoxInput), hn::Add(data, offset)));
+  return hn::IfThenElse(hn::Eq(lambda, hn::Zero(d)), log, hn::Div(Expm1OfDoubles(hn::Mul(lambda, log)), lambda));
 }
 
 ElementKernel Find(ElementFunction function, DType dtype) {
@@ -138,6 +211,23 @@ ElementKernel Find(ElementFunction function, DType dtype) {
       return KernelOf<T, T>([](D, V x) HWY_ATTR { return Sine<false>(x); });
     case kCos:
       return KernelOf<T, T>([](D, V x) HWY_ATTR { return Sine<true>(x); });
+    case kTan:
+      return KernelOf<T, T>([](D, V x) HWY_ATTR { return hn::Div(Sine<false>(x), Sine<true>(x)); });
+    case kAsin:
+      return KernelOf<T, T>([](D, V x) HWY_ATTR { return hn::CopySign(Angle(OtherLeg(x), hn::Abs(x)), x); });
+    case kAcos:
+      return KernelOf<T, T>([](D d, V x) HWY_ATTR {
+        const V angle = Angle(hn::Abs(x), OtherLeg(x));
+        return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), hn::Sub(hn::Set(d, kPi), angle), angle);
+      });
+    case kAtan:
+      return KernelOf<T, T>([](D d, V x) HWY_ATTR { return hn::CopySign(Angle(hn::Set(d, 1.0f), hn::Abs(x)), x); });
+    case kSinh:
+      return KernelOf<T, T>([](D, V x) HWY_ATTR { return hn::CopySign(Hyperbolic(x, 0), x); });
+    case kCosh:
+      return KernelOf<T, T>([](D, V x) HWY_ATTR { return Hyperbolic(x, 2); });
+    case kCbrt:
+      return KernelOf<T, T>([](D, V x) HWY_ATTR { return CubeRoot(x); });
     case kTanh:
       return KernelOf<T, T>([](D d, V x) HWY_ATTR { return Tanh(d, x); });
     case kSigmoid:
@@ -176,10 +266,10 @@ ElementKernel Find(ElementFunction function, DType dtype) {
       });
     case kPow:
       return KernelOf<T, T, T>([](D, V x, V y) HWY_ATTR { return Power(x, y); });
-    case kBoxCox:
-      if (dtype == DType::kDouble) return BoxCoxOfDoubles;
-      return KernelOf<T, T, T, T>([](D, V x, V lambda, V offset)
-                                      HWY_ATTR { return BoxCox(x, lambda, offset); });
+    case kBoxCox: {
+      const auto box_cox = [](auto, auto x, auto lambda, auto offset) HWY_ATTR { return BoxCox(x, lambda, offset); };
+      return dtype == DType::kDouble ? KernelOf<double, double, double, double>(box_cox) : KernelOf<T, T, T, T>(box_cox);
+    }
     default:
       return nullptr;
   }

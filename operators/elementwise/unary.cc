@@ -23,8 +23,13 @@ struct Unary {
 };
 
 DOPPIO_ELEMENTWISE(Abs, Unary{kAbs}).Doc("Computes |x|.").With(OneInput(kFloat));
+DOPPIO_ELEMENTWISE(Acos, Unary{kAcos}).Doc("Computes the arc cosine.").With(OneInput(kFloat));
+DOPPIO_ELEMENTWISE(Asin, Unary{kAsin}).Doc("Computes the arc sine.").With(OneInput(kFloat));
+DOPPIO_ELEMENTWISE(Atan, Unary{kAtan}).Doc("Computes the arc tangent.").With(OneInput(kFloat));
+DOPPIO_ELEMENTWISE(Cbrt, Unary{kCbrt}).Doc("Computes the cube root.").With(OneInput(kFloat));
 DOPPIO_ELEMENTWISE(Ceil, Unary{kCeil}).Doc("Rounds up to a whole number.").With(OneInput(kFloat));
 DOPPIO_ELEMENTWISE(Cos, Unary{kCos}).Doc("Computes the cosine of radians.").With(OneInput(kFloat));
+DOPPIO_ELEMENTWISE(Cosh, Unary{kCosh}).Doc("Computes the hyperbolic cosine.").With(OneInput(kFloat));
 DOPPIO_ELEMENTWISE(Erf, Unary{kErf}).Doc("Computes the error function.").With(OneInput(kFloat));
 DOPPIO_ELEMENTWISE(Exp, Unary{kExp}).Doc("Computes e to the power x.").With(OneInput(kFloat));
 DOPPIO_ELEMENTWISE(Floor, Unary{kFloor})
@@ -36,8 +41,10 @@ DOPPIO_ELEMENTWISE(Not, Unary{kNot}).Doc("Negates truth values.").With(OneInput(
 DOPPIO_ELEMENTWISE(Reciprocal, Unary{kReciprocal}).Doc("Computes 1 / x.").With(OneInput(kFloat));
 DOPPIO_ELEMENTWISE(Rsqrt, Unary{kRsqrt}).Doc("Computes 1 / sqrt(x).").With(OneInput(kFloat));
 DOPPIO_ELEMENTWISE(Sin, Unary{kSin}).Doc("Computes the sine of radians.").With(OneInput(kFloat));
+DOPPIO_ELEMENTWISE(Sinh, Unary{kSinh}).Doc("Computes the hyperbolic sine.").With(OneInput(kFloat));
 DOPPIO_ELEMENTWISE(Sqrt, Unary{kSqrt}).Doc("Computes the square root.").With(OneInput(kReal));
 DOPPIO_ELEMENTWISE(Swish, Unary{kSwish}).Doc("Computes x * sigmoid(x).").With(OneInput(kFloat));
+DOPPIO_ELEMENTWISE(Tan, Unary{kTan}).Doc("Computes the tangent of radians.").With(OneInput(kFloat));
 
 DOPPIO_ELEMENTWISE(Log1p, Unary{kLog1p})
     .Doc("Computes log(1 + x), accurately also for small x.")

@@ -10,6 +10,7 @@
 
 #include "operators/common/lanes-inl.h"
 #include "operators/common/math-inl.h"
+#include "operators/common/short_copy.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
@@ -50,12 +51,25 @@ HWY_INLINE FloatVector SquaredDistance(FloatVector a, FloatVector b) {
 void AffineColumns(const float* x, const ChannelAffineMap& affine, int64_t channels,
                    std::span<float> y) {
   const float *scale = affine.scale, *bias = affine.bias;
+  // Many short rows are joined into ones of whole vectors, with the tables repeated.
+  constexpr int64_t kMostJoined = 2 * kFloatLanes;
+  HWY_ALIGN float scales[kMostJoined * kFloatLanes], biases[kMostJoined * kFloatLanes];
+  if (channels < kMostJoined && channels != kFloatLanes && std::ssize(y) >= 8 * kFloatLanes * channels) {
+    for (int64_t i = 0; i < kFloatLanes; ++i) {
+      ShortCopy(scale, channels * sizeof(float), scales + i * channels);
+      ShortCopy(bias, channels * sizeof(float), biases + i * channels);
+    }
+    scale = scales, bias = biases, channels *= kFloatLanes;
+  }
   const FloatVector floor = Splat(affine.floor);
-  for (float* to = y.data(); to != y.data() + y.size(); to += channels, x += channels) {
-    ForVectors(channels, [=](int64_t i, auto lanes) HWY_ATTR {
+  float* to = y.data();
+  for (int64_t left = std::ssize(y); left > 0; left -= channels) {
+    const int64_t count = std::min(channels, left);
+    ForVectors(count, [=](int64_t i, auto lanes) HWY_ATTR {
       const auto sum = hn::MulAdd(lanes.Load(x + i), lanes.Load(scale + i), lanes.Load(bias + i));
       lanes.Store(AtLeast(floor, sum), to + i);
     });
+    to += count, x += count;
   }
 }
 
@@ -115,19 +129,48 @@ void NormalizeResponse(const float* x, const float* window, const Response& resp
   });
 }
 
-void Blend(const float* a, const float* b, float t, std::span<float> y) {
-  ForVectors(std::ssize(y), [&](int64_t i, auto lanes) HWY_ATTR {
-    lanes.Store(Between(lanes.Load(a + i), lanes.Load(b + i), Splat(t)), y.data() + i);
+void BlendRows(std::span<const float> x, int64_t width, std::span<const int32_t> index, int32_t first, const float* t, float* y) {
+  for (const int32_t row : index) {
+    const float* const a = x.data() + (row - first) * width;
+    const float* const b = a + width == x.data() + x.size() ? a : a + width;
+    const FloatVector share = Splat(*t++);
+    ForVectors(width, [=](int64_t i, auto lanes) HWY_ATTR {
+      lanes.Store(Between(lanes.Load(a + i), lanes.Load(b + i), share), y + i);
+    });
+    y += width;
+  }
+}
+
+void BlendNeighbours(std::span<const float> x, int64_t width, std::span<const int32_t> index, const float* t, float* y) {
+  const auto last = static_cast<int32_t>(width - 1);
+  const int64_t count = std::ssize(index);
+  ForVectors(count, [=](int64_t i, auto lanes) HWY_ATTR {
+    // An enlarged row finds all that a vector needs in one vector of the input.
+    const int32_t base = index[i];
+    const bool close = index[std::min(i + kFloatLanes, count) - 1] + 1 - base < kFloatLanes;
+    const auto left = hn::Max(hn::Sub(lanes.Load(index.data() + i), hn::Set(kIntTag, base)), hn::Zero(kIntTag));
+    const auto right = hn::Min(hn::Add(left, hn::Set(kIntTag, 1)), hn::Set(kIntTag, last - base));
+    const FloatVector share = lanes.Load(t + i);
+    for (int64_t from = base, to = i; from < std::ssize(x); from += width, to += count) {
+      const float* const row = x.data() + from;
+      const auto room = static_cast<size_t>(std::ssize(x) - from);
+      const FloatVector nearby = room >= size_t{kFloatLanes} ? hn::LoadU(kFloatTag, row) : LoadFirst(kFloatTag, row, room);
+      const auto pick = [&](auto at) HWY_ATTR {
+        return close ? hn::TableLookupLanes(nearby, hn::IndicesFromVec(kFloatTag, at)) : hn::GatherIndex(kFloatTag, row, at);
+      };
+      lanes.Store(Between(pick(left), pick(right), share), y + to);
+    }
   });
 }
 
-void BlendNeighbours(const float* x, const int32_t* index, const float* t, std::span<float> y) {
-  ForVectors(std::ssize(y), [&](int64_t i, auto lanes) HWY_ATTR {
-    const auto at = lanes.Load(index + i);
-    lanes.Store(Between(hn::GatherIndex(kFloatTag, x, at), hn::GatherIndex(kFloatTag, x + 1, at),
-                        lanes.Load(t + i)),
-                y.data() + i);
-  });
+void PowerOfMagnitudes(const float* x, float exponent, std::span<float> y) {
+  const auto power = [exponent](auto d, auto v) HWY_ATTR {
+    if (exponent == 2) return hn::Mul(v, v);
+    v = hn::Abs(v);
+    if (exponent == 1) return v;
+    return exponent == 0.5f ? hn::Sqrt(v) : Exp(d, hn::Mul(Log(d, v), Splat(exponent)));
+  };
+  Map(y, Stores::kCached, power, x);
 }
 
 void DoubleRows(std::span<const float> x, int64_t width, float* y) {
@@ -183,8 +226,9 @@ HWY_EXPORT(AffineRows);
 HWY_EXPORT(ColumnMoments);
 HWY_EXPORT(RowMoments);
 HWY_EXPORT(NormalizeResponse);
-HWY_EXPORT(Blend);
+HWY_EXPORT(BlendRows);
 HWY_EXPORT(BlendNeighbours);
+HWY_EXPORT(PowerOfMagnitudes);
 HWY_EXPORT(DoubleRows);
 HWY_EXPORT(UnpackColor);
 HWY_EXPORT(PackColors);
@@ -207,11 +251,14 @@ void NormalizeResponse(const float* x, const float* window, const Response& resp
                        std::span<float> y) {
   HWY_DYNAMIC_DISPATCH(NormalizeResponse)(x, window, response, scale, y);
 }
-void Blend(const float* a, const float* b, float t, std::span<float> y) {
-  HWY_DYNAMIC_DISPATCH(Blend)(a, b, t, y);
+void BlendRows(std::span<const float> x, int64_t width, std::span<const int32_t> index, int32_t first, const float* t, float* y) {
+  HWY_DYNAMIC_DISPATCH(BlendRows)(x, width, index, first, t, y);
 }
-void BlendNeighbours(const float* x, const int32_t* index, const float* t, std::span<float> y) {
-  HWY_DYNAMIC_DISPATCH(BlendNeighbours)(x, index, t, y);
+void BlendNeighbours(std::span<const float> x, int64_t width, std::span<const int32_t> index, const float* t, float* y) {
+  HWY_DYNAMIC_DISPATCH(BlendNeighbours)(x, width, index, t, y);
+}
+void PowerOfMagnitudes(const float* x, float exponent, std::span<float> y) {
+  HWY_DYNAMIC_DISPATCH(PowerOfMagnitudes)(x, exponent, y);
 }
 void DoubleRows(std::span<const float> x, int64_t width, float* y) {
   HWY_DYNAMIC_DISPATCH(DoubleRows)(x, width, y);

@@ -31,10 +31,14 @@ struct Response {
 void NormalizeResponse(const float* x, const float* window, const Response& response, float* scale,
                        std::span<float> y);
 
-// y = (1 - t) * a + t * b.
-void Blend(const float* a, const float* b, float t, std::span<float> y);
-// The same between x[index[i]] and the value after it, with t[i].
-void BlendNeighbours(const float* x, const int32_t* index, const float* t, std::span<float> y);
+// y = |x|^exponent. `y` may be `x`.
+void PowerOfMagnitudes(const float* x, float exponent, std::span<float> y);
+
+// Row i of `y` lies the share t[i] of the way from row index[i] - first of `x` to the next row, if
+// there is one. Rows have `width` values.
+void BlendRows(std::span<const float> x, int64_t width, std::span<const int32_t> index, int32_t first, const float* t, float* y);
+// The same between the values of each row. The indices ascend.
+void BlendNeighbours(std::span<const float> x, int64_t width, std::span<const int32_t> index, const float* t, float* y);
 // Makes each value of rows of `width` a square of four.
 void DoubleRows(std::span<const float> x, int64_t width, float* y);
 

@@ -1,4 +1,8 @@
+#include <cmath>
+
 #include "doppio/operator.h"
+#include "operators/common/stores.h"
+#include "operators/image/kernels.h"
 #include "operators/image/pool_kernels.h"
 
 namespace doppio {
@@ -24,8 +28,10 @@ struct Pool {
                   geometry.OutputShape(x[0], Channels(x, window.order), window.order));
   }
 
-  void Run(OpContext& ctx) const {
-    const std::span<const float> x = ctx.Input<float>(0);
+  void Run(OpContext& ctx) const { PoolInto(ctx, ctx.Input<float>(0)); }
+
+  // `x` has the input's shape.
+  void PoolInto(const OpContext& ctx, std::span<const float> x) const {
     const std::span<float> y = ctx.Output<float>(0);
     if (y.empty()) return;
     const kernels::PoolTask task{
@@ -34,14 +40,33 @@ struct Pool {
     const WindowAxis& width = task.geometry.width();
     const int64_t rows = std::ssize(y) / (width.output * task.channels);
     const int64_t row_bytes = static_cast<int64_t>(x.size_bytes() + y.size_bytes()) / rows;
-    ctx.ParallelFor(rows, GrainForBytes(row_bytes), [&](Range part) {
-      const Scratch<float> line(task.channels == 1 ? width.input : 0);
-      kernels::PoolRows(task, part, line.data());
-    });
+    ctx.ParallelFor(rows, GrainForBytes(row_bytes), [&](Range part) { kernels::PoolRows(task, part); });
   }
 };
 
-void DeclarePool(const Declaration<Pool>& op) {
+struct LpPool : Pool {
+  float p = 2;
+
+  void Validate() const {
+    Pool::Validate();
+    DOPPIO_CHECK(std::isnormal(p), "p must be finite and not 0 but is ", p);
+  }
+
+  void Run(OpContext& ctx) const {
+    const auto raise = [&](const float* from, float exponent, std::span<float> to) {
+      ctx.ParallelFor(std::ssize(to), AlignedGrain(16), [&](Range part) {
+        kernels::PowerOfMagnitudes(from + part.begin, exponent, part.Of(to));
+      });
+    };
+    const Scratch<float> powers(ctx.Input(0).size());
+    raise(ctx.Input<float>(0).data(), p, powers.span());
+    PoolInto(ctx, powers.span());
+    raise(ctx.Output<float>(0).data(), 1 / p, ctx.Output<float>(0));
+  }
+};
+
+template <class Op>
+void DeclarePool(const Declaration<Op>& op) {
   op.With(&Pool::window, Window::DeclarePool)
       .Input("X", types::kFloat, "A batch of maps with one to three spatial dimensions.")
       .Output("Y", "One value for each channel and window.");
@@ -52,15 +77,20 @@ DOPPIO_OPERATOR_AS(MaxPool, Pool{Pooling::kMax})
     .AlsoNamed("MaxPool1D")
     .AlsoNamed("MaxPool2D")
     .AlsoNamed("MaxPool3D")
-    .With(DeclarePool);
+    .With(DeclarePool<Pool>);
 
 DOPPIO_OPERATOR_AS(AveragePool, Pool{Pooling::kMean})
     .Doc("Takes the mean of each window.")
     .AlsoNamed("AveragePool1D")
     .AlsoNamed("AveragePool2D")
     .AlsoNamed("AveragePool3D")
-    .With(DeclarePool)
+    .With(DeclarePool<Pool>)
     .Arg("count_include_pad", &Pool::count_include_pad, "Counts the padding as zeros.");
+
+DOPPIO_OPERATOR_AS(LpPool, LpPool{{Pooling::kSum}})
+    .Doc("Sums |x|^p over each window, and takes the p-th root.")
+    .With(DeclarePool<LpPool>)
+    .Arg("p", &LpPool::p, "The exponent.");
 
 }  // namespace
 }  // namespace doppio

@@ -1,8 +1,8 @@
 #include "operators/image/pool_kernels.h"
 
-#include <cmath>
 #include <limits>
 
+#include "doppio/buffer.h"
 #include "doppio/simd_targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -24,7 +24,6 @@ struct Greatest {
   static HWY_INLINE FloatVector Join(FloatVector a, FloatVector b) {
     return hn::IfThenElse(hn::Eq(a, a), AtLeast(a, b), a);
   }
-  static HWY_INLINE float Join(float a, float b) { return b < a || std::isnan(a) ? a : b; }
   static HWY_INLINE float Fold(FloatVector v) {
     return hn::AllFalse(kFloatTag, hn::IsNaN(v)) ? hn::GetLane(hn::MaxOfLanes(kFloatTag, v))
                                                  : std::numeric_limits<float>::quiet_NaN();
@@ -35,7 +34,6 @@ struct Total {
   static constexpr float kIdentity = 0, kOfNothing = 0;
 
   static HWY_INLINE FloatVector Join(FloatVector a, FloatVector b) { return hn::Add(a, b); }
-  static HWY_INLINE float Join(float a, float b) { return a + b; }
   static HWY_INLINE float Fold(FloatVector v) { return hn::GetLane(hn::SumOfLanes(kFloatTag, v)); }
 };
 
@@ -80,7 +78,7 @@ HWY_INLINE void JoinTaps(const Rows& rows, int64_t offset, int64_t taps, int64_t
 }
 
 HWY_INLINE float Factor(const PoolTask& task, int64_t covered) {
-  if (task.pooling == Pooling::kMax) return 1;
+  if (task.pooling == Pooling::kMax || task.pooling == Pooling::kSum) return 1;
   const bool padding_counts = task.pooling == Pooling::kMeanWithPadding;
   return 1 / static_cast<float>(padding_counts ? task.geometry.kernel_size() : covered);
 }
@@ -99,34 +97,65 @@ void PoolInterleaved(const PoolTask& task, const Rows& rows, float* y) {
   }
 }
 
-// Joins the rows into one, then each run of a window's width in place, and picks the strides.
-template <class Op>
-void PoolPlanar(const PoolTask& task, const Rows& rows, float* line, float* y) {
+// Planar maps are pooled down into lines that are padded with the identity, and then along those.
+// Several lines are made before any is read, as a load would stall on stores that have just missed
+// its alignment.
+struct Lines {
+  int64_t count = 0, pitch = 0;
+};
+constexpr int64_t kMostLines = 16;
+
+// None if the padding would dwarf the input, or if a window lies in it entirely.
+Lines LinesFor(const PoolTask& task) {
+  constexpr int64_t kMostExcess = 64, kLineValues = 2048;
   const WindowAxis& width = task.geometry.width();
-  JoinTaps<Op>(rows, 0, 1, width.input, 1, line);
-  const auto cut_short = [&](int64_t w)
-                             HWY_ATTR { return Covered(width, w).size() < width.kernel; };
-  const auto pool_alone = [&](int64_t w) HWY_ATTR {
-    const Range taps = Covered(width, w);
-    float joined = Op::kIdentity;
-    for (int64_t i = taps.begin; i < taps.end; ++i) joined = Op::Join(joined, line[i]);
-    y[w] = taps.size() == 0 ? Op::kOfNothing
-                            : joined * Factor(task, rows.depth * rows.height * taps.size());
-  };
-  Range whole{0, width.output};
-  while (whole.size() > 0 && cut_short(whole.begin)) pool_alone(whole.begin++);
-  while (whole.size() > 0 && cut_short(whole.end - 1)) pool_alone(--whole.end);
-  if (whole.size() == 0) return;
-  if (width.stride > 2 || whole.size() < 4) {
-    for (int64_t w = whole.begin; w < whole.end; ++w) pool_alone(w);
-    return;
+  if (task.channels != 1 || width.input > 1 << 29 || width.kernel > width.input + kMostExcess ||
+      width.stride > kMostExcess || width.pad_begin < 0 || Covered(width, 0).size() == 0 ||
+      Covered(width, width.output - 1).size() == 0) {
+    return {};
   }
-  const float* from = line + width.Start(whole.begin);
-  float* to = width.stride == 1 ? y + whole.begin : line;
-  JoinTaps<Op>({from, 1, width.kernel, 0, 1}, 0, 1, (whole.size() - 1) * width.stride + 1,
-               Factor(task, rows.depth * rows.height * width.kernel), to);
-  if (width.stride == 1) return;
-  for (int64_t w = 0; w < whole.size(); ++w) y[whole.begin + w] = line[2 * w];
+  const int64_t read = RoundUp(width.output, kFloatLanes) * width.stride + width.kernel;
+  const int64_t pitch = RoundUp(std::max(read, width.pad_begin + width.input), kFloatLanes);
+  return {std::clamp<int64_t>(kLineValues / pitch, 1, kMostLines), pitch};
+}
+
+// Pools along a line for each of `taps_down`, which are the numbers of rows in them.
+template <class Op, class Load>
+HWY_INLINE void PoolLines(const PoolTask& task, const float* lines, int64_t pitch,
+                          std::span<const float> taps_down, const Load& load, float* y) {
+  const WindowAxis width = task.geometry.width();
+  const hn::ScalableTag<int32_t> di;
+  const auto splat = [di](int64_t value) HWY_ATTR { return hn::Set(di, static_cast<int32_t>(value)); };
+  const auto steps = hn::Mul(hn::Iota(di, 0), splat(width.stride));
+  const Pooling pooling = task.pooling;
+  const FloatVector factor = Splat(Factor(task, 1));
+  ForVectors(width.output, [&](int64_t w, auto lanes) HWY_ATTR {
+    const auto start = hn::Add(steps, splat(width.Start(w)));
+    const auto end = hn::Min(hn::Add(start, splat(width.kernel)), splat(width.input));
+    const FloatVector taps_along = hn::ConvertTo(kFloatTag, hn::Sub(end, hn::Max(start, splat(0))));
+    for (int64_t line = 0; line < std::ssize(taps_down); ++line) {
+      const float* from = lines + line * pitch + w * width.stride;
+      FloatVector joined = load(from, steps);
+      for (int64_t tap = 1; tap < width.kernel; ++tap) joined = Op::Join(joined, load(from + tap, steps));
+      lanes.Store(pooling == Pooling::kMean ? hn::Div(joined, hn::Mul(taps_along, Splat(taps_down[line]))) : hn::Mul(joined, factor),
+                  y + line * width.output + w);
+    }
+  });
+}
+
+template <class Op>
+void PoolLines(const PoolTask& task, const float* lines, int64_t pitch, std::span<const float> taps_down, float* y) {
+  const auto pool = [&](const auto& load) HWY_ATTR { PoolLines<Op>(task, lines, pitch, taps_down, load, y); };
+  const int64_t stride = task.geometry.width().stride;
+  if (stride == 1) {
+    pool([](const float* from, auto) HWY_ATTR { return hn::LoadU(kFloatTag, from); });
+  } else if (stride == 2) {
+    pool([](const float* from, auto) HWY_ATTR {
+      return hn::ConcatEven(kFloatTag, hn::LoadU(kFloatTag, from + kFloatLanes), hn::LoadU(kFloatTag, from));
+    });
+  } else {
+    pool([](const float* from, auto steps) HWY_ATTR { return hn::GatherIndex(kFloatTag, from, steps); });
+  }
 }
 
 template <class Op>
@@ -147,7 +176,7 @@ void PoolWholePlanes(const PoolTask& task, Range planes) {
 }
 
 template <class Op>
-void PoolRowsWith(const PoolTask& task, Range part, float* scratch) {
+void PoolRowsWith(const PoolTask& task, Range part) {
   const auto& [depth, height, width] = task.geometry.axes;
   const auto spans = [](const WindowAxis& axis) HWY_ATTR {
     return axis.output == 1 && Covered(axis, 0).size() == axis.input;
@@ -159,17 +188,34 @@ void PoolRowsWith(const PoolTask& task, Range part, float* scratch) {
   const int64_t row_size = width.output * task.channels;
   int64_t h = part.begin % height.output, d = part.begin / height.output % depth.output;
   int64_t map = part.begin / height.output / depth.output;
+  Lines lines = LinesFor(task);
+  lines.count = std::min(lines.count, part.size());
+  const Scratch<float> padded(lines.count * lines.pitch);
+  Map(padded.span(), Stores::kCached, [](auto) HWY_ATTR { return Splat(Op::kIdentity); });
+  float taps_down[kMostLines];
+  int64_t waiting = 0;
+  const auto finish_before = [&](int64_t row) HWY_ATTR {
+    if (waiting == 0) return;
+    PoolLines<Op>(task, padded.data(), lines.pitch, {taps_down, taps_down + waiting}, task.y + (row - waiting) * row_size);
+    waiting = 0;
+  };
   for (int64_t row = part.begin; row < part.end; ++row) {
     const Range depths = Covered(depth, d), heights = Covered(height, h);
     float* y = task.y + row * row_size;
     if (depths.size() == 0 || heights.size() == 0) {
+      finish_before(row);
       std::fill_n(y, row_size, Op::kOfNothing);
     } else {
       const int64_t first = (map * depth.input + depths.begin) * height.input + heights.begin;
       const Rows rows{task.x + first * height_step, depths.size(), heights.size(), depth_step,
                       height_step};
-      task.channels == 1 ? PoolPlanar<Op>(task, rows, scratch, y)
-                         : PoolInterleaved<Op>(task, rows, y);
+      if (lines.count == 0) {
+        PoolInterleaved<Op>(task, rows, y);
+      } else {
+        JoinTaps<Op>(rows, 0, 1, width.input, 1, padded.data() + waiting * lines.pitch + width.pad_begin);
+        taps_down[waiting++] = static_cast<float>(rows.depth * rows.height);
+        if (waiting == lines.count || row + 1 == part.end) finish_before(row + 1);
+      }
     }
     if (++h == height.output) h = 0, ++d;
     if (d == depth.output) d = 0, ++map;
@@ -178,9 +224,9 @@ void PoolRowsWith(const PoolTask& task, Range part, float* scratch) {
 
 }  // namespace
 
-void PoolRows(const PoolTask& task, Range rows, float* scratch) {
-  task.pooling == Pooling::kMax ? PoolRowsWith<Greatest>(task, rows, scratch)
-                                : PoolRowsWith<Total>(task, rows, scratch);
+void PoolRows(const PoolTask& task, Range rows) {
+  task.pooling == Pooling::kMax ? PoolRowsWith<Greatest>(task, rows)
+                                : PoolRowsWith<Total>(task, rows);
 }
 
 }  // namespace doppio::kernels::HWY_NAMESPACE
@@ -191,8 +237,8 @@ namespace doppio::kernels {
 
 HWY_EXPORT(PoolRows);
 
-void PoolRows(const PoolTask& task, Range rows, float* scratch) {
-  HWY_DYNAMIC_DISPATCH(PoolRows)(task, rows, scratch);
+void PoolRows(const PoolTask& task, Range rows) {
+  HWY_DYNAMIC_DISPATCH(PoolRows)(task, rows);
 }
 
 }  // namespace doppio::kernels

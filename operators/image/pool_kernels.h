@@ -7,7 +7,7 @@
 
 namespace doppio::kernels {
 
-enum class Pooling : uint8_t { kMax, kMean, kMeanWithPadding };
+enum class Pooling : uint8_t { kMax, kSum, kMean, kMeanWithPadding };
 
 // Maps of `channels` interleaved channels. A map with its channels first is many maps of one.
 struct PoolTask {
@@ -18,8 +18,7 @@ struct PoolTask {
   float* y;
 };
 
-// Computes some of the output's rows, counted through all maps, depths and heights. With one
-// channel, `scratch` must hold a row of the input.
-void PoolRows(const PoolTask& task, Range rows, float* scratch);
+// Computes some of the output's rows, counted through all maps, depths and heights.
+void PoolRows(const PoolTask& task, Range rows);
 
 }  // namespace doppio::kernels

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "doppio/operator.h"
+#include "operators/common/short_copy.h"
 #include "operators/common/window.h"
 #include "operators/image/kernels.h"
 
@@ -73,7 +74,7 @@ int64_t Nearest(const Extent& extent, int64_t i) {
 template <class Size>
 void PickPixels(const std::byte* from, std::span<const int64_t> columns, Size size, std::byte* to) {
   for (const int64_t column : columns) {
-    std::memcpy(to, from + column * size, size);
+    ShortCopy(from + column * size, size, to);
     to += size;
   }
 }
@@ -138,14 +139,20 @@ struct Int8ResizeNearest : ResizeNearest {
 };
 
 struct UpsampleBilinear : Resize {
-  // The input at or before an output's place, and the weight of the one after it.
-  static std::pair<int64_t, float> Locate(const Extent& extent, int64_t i) {
-    if (extent.output == 1) return {0, 0.0F};
-    const float step = static_cast<float>(extent.input - 1) / static_cast<float>(extent.output - 1);
-    const float place = step * static_cast<float>(i);
-    const int64_t before = std::min(static_cast<int64_t>(place), extent.input - 1);
-    return {before, place - static_cast<float>(before)};
-  }
+  // For each output along an axis: the input at or before it, and the weight of the one after that.
+  struct Places {
+    Scratch<int32_t> before;
+    Scratch<float> weights;
+
+    explicit Places(const Extent& extent) : before(extent.output), weights(extent.output) {
+      const float step = static_cast<float>(extent.input - 1) / static_cast<float>(std::max<int64_t>(extent.output - 1, 1));
+      for (int64_t i = 0; i < extent.output; ++i) {
+        const float place = step * static_cast<float>(i);
+        before.data()[i] = static_cast<int32_t>(std::min(static_cast<int64_t>(place), extent.input - 1));
+        weights.data()[i] = place - static_cast<float>(before.data()[i]);
+      }
+    }
+  };
 
   void Run(OpContext& ctx) const {
     const std::span<float> y = ctx.Output<float>(0);
@@ -154,32 +161,29 @@ struct UpsampleBilinear : Resize {
     const Extent &height = resizing.height, &width = resizing.width;
     const int64_t channels = resizing.channels;
     const int64_t input_row = width.input * channels, output_row = width.output * channels;
-    const Scratch<int32_t> columns(width.output);
-    const Scratch<float> weights(width.output);
-    for (int64_t w = 0; w < width.output; ++w) {
-      const auto [column, weight] = Locate(width, w);
-      columns.data()[w] = static_cast<int32_t>(column);
-      weights.data()[w] = weight;
-    }
+    const Places columns(width), rows(height);
+    const std::span<const float> x = ctx.Input<float>(0);
+    // The input's rows are widened first, in bands that stay in the cache.
+    constexpr int64_t kBandValues = 4096;
+    const int64_t band = std::min(kBandValues / output_row + 2, height.input);
+    const auto widen = [&](Range some, float* to) {
+      const std::span<const float> from = some.Of(x, input_row);
+      if (channels == 1) return kernels::BlendNeighbours(from, input_row, columns.before.span(), columns.weights.data(), to);
+      for (int64_t row = 0; row < some.size(); ++row, to += output_row) {
+        kernels::BlendRows(Range{row, row + 1}.Of(from, input_row), channels, columns.before.span(), 0, columns.weights.data(), to);
+      }
+    };
     ctx.ParallelFor(std::ssize(y) / output_row, GrainForBytes(16 * output_row), [&](Range part) {
-      const Scratch<float> line(input_row + channels);  // With its last pixel repeated.
-      for (int64_t row = part.begin; row < part.end; ++row) {
-        const auto [above, weight] = Locate(height, row % height.output);
-        const float* top =
-            ctx.Input<float>(0).data() + (row / height.output * height.input + above) * input_row;
-        kernels::Blend(top, above + 1 < height.input ? top + input_row : top, weight,
-                       line.span().first(input_row));
-        std::copy_n(line.data() + input_row - channels, channels, line.data() + input_row);
-        const std::span<float> to = Range{row, row + 1}.Of(y, output_row);
-        if (channels == 1) {
-          kernels::BlendNeighbours(line.data(), columns.data(), weights.data(), to);
-          continue;
-        }
-        for (int64_t w = 0; w < width.output; ++w) {
-          const float* left = line.data() + columns.data()[w] * channels;
-          kernels::Blend(left, left + channels, weights.data()[w],
-                         Range{w, w + 1}.Of(to, channels));
-        }
+      const Scratch<float> lines(band * output_row);
+      while (part.size() > 0) {
+        const int64_t first = part.begin / height.output * height.input, h = part.begin % height.output;
+        auto above = rows.before.span().subspan(h, std::min(part.size(), height.output - h));
+        const int64_t end = std::min({above[0] + band, above.back() + int64_t{2}, height.input});
+        if (end < height.input) above = {above.begin(), std::ranges::lower_bound(above, end - 1)};
+        const Range some{first + above[0], first + std::min(end, above.back() + int64_t{2})};
+        widen(some, lines.data());
+        kernels::BlendRows(lines.span().first(some.size() * output_row), output_row, above, above[0], rows.weights.data() + h, y.data() + part.begin * output_row);
+        part.begin += std::ssize(above);
       }
     });
   }

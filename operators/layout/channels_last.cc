@@ -19,19 +19,19 @@ constexpr int64_t kMovedAxis[kRank] = {0, 3, 1, 2};
 
 // Operators whose first input and first output are maps, and that take the argument `order`.
 constexpr std::string_view kWithOrder[] = {"AffineChannel",    "AveragePool",    "ChannelShuffle",
-                                           "GroupNorm",        "InstanceNorm",   "LRN",
+                                           "GroupNorm",        "InstanceNorm",   "LpPool", "LRN",
                                            "MaxPool",          "PRelu",          "PadImage",
                                            "ResizeNearest",    "RoIAlign",       "SpatialBN",
                                            "UpsampleBilinear", "UpsampleNearest"};
 
 // The same, for those to which the order of the last three axes means nothing.
 constexpr std::string_view kIndifferent[] = {"Abs",
-                                             "BatchPermutation",
+                                             "Acos", "Asin", "Atan", "BatchPermutation", "Cbrt",
                                              "Ceil",
                                              "Clamp",
                                              "Clip",
                                              "Copy",
-                                             "Cos",
+                                             "Cos", "Cosh",
                                              "Cube",
                                              "Dropout",
                                              "Elu",
@@ -55,14 +55,14 @@ constexpr std::string_view kIndifferent[] = {"Abs",
                                              "Selu",
                                              "Sigmoid",
                                              "Sign",
-                                             "Sin",
+                                             "Sin", "Sinh",
                                              "Softplus",
                                              "Softsign",
                                              "Sqr",
                                              "Sqrt",
                                              "StopGradient",
                                              "Swish",
-                                             "Tanh",
+                                             "Tan", "Tanh",
                                              "ThresholdedRelu"};
 
 // Operators whose inputs all have one shape, and those that broadcast two.

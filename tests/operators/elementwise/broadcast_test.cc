@@ -247,6 +247,21 @@ TEST(BatchBoxCoxTest, MatchesItsDefinitionAlsoNearLambdaZero) {
   ExpectBoxCox<double>();
 }
 
+TEST(BatchBoxCoxTest, KeepsThePrecisionOfDoubles) {
+  std::vector<double> x = {1, 1 + 1e-12, 1.7e308, double{kInf}, double{kNan}};
+  for (int i = -50; i < 3000; ++i) x.push_back(std::pow(1.26, i));
+  for (const double lambda : {0.0, 1e-9, -0.7, 1.0, 3.0}) {
+    OpTester("BatchBoxCox")
+        .Within(0, lambda < 1 ? 2e-15 : 2e-13)
+        .Input("X", {std::ssize(x), 1}, x)
+        .Input<double>("lambda1", {1}, {lambda})
+        .Input<double>("lambda2", {1}, {0})
+        .ExpectEach<double>("Y", [&](double t) {
+          return lambda == 0 ? std::log(t) : std::expm1(lambda * std::log(t)) / lambda;
+        });
+  }
+}
+
 TEST(BroadcastTest, StreamsAnOutputLargerThanTheCache) {
   OpTester tester("Add");
   tester.RandomInput<double>("A", {1601, 1}, 0, 1).RandomInput<double>("B", {1001}, 0, 1);

@@ -38,8 +38,13 @@ struct Definition {
 TEST(UnaryTest, EachFunctionMatchesItsDefinitionOnAllKindsOfFloats) {
   const Definition definitions[] = {
       {"Abs", [](double x) { return std::abs(x); }},
+      {"Acos", [](double x) { return std::acos(x); }},
+      {"Asin", [](double x) { return std::asin(x); }},
+      {"Atan", [](double x) { return std::atan(x); }},
+      {"Cbrt", [](double x) { return std::cbrt(x); }},
       {"Ceil", [](double x) { return std::ceil(x); }},
       {"Cos", [](double x) { return std::cos(x); }, 1e-9},
+      {"Cosh", [](double x) { return std::cosh(x); }},
       {"Elu", [](double x) { return x < 0 ? std::expm1(x) : x; }},
       {"Erf", [](double x) { return std::erf(x); }},
       {"Exp", [](double x) { return std::exp(x); }},
@@ -61,11 +66,13 @@ TEST(UnaryTest, EachFunctionMatchesItsDefinitionOnAllKindsOfFloats) {
                                      : x > 0 ? 1.0
                                              : 0.0; }},
       {"Sin", [](double x) { return std::sin(x); }, 1e-9},
+      {"Sinh", [](double x) { return std::sinh(x); }},
       {"Softplus", Softplus},
       {"Softsign", [](double x) { return x / (1 + std::abs(x)); }},
       {"Sqr", [](double x) { return x * x; }},
       {"Sqrt", [](double x) { return std::sqrt(x); }},
       {"Swish", [](double x) { return x * Sigmoid(x); }, 1e-40},
+      {"Tan", [](double x) { return std::tan(x); }, 1e-9},
       {"Tanh", [](double x) { return std::tanh(x); }},
       {"ThresholdedRelu", [](double x) { return x > 1 ? x : 0; }},
   };
@@ -194,7 +201,9 @@ TEST(CastTest, TruncatesAndSaturatesFloatsAndWrapsIntegers) {
   ExpectCast<int32_t, double>({-1.9, 3e9, -kInf, kNan}, {-1, INT32_MAX, INT32_MIN, 0});
   ExpectCast<int64_t, float>({-1.9f, 1e-30f, 3e9f, kInf, -1e30f, kNan},
                              {-1, 0, 3'000'000'000, INT64_MAX, INT64_MIN, 0});
-  ExpectCast<uint8_t, float>({-1.5f, 300}, {255, 44});
+  ExpectCast<uint8_t, float>({-1.5f, 300, 3e9f, -3e9f, kNan}, {255, 44, 255, 0, 0});
+  ExpectCast<float, int64_t>({-(int64_t{1} << 51), (1 << 24) + 3, -3},
+                             {-0x1p51f, 0x1.000004p24f, -3});
   ExpectCast<int16_t, int64_t>({-3, 0x123458000}, {-3, INT16_MIN});
   ExpectCast<double, int8_t>({-128, 127}, {-128, 127});
   ExpectCast<bool, float>({-0.0f, 0.1f, kNan}, {false, true, true});

@@ -121,6 +121,14 @@ TEST(PoolTest, CountsPaddingOnRequest) {
       .Expect<float>("Y", {1, 1, 4}, {0, 1, 3, 2});
 }
 
+TEST(PoolTest, TakesNorms) {
+  const auto pool = Row("LpPool", {3, -4, 0, 0, -12}).Arg("kernel", 2).Ints("pads", {0, 1}).Within(1e-5);
+  OpTester(pool).Expect<float>("Y", {1, 1, 5}, {5, 4, 0, 12, 12});
+  OpTester(pool).Arg("p", 1.0F).Expect<float>("Y", {1, 1, 5}, {7, 4, 0, 12, 12});
+  OpTester(pool).Arg("p", 3.0F).Expect<float>("Y", {1, 1, 5}, {std::cbrt(91.0F), 4, 0, 12, 12});
+  OpTester(pool).Arg("p", 0.0F).ExpectLoadError("p must be finite and not 0");
+}
+
 TEST(PoolTest, PoolsVolumes) {
   OpTester("MaxPool3D")
       .Ints("kernels", {2, 1, 1})
@@ -261,6 +269,16 @@ TEST(ResizeTest, BilinearMatchesReference) {
         .Within(1e-4)
         .Expect("Y", x.Make(2 * x.height, 3 * x.width, blended));
   }
+}
+
+TEST(ResizeTest, BilinearShrinksARamp) {
+  std::vector<float> ramp, want;
+  for (int i = 0; i < 99; ++i) ramp.push_back(static_cast<float>(i));
+  for (int i = 0; i < 99; i += 2) want.push_back(static_cast<float>(i));
+  OpTester("UpsampleBilinear")
+      .Arg("width_scale", 0.51F)
+      .Input("X", {1, 1, 1, 99}, ramp)
+      .Expect("Y", {1, 1, 1, 50}, want);
 }
 
 TEST(ResizeTest, KeepsQuantization) {
