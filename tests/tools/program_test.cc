@@ -119,7 +119,9 @@ TEST_F(CommandTest, OpsDescribesOperators) {
 // By family, since the reference also has those that need an optional library.
 TEST_F(CommandTest, TheOperatorReferenceIsCurrent) {
   constexpr std::string_view kHeading = "\n## ";
-  const std::string reference = Output(DOPPIO_SOURCE_DIR "/docs/operators.md") + Text(kHeading);
+  std::ifstream file(DOPPIO_SOURCE_DIR "/docs/operators.md");
+  const std::string reference =
+      std::string(std::istreambuf_iterator<char>(file), {}) + Text(kHeading);
   const std::string built = Succeeds("ops --markdown");
   ASSERT_NE(built.find(kHeading), std::string::npos);
   for (size_t begin = built.find(kHeading), end = 0; begin != std::string::npos; begin = end) {
