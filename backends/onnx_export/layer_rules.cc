@@ -75,8 +75,13 @@ void BatchMatMul(const Translation& t) {
     return Translation::Transpose(t.out, x, axes);
   };
   const Operand a = factor(0, "trans_a"), b = factor(1, "trans_b");
-  const int rank = std::max(a.rank, b.rank) - (std::min(a.rank, b.rank) == 1 ? 1 : 0);
-  t.SetOutput(0, t.WithTrailingAxes(t.Reshaped("MatMul", {a, b}, rank), rank == 0 ? 1 : 0));
+  // Vectors become matrices for a while, since ONNX Runtime's fusion with a Transpose needs that.
+  const int rank = std::max({a.rank, b.rank, 2});
+  const Operand y = t.Reshaped(
+      "MatMul", {a.rank == 1 ? t.Unsqueeze(a, {0}) : a, b.rank == 1 ? t.Unsqueeze(b, {1}) : b},
+      rank);
+  if (a.rank > 1 && b.rank > 1) return t.SetOutput(0, y);
+  t.SetOutput(0, t.Reshaped("Squeeze", {y, t.out.Ints({b.rank == 1 ? -1 : -2})}, rank - 1));
 }
 
 void CheckPool(const Node& node) {

@@ -133,6 +133,7 @@ TEST(OnnxRulesTest, ProductsAndSoftmaxFlattenAsCaffe2Does) {
   ExpectOp("MatMul", {Int("trans_a", 1), Int("axis_a", 2)}, x, {Floats({6, 5})});
   ExpectOp("BatchMatMul", {Int("trans_b", 1)}, x, {Floats({2, 5, 4})});
   ExpectOp("BatchMatMul", {}, Floats({4}), {Floats({4})});
+  ExpectOp("BatchMatMul", {Int("trans_a", 1), Int("broadcast", 1)}, x, {Floats({3})});
   for (const int64_t axis : {0, 1, -1}) ExpectOp("Softmax", {Int("axis", axis)}, x);
 }
 
