@@ -73,12 +73,16 @@ def int8_fully_connected(g: Case, op: str, batch: int) -> None:
     g.op(op, g.x(batch, depth, dtype="quint8"), *g.int8_weights(0.02, width, depth), **rescaled(op))
 
 
-@case("Int8Add Int8AddRelu Int8Sum Int8SumRelu", plain=(2, RESCALED))
+@case("Int8Add Int8AddRelu Int8Sum Int8SumRelu", plain=(2, {}))
 @case("Int8Relu", plain=(1, KEPT))
 @case("Int8LeakyRelu", plain=(1, RESCALED))
 @case("Int8Sigmoid", plain=(1, FRACTIONS))
 def int8_elementwise(g: Case, op: str, variant: tuple[int, dict[str, Any]]) -> None:
-    g.op(op, *(g.x(g.count, dtype="quint8") for _ in range(variant[0])), **variant[1])
+    g.op(
+        op,
+        *(g.x(g.count, dtype="quint8") for _ in range(variant[0])),
+        **(variant[1] or rescaled(op)),
+    )
 
 
 @case("Int8Softmax", wide=256, rows_of_3=3)

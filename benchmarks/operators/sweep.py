@@ -36,8 +36,9 @@ from sides import (
 # Patterns for FAMILY/OPERATOR, and why those operators have no case.
 UNTIMED = {
     "checkpoint/*": "the file system sets their time",
-    "collective*/*": "they need several processes",
+    "collective/*": "they need several processes",
     "control/*": "they run other nets or update one counter, and have no input to scale",
+    "*/Onnxifi": "it runs a whole model in another library",
     "elementwise/Print": "it writes to the log",
     "fill/*Given*Fill": "a Predictor runs them once, when it loads",
     "fill/Float16*Fill": "Caffe2 takes their shape from an argument, so a Predictor runs them once",
@@ -96,6 +97,7 @@ def measure(graph: Case, peers: dict[str, subprocess.Popen[str]], args: argparse
             ours = time_doppio(folder, graph, args)
         except subprocess.CalledProcessError as error:
             return Row(0, False, {peer: theirs}, " ".join(error.stderr.split()))
+        output_bytes = (folder / "output.safetensors").stat().st_size
         expected = np.load(folder / f"{peer}.npy")
         if not agree(graph, np.load(folder / "doppio.npy"), expected):
             return Row(0, False, {peer: theirs, "doppio": ours}, "the results differ")
@@ -105,7 +107,7 @@ def measure(graph: Case, peers: dict[str, subprocess.Popen[str]], args: argparse
                 ours = min(ours, time_doppio(folder, graph, args))
     times, speed_up = {peer: theirs, "doppio": ours}, theirs / ours
     if speed_up < 2 and graph.large:  # Python's call would hide a small copy.
-        times["memcpy"] = copy_us(graph, expected, args.seconds)
+        times["memcpy"] = copy_us(graph, output_bytes, args.seconds)
     return Row(speed_up, speed_up >= LEVEL and ours <= 1.5 * times.get("memcpy", 0), times)
 
 

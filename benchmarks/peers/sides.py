@@ -98,8 +98,8 @@ def rounds_fairly(x: np.ndarray, rows: np.ndarray) -> bool:
     return bool(0.6 < np.abs(steps).max() < 1.01 and abs(steps.mean()) < 0.03)
 
 
-def copy_us(graph: Graph, output: np.ndarray, seconds: float) -> float:
+def copy_us(graph: Graph, output_bytes: int, seconds: float) -> float:
     """One thread's memcpy over as many bytes as the net must read and write."""
-    size = (sum(raw(t).nbytes for t in graph.inputs.values()) + output.nbytes) // 2
+    size = (sum(raw(t).nbytes for t in graph.inputs.values()) + output_bytes) // 2
     source, target = np.ones(size, np.uint8), np.ones(size, np.uint8)
     return median_us(repeated(lambda: np.copyto(target, source)), seconds / 2)

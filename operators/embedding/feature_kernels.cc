@@ -19,26 +19,36 @@ using Ints = hn::Vec<hn::ScalableTag<int32_t>>;
 constexpr hn::ScalableTag<int32_t> kIntTag;
 constexpr size_t kLanes = hn::MaxLanes(kIntTag);
 
+HWY_INLINE Ints LastLane(Ints v) {
+  return hn::TableLookupLanes(v,
+                              hn::IndicesFromVec(kIntTag, hn::Set(kIntTag, int32_t{kLanes - 1})));
+}
+
+// Moves the lanes up, and zeros in.
+HWY_INLINE Ints SlideUp(Ints v, int32_t count) {
+  const Ints from = hn::Iota(kIntTag, -count);
+  const auto indices = hn::IndicesFromVec(kIntTag, hn::Max(from, hn::Zero(kIntTag)));
+  return hn::IfThenZeroElse(hn::Lt(from, hn::Zero(kIntTag)), hn::TableLookupLanes(v, indices));
+}
+
+// Joins each lane with all before it. 0 must be the identity.
+template <class F>
+HWY_INLINE Ints Running(Ints v, const F& join) {
+  HWY_UNROLL(4)
+  for (int32_t count = 1; count < int32_t{kLanes}; count *= 2) v = join(v, SlideUp(v, count));
+  return v;
+}
+
 // Calls `visit(i, lengths, starts)` for each whole vector of lengths, and returns their sum. Sums
 // wrap around.
 template <class F>
 HWY_INLINE int32_t ForEachVectorOfStarts(std::span<const int32_t> lengths, const F& visit) {
-  const auto lookup = [](Ints v, Ints lanes) HWY_ATTR {
-    return hn::TableLookupLanes(v, hn::IndicesFromVec(kIntTag, lanes));
-  };
-  const Ints last = hn::Set(kIntTag, int32_t{kLanes - 1});
   Ints before = hn::Zero(kIntTag);
   for (size_t i = 0; i + kLanes <= lengths.size(); i += kLanes) {
     const Ints own = hn::LoadU(kIntTag, lengths.data() + i);
-    Ints ends = own;
-    HWY_UNROLL(4)
-    for (int32_t shift = 1; shift < int32_t{kLanes}; shift *= 2) {
-      const Ints earlier = hn::Iota(kIntTag, -shift);
-      ends = hn::Add(ends, hn::IfThenZeroElse(hn::Lt(earlier, hn::Zero(kIntTag)),
-                                              lookup(ends, hn::And(earlier, last))));
-    }
+    const Ints ends = Running(own, [](Ints a, Ints b) HWY_ATTR { return hn::Add(a, b); });
     visit(i, own, hn::Add(before, hn::Sub(ends, own)));
-    before = hn::Add(before, lookup(ends, last));
+    before = hn::Add(before, LastLane(ends));
   }
   return hn::GetLane(before);
 }
@@ -104,6 +114,17 @@ void FindStarts(std::span<const int32_t> lengths, bool with_lengths, int32_t* y)
     y[with_lengths ? 2 * i : i] = start;
     if (with_lengths) y[2 * i + 1] = lengths[i];
   }
+}
+
+void EndsToLengths(std::span<int32_t> y) {
+  Ints before = hn::Zero(kIntTag);
+  const auto lengths = [&before](auto, Ints own) HWY_ATTR {
+    const Ints ends = Running(own, [](Ints a, Ints b) HWY_ATTR { return hn::Max(a, b); });
+    const Ints result = hn::Sub(hn::Max(before, ends), hn::Max(before, SlideUp(ends, 1)));
+    before = hn::Max(before, LastLane(ends));
+    return result;
+  };
+  Map(y, Stores::kCached, lengths, y.data());
 }
 
 // A segment's last vectors spill into the segments after it, so most take no branch.
@@ -249,6 +270,9 @@ HWY_EXPORT(FindStarts);
 void FindStarts(std::span<const int32_t> lengths, bool with_lengths, int32_t* y) {
   HWY_DYNAMIC_DISPATCH(FindStarts)(lengths, with_lengths, y);
 }
+
+HWY_EXPORT(EndsToLengths);
+void EndsToLengths(std::span<int32_t> y) { HWY_DYNAMIC_DISPATCH(EndsToLengths)(y); }
 
 HWY_EXPORT(NumberElements);
 void NumberElements(std::span<const int32_t> lengths, bool by_segment, std::span<int32_t> y) {

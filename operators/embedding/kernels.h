@@ -52,6 +52,9 @@ int64_t SumLengths(std::span<const int32_t> lengths, int64_t* offsets);
 // Each segment's start, followed by its length if `with_lengths`. The sum must fit an int32.
 void FindStarts(std::span<const int32_t> lengths, bool with_lengths, int32_t* y);
 
+// Turns segments' ends into their lengths. An empty segment may have 0 for its end.
+void EndsToLengths(std::span<int32_t> y);
+
 // Gives each element the number of its segment, or else its position in that.
 void NumberElements(std::span<const int32_t> lengths, bool by_segment, std::span<int32_t> y);
 
@@ -59,8 +62,10 @@ void FillWith(float value, std::span<float> y);
 
 // Compares each element of the rows of `x` with its column's list of values, of which there are
 // `lengths`, one after another. Each row of `y` gets a 1 for the equal values and 0 for the others.
-void MatchValues(const int32_t* x, std::span<const int32_t> lengths, std::span<const int32_t> values, std::span<int32_t> y);
-void MatchValues(const int64_t* x, std::span<const int32_t> lengths, std::span<const int64_t> values, std::span<int64_t> y);
+void MatchValues(const int32_t* x, std::span<const int32_t> lengths,
+                 std::span<const int32_t> values, std::span<int32_t> y);
+void MatchValues(const int64_t* x, std::span<const int32_t> lengths,
+                 std::span<const int64_t> values, std::span<int64_t> y);
 
 // y += x.
 void AddInto(const float* x, std::span<float> y);

@@ -104,19 +104,17 @@ struct SegmentIdsToLengths {
   void Run(OpContext& ctx) const {
     const std::span<int32_t> lengths = ctx.Output<int32_t>(0);
     std::ranges::fill(std::as_writable_bytes(lengths), std::byte{0});
-    const Tensor& tensor = ctx.Input(0);
-    IntegerList(tensor).Visit([lengths, &tensor](auto ids) {
-      // Each id stores its segment's length so far, which takes no branch and reads nothing back.
-      for (int64_t i = 0, previous = 0, start = 0; i < std::ssize(ids); ++i) {
+    const IntegerList list(ctx.Input(0));
+    list.Visit([lengths, &list](auto ids) {
+      // Each id stores where its segment ends so far, which takes no branch and reads nothing back.
+      const int64_t segments = std::ssize(lengths);
+      for (int64_t i = 0, previous = 0; i < std::ssize(ids); ++i) {
         const int64_t id = ids[i];
-        if (static_cast<uint64_t>(id) - previous >= lengths.size() - previous) {
-          Reject(IntegerList(tensor), i, std::ssize(lengths));
-        }
-        start = id != previous ? i : start;
-        previous = id;
-        lengths[id] = static_cast<int32_t>(i + 1 - start);
+        if (id < previous || id >= segments) Reject(list, i, segments);
+        lengths[previous = id] = static_cast<int32_t>(i + 1);
       }
     });
+    kernels::EndsToLengths(lengths);
   }
 };
 

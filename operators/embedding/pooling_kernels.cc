@@ -259,7 +259,9 @@ class ColumnPooler {
     if constexpr (kVectors == 0) {
       HWY_ALIGN float values[kLanes * Row::kFields];
       Row::Store(sums.of, bias, factor, values);
-      for (size_t i = 0; i < count_ * Row::kFields; i += kLanes) {
+      HWY_UNROLL(4)
+      for (size_t i = 0; i < kLanes * Row::kFields; i += kLanes) {
+        if (i >= count_ * Row::kFields) break;
         StoreFirst(hn::Load(d, values + i), d, to + i, std::min(kLanes, count_ * Row::kFields - i));
       }
     }
@@ -298,11 +300,15 @@ void PoolShortBags(const BagPooling& pooling, Lookahead ahead, Range bags, size_
   }
 }
 
-// Whether there are many bags, which are short on average and not all of one length.
+// Whether there are many bags, which are short on average, and the first are not of one length.
 HWY_INLINE bool AreShortAndUneven(const int64_t* offsets, Range bags) {
   const int64_t lookups = offsets[bags.end] - offsets[bags.begin];
-  return bags.size() >= kBagsInRun && lookups <= bags.size() * kLongestMeanInRun &&
-         lookups != bags.size() * (offsets[bags.begin + 1] - offsets[bags.begin]);
+  if (bags.size() < kBagsInRun || lookups > bags.size() * kLongestMeanInRun) return false;
+  const int64_t* const first = offsets + bags.begin;
+  for (int64_t i = 1; i < kBagsInRun; ++i) {
+    if (first[i + 1] - first[i] != first[1] - first[0]) return true;
+  }
+  return false;
 }
 
 template <Encoding kEncoding, size_t... kVectors>
