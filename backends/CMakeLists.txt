@@ -20,10 +20,10 @@ if(DOPPIO_ONNX AND "onnxifi" IN_LIST DOPPIO_BUILT_FAMILIES)
   # names the wrong folder of headers.
   find_path(DOPPIO_ONNX_INCLUDE_DIR onnx/onnx_pb.h)
   find_library(DOPPIO_ONNX_LIBRARY onnx_proto)
-  set(fetched $ENV{HOME}/.cache/doppio/onnxruntime)
-  find_path(DOPPIO_ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h PATHS ${fetched}/include
-    PATH_SUFFIXES onnxruntime onnxruntime/core/session)
-  find_library(DOPPIO_ONNXRUNTIME_LIBRARY onnxruntime PATHS ${fetched}/lib)
+  # A private copy ties the program to its folder, so it is used only when it is named.
+  find_path(DOPPIO_ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h
+    PATHS $ENV{ONNXRUNTIME_ROOT}/include PATH_SUFFIXES onnxruntime onnxruntime/core/session)
+  find_library(DOPPIO_ONNXRUNTIME_LIBRARY onnxruntime PATHS $ENV{ONNXRUNTIME_ROOT}/lib)
 
   if(DOPPIO_ONNX_INCLUDE_DIR AND DOPPIO_ONNX_LIBRARY)
     doppio_add_optional_part(onnx_export)
