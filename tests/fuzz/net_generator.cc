@@ -124,15 +124,20 @@ class Generator {
     complaints_.clear();
     for (int attempt = 0; attempt < kAttempts; ++attempt) {
       OpSpec op;
+      drawn_.clear();
+      creators_.clear();
       try {
         op = Operator(type, 0);
         Show(op, *workspace_);
         workspace_->CreateNet(NetSpec{.name = "trial", .ops = {op}}, true);
         workspace_->RunNet("trial", Deadline(FindSchema(type)->traits));
+      } catch (const Cancelled&) {
+        return false;  // Further attempts would wait as long.
       } catch (const Error& error) {
         complaints_ += error.what();
         continue;
       }
+      net.ops.insert(net.ops.end(), creators_.begin(), creators_.end());
       net.ops.push_back(op);
       tensors.merge(drawn_);
       if (!op.outputs.empty()) results_.push_back(op.outputs[0]);
@@ -357,10 +362,24 @@ class Generator {
     return name;
   }
 
+  // Runs one of the family's operators that create something, such as a counter.
+  std::string NewObject(const std::string& family) {
+    static const std::vector<const Schema*> schemas = AllSchemas();
+    std::vector<std::string> types;
+    for (const Schema* schema : schemas) {
+      if (schema->family == family && schema->name.starts_with("Create")) {
+        types.push_back(schema->name);
+      }
+    }
+    DOPPIO_CHECK(!types.empty(), "nothing creates an object");
+    creators_.push_back({types[Below(types.size())], {}, {Text("b", names_++)}});
+    workspace_->RunOperatorOnce(creators_.back());
+    return creators_.back().outputs[0];
+  }
+
   OpSpec Operator(const std::string& type, int depth) {
     const Schema& schema = *FindSchema(type);
     OpSpec op{type};
-    if (depth == 0) drawn_.clear();
     shapes_.clear();
     named_.clear();
     rank_ = Pick<size_t>({2, 4, 1, 2, 4, 4, 3, 0, 5});
@@ -375,12 +394,9 @@ class Generator {
     dtype_ = Below(3) == 2 ? Below(256) : 0;
     if (Below(4) == 3) op.engine = "DNNLOWP";
     for (const PortSchema& port : schema.inputs) {
-      if (port.name == "world" && depth == 0 && !Wild()) {
-        net.ops.push_back({"CreateCommonWorld", {}, {op.inputs.emplace_back(Text("w", names_++))}});
-        continue;
-      }
       for (size_t n = Repeats(port); n > 0; --n) {
-        op.inputs.push_back(Input(port, op.inputs.empty()));
+        const bool object = port.types.bits == types::kObject.bits && !Wild();
+        op.inputs.push_back(object ? NewObject(schema.family) : Input(port, shapes_.empty()));
       }
     }
     for (const PortSchema& port : schema.outputs) {
@@ -413,6 +429,7 @@ class Generator {
   float scale_ = 1;
   std::string complaints_;  // The errors of the attempts so far, which name missing arguments.
   TensorMap drawn_;
+  std::vector<OpSpec> creators_;
   std::vector<Shape> shapes_;
   std::map<std::string, int64_t> named_;
 };
