@@ -184,8 +184,6 @@ def main() -> None:
     for name, recipe in recipes.items():
         rows[name] = measure(build(recipe), peers, args)
         print(line(name, rows[name]), flush=True)
-    for process in peers.values():
-        process.communicate()
     if args.json:
         save_table(args, {name: row._asdict() for name, row in rows.items()})
     summarize(rows)

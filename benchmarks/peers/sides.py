@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -45,7 +47,7 @@ def start_peer(name: str, args: argparse.Namespace) -> subprocess.Popen[str]:
         "ignore",
         Path(__file__).with_name(f"peer_{name}.py"),
     ]
-    return subprocess.Popen(
+    peer = subprocess.Popen(
         [*command, str(args.threads), str(args.seconds)],
         env=env,
         text=True,
@@ -53,12 +55,22 @@ def start_peer(name: str, args: argparse.Namespace) -> subprocess.Popen[str]:
         stdout=subprocess.PIPE,
         stderr=None if args.verbose else subprocess.DEVNULL,
     )
+    atexit.register(stop_peer, peer)
+    return peer
+
+
+def stop_peer(peer: subprocess.Popen[str]) -> None:
+    peer.send_signal(signal.SIGCONT)
+    peer.communicate()
 
 
 def time_peer(peer: subprocess.Popen[str], folder: Path) -> float | None:
     assert peer.stdin and peer.stdout
+    peer.send_signal(signal.SIGCONT)
     print(folder, file=peer.stdin, flush=True)
     answer = peer.stdout.readline()
+    # OpenMP's threads would spin for a while, on the cores that the next side needs.
+    peer.send_signal(signal.SIGSTOP)
     if not answer:
         sys.exit("a peer stopped: run setup, then try --verbose")
     return min(json.loads(answer).values(), default=None)

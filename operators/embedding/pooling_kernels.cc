@@ -103,7 +103,7 @@ class ColumnPooler {
  public:
   HWY_INLINE ColumnPooler(const BagPooling& pooling, Lookahead ahead, size_t first, size_t count)
       : p_(pooling),
-        count_(count),
+        count_(kVectors > 0 ? count : count % kLanes),  // The bound simplifies the masks.
         last_(kVectors > 0 ? count - kLanes : 0),
         prefetch_end_(Index(ahead.until)),
         prefetch_offset_(ahead.rows * p_.indices.item_bytes),
