@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "doppio/operator.h"
 #include "operators/reduce/kernels.h"
@@ -20,10 +21,42 @@ struct RowDistance {
     const std::span<float> z = ctx.Output<float>(0);
     if (x.empty()) return std::fill(z.begin(), z.end(), 0.0f);
     const int64_t width = std::ssize(x) / std::ssize(z);
+    if (width > 16 * kChunk) {
+      for (int64_t row = 0; row < std::ssize(z); ++row) {
+        z[row] = OfLongRows(ctx, x.data() + row * width, y.data() + row * width, width);
+      }
+      return;
+    }
     ctx.ParallelFor(std::ssize(z), GrainForBytes(8 * width), [&](Range part) {
       kernels::CompareRows(distance, part.Of(x, width).data(), part.Of(y, width).data(), width,
                            part.Of(z));
     });
+  }
+
+  // Threads share a long row in chunks, which stay in the first cache for a cosine's three sums.
+  static constexpr int64_t kChunk = 4096;
+
+  float OfLongRows(const OpContext& ctx, const float* a, const float* b, int64_t width) const {
+    const bool cosine = distance == Distance::kCosine;
+    const int64_t chunks = DivideUp(width, kChunk);
+    const Scratch<float> sums(3 * chunks);
+    ctx.ParallelFor(chunks, GrainForBytes(8 * kChunk), [&](Range part) {
+      for (int64_t chunk = part.begin; chunk < part.end; ++chunk) {
+        const int64_t first = chunk * kChunk;
+        const auto sum = [&](int64_t which, const float* u, const float* v) {
+          kernels::CompareRows(cosine ? Distance::kDot : distance, u + first, v + first,
+                               std::min(kChunk, width - first),
+                               sums.span().subspan(which * chunks + chunk, 1));
+        };
+        sum(0, a, b);
+        if (cosine) sum(1, a, a), sum(2, b, b);
+      }
+    });
+    const auto total = [&](int64_t which) {
+      const float* const begin = sums.data() + which * chunks;
+      return static_cast<float>(std::accumulate(begin, begin + chunks, 0.0));
+    };
+    return cosine ? Cosine(total(0), total(1), total(2)) : total(0);
   }
 };
 

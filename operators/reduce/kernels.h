@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -17,6 +19,12 @@ struct Extent {
 enum class Reduction : uint8_t { kSum, kMax, kMin, kSumOfMagnitudes, kSumOfSquares };
 
 enum class Distance : uint8_t { kDot, kL1, kHalfSquaredL2, kCosine };
+
+// From the dot products of a with b, and of each with itself.
+inline float Cosine(float ab, float aa, float bb) {
+  constexpr float kLeastSquare = 1e-12f;
+  return ab / (std::sqrt(std::max(aa, kLeastSquare)) * std::sqrt(std::max(bb, kLeastSquare)));
+}
 
 // Every kernel here needs all its sizes to be positive.
 namespace kernels {

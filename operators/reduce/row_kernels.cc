@@ -86,9 +86,7 @@ HWY_INLINE float CompareRow(D d, Distance distance, const float* a, const float*
   }
   const float dot = sum([](auto u, auto v) HWY_ATTR { return hn::Mul(u, v); });
   if (distance == Distance::kDot) return dot;
-  constexpr float kLeastSquare = 1e-12f;
-  return dot / (std::sqrt(std::max(FoldRow<Summing>(d, n, Squared(), a), kLeastSquare)) *
-                std::sqrt(std::max(FoldRow<Summing>(d, n, Squared(), b), kLeastSquare)));
+  return Cosine(dot, FoldRow<Summing>(d, n, Squared(), a), FoldRow<Summing>(d, n, Squared(), b));
 }
 
 void CompareRows(Distance distance, const float* a, const float* b, int64_t width,

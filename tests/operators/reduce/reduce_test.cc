@@ -349,5 +349,21 @@ TEST(SelectionTest, TopKPadsShortAxesAndPutsNanFirst) {
   OpTester("TopK").Arg("k", 0).Input<float>("X", {1}, {1}).ExpectError("k must be at least 1");
 }
 
+TEST(DistanceTest, SharesLongRowsAmongThreads) {
+  constexpr int64_t kWidth = 70'000;
+  std::vector<float> x(2 * kWidth, 1), y(2 * kWidth, 2);
+  std::fill_n(y.begin(), kWidth / 4, -2.0f);
+  const auto expect = [&](const char* type, const std::vector<float>& want) {
+    OpTester(type)
+        .Within(1e-6)
+        .Input("X", {2, kWidth}, x)
+        .Input("Y", {2, kWidth}, y)
+        .Expect("Z", {2}, want);
+  };
+  expect("DotProduct", {70'000, 140'000});
+  expect("L1Distance", {105'000, 70'000});
+  expect("CosineSimilarity", {0.5, 1});
+}
+
 }  // namespace
 }  // namespace doppio
