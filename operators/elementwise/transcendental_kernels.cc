@@ -77,7 +77,8 @@ HWY_INLINE V Angle(V x, V y) {
   const auto steep = hn::Gt(y, x);
   const V slope = hn::Div(hn::IfThenElse(steep, x, y), hn::IfThenElse(steep, y, x));
   const V square = hn::Mul(slope, slope);
-  const V rest = Polynomial(d, square, -0.333331527f, 0.199937728f, -0.142110551f, 0.106660035f, -0.0755221165f, 0.0432118265f, -0.016367905f, 0.00292068604f);
+  const V rest = Polynomial(d, square, -0.333331527f, 0.199937728f, -0.142110551f, 0.106660035f,
+                            -0.0755221165f, 0.0432118265f, -0.016367905f, 0.00292068604f);
   const V angle = hn::MulAdd(hn::Mul(slope, square), rest, slope);
   return hn::IfThenElse(steep, hn::Sub(hn::Set(d, kPi / 2), angle), angle);
 }
@@ -152,13 +153,16 @@ using DD = hn::ScalableTag<double>;
 using VD = hn::Vec<DD>;
 constexpr double kDoubleShift = 0x1.8p52;  // As kRoundingShift.
 
-// log(x) for normal x > 0, infinity and NaN. With x = m * 2^n, log(m) is 2 atanh((m - 1) / (m + 1)).
+// log(x) for normal x > 0, infinity and NaN. With x = m * 2^n, log(m) is 2 atanh((m - 1) / (m +
+// 1)).
 HWY_INLINE VD LogOfDoubles(VD x) {
   const DD d;
   const hn::RebindToUnsigned<DD> du;
   const VD one = hn::Set(d, 1.0);
-  const auto biased = hn::ShiftRight<52>(hn::BitCast(du, hn::Mul(x, hn::Set(d, std::numbers::sqrt2 / 2))));
-  const VD n = hn::Sub(hn::Or(hn::BitCast(d, biased), hn::Set(d, kDoubleShift)), hn::Set(d, kDoubleShift + 1022));
+  const auto biased =
+      hn::ShiftRight<52>(hn::BitCast(du, hn::Mul(x, hn::Set(d, std::numbers::sqrt2 / 2))));
+  const VD n = hn::Sub(hn::Or(hn::BitCast(d, biased), hn::Set(d, kDoubleShift)),
+                       hn::Set(d, kDoubleShift + 1022));
   const auto exponent = hn::ShiftLeft<52>(hn::Sub(biased, hn::Set(du, 1022)));
   const VD m = hn::BitCast(d, hn::Sub(hn::BitCast(du, x), exponent));
   const VD s = hn::Div(hn::Sub(m, one), hn::Add(m, one)), square = hn::Mul(s, s);
@@ -182,7 +186,8 @@ HWY_INLINE VD Expm1OfDoubles(VD x) {
   HWY_UNROLL(12)
   for (int k = 13; k > 1; --k) series = hn::MulAdd(series, hn::Mul(r, hn::Set(d, 1.0 / k)), one);
   // 2^(n - 1), since 2^n may overflow where the result does not.
-  const VD power = hn::BitCast(d, hn::ShiftLeft<52>(hn::BitCast(hn::RebindToUnsigned<DD>(), shifted)));
+  const VD power =
+      hn::BitCast(d, hn::ShiftLeft<52>(hn::BitCast(hn::RebindToUnsigned<DD>(), shifted)));
   const VD half = hn::MulAdd(hn::Mul(r, series), power, hn::Sub(power, hn::Set(d, 0.5)));
   return hn::Add(half, half);
 }
@@ -190,7 +195,8 @@ HWY_INLINE VD Expm1OfDoubles(VD x) {
 HWY_INLINE VD BoxCox(VD data, VD lambda, VD offset) {
   const DD d;
   const VD log = LogOfDoubles(AtLeast(hn::Set(d, kLeastBoxCoxInput), hn::Add(data, offset)));
-  return hn::IfThenElse(hn::Eq(lambda, hn::Zero(d)), log, hn::Div(Expm1OfDoubles(hn::Mul(lambda, log)), lambda));
+  return hn::IfThenElse(hn::Eq(lambda, hn::Zero(d)), log,
+                        hn::Div(Expm1OfDoubles(hn::Mul(lambda, log)), lambda));
 }
 
 ElementKernel Find(ElementFunction function, DType dtype) {
@@ -214,14 +220,16 @@ ElementKernel Find(ElementFunction function, DType dtype) {
     case kTan:
       return KernelOf<T, T>([](D, V x) HWY_ATTR { return hn::Div(Sine<false>(x), Sine<true>(x)); });
     case kAsin:
-      return KernelOf<T, T>([](D, V x) HWY_ATTR { return hn::CopySign(Angle(OtherLeg(x), hn::Abs(x)), x); });
+      return KernelOf<T, T>(
+          [](D, V x) HWY_ATTR { return hn::CopySign(Angle(OtherLeg(x), hn::Abs(x)), x); });
     case kAcos:
       return KernelOf<T, T>([](D d, V x) HWY_ATTR {
         const V angle = Angle(hn::Abs(x), OtherLeg(x));
         return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), hn::Sub(hn::Set(d, kPi), angle), angle);
       });
     case kAtan:
-      return KernelOf<T, T>([](D d, V x) HWY_ATTR { return hn::CopySign(Angle(hn::Set(d, 1.0f), hn::Abs(x)), x); });
+      return KernelOf<T, T>(
+          [](D d, V x) HWY_ATTR { return hn::CopySign(Angle(hn::Set(d, 1.0f), hn::Abs(x)), x); });
     case kSinh:
       return KernelOf<T, T>([](D, V x) HWY_ATTR { return hn::CopySign(Hyperbolic(x, 0), x); });
     case kCosh:
@@ -267,8 +275,10 @@ ElementKernel Find(ElementFunction function, DType dtype) {
     case kPow:
       return KernelOf<T, T, T>([](D, V x, V y) HWY_ATTR { return Power(x, y); });
     case kBoxCox: {
-      const auto box_cox = [](auto, auto x, auto lambda, auto offset) HWY_ATTR { return BoxCox(x, lambda, offset); };
-      return dtype == DType::kDouble ? KernelOf<double, double, double, double>(box_cox) : KernelOf<T, T, T, T>(box_cox);
+      const auto box_cox = [](auto, auto x, auto lambda, auto offset)
+                               HWY_ATTR { return BoxCox(x, lambda, offset); };
+      return dtype == DType::kDouble ? KernelOf<double, double, double, double>(box_cox)
+                                     : KernelOf<T, T, T, T>(box_cox);
     }
     default:
       return nullptr;

@@ -29,7 +29,9 @@ DOPPIO_ELEMENTWISE(Atan, Unary{kAtan}).Doc("Computes the arc tangent.").With(One
 DOPPIO_ELEMENTWISE(Cbrt, Unary{kCbrt}).Doc("Computes the cube root.").With(OneInput(kFloat));
 DOPPIO_ELEMENTWISE(Ceil, Unary{kCeil}).Doc("Rounds up to a whole number.").With(OneInput(kFloat));
 DOPPIO_ELEMENTWISE(Cos, Unary{kCos}).Doc("Computes the cosine of radians.").With(OneInput(kFloat));
-DOPPIO_ELEMENTWISE(Cosh, Unary{kCosh}).Doc("Computes the hyperbolic cosine.").With(OneInput(kFloat));
+DOPPIO_ELEMENTWISE(Cosh, Unary{kCosh})
+    .Doc("Computes the hyperbolic cosine.")
+    .With(OneInput(kFloat));
 DOPPIO_ELEMENTWISE(Erf, Unary{kErf}).Doc("Computes the error function.").With(OneInput(kFloat));
 DOPPIO_ELEMENTWISE(Exp, Unary{kExp}).Doc("Computes e to the power x.").With(OneInput(kFloat));
 DOPPIO_ELEMENTWISE(Floor, Unary{kFloor})

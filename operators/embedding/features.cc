@@ -65,7 +65,8 @@ struct OneHot {
     const int64_t width = ctx.OutputShape(0)[1];
     std::ranges::fill(ctx.OutputBytes(0), std::byte{0});
     IntegerList(ctx.Input(0)).Visit([=](auto indices) {
-      for (int64_t i = 0; i < std::ssize(indices); ++i) y[i * width + CheckedIndex(indices, i, width)] = 1;
+      for (int64_t i = 0; i < std::ssize(indices); ++i)
+        y[i * width + CheckedIndex(indices, i, width)] = 1;
     });
   }
 };

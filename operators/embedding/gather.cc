@@ -45,7 +45,8 @@ void TakeBlocks(const GatherPlan& plan, const OpContext& ctx, Range slabs, Range
     const int64_t from_stride = rows * static_cast<int64_t>(bytes);
     for (; slabs.size() >= kSlabsAtOnce; slabs.begin += kSlabsAtOnce) {
       for (int64_t i = blocks.begin; i < blocks.end; ++i) {
-        const std::byte* source = from + slabs.begin * from_stride + RowAt<Index>(indices, i, rows, wrap) * bytes;
+        const std::byte* source =
+            from + slabs.begin * from_stride + RowAt<Index>(indices, i, rows, wrap) * bytes;
         std::byte* target = to + slabs.begin * to_stride + i * bytes;
         [&]<int64_t... kSlab>(std::integer_sequence<int64_t, kSlab...>) {
           (std::memcpy(target + kSlab * to_stride, source + kSlab * from_stride, bytes), ...);

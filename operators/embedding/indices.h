@@ -41,7 +41,8 @@ class IntegerList {
 template <class List>
 int64_t CheckedIndex(const List& indices, int64_t position, int64_t limit) {
   const int64_t index = indices[position];
-  if (static_cast<uint64_t>(index) >= static_cast<uint64_t>(limit)) FailOnIndex(index, position, limit);
+  if (static_cast<uint64_t>(index) >= static_cast<uint64_t>(limit))
+    FailOnIndex(index, position, limit);
   return index;
 }
 

@@ -54,7 +54,8 @@ void AffineColumns(const float* x, const ChannelAffineMap& affine, int64_t chann
   // Many short rows are joined into ones of whole vectors, with the tables repeated.
   constexpr int64_t kMostJoined = 2 * kFloatLanes;
   HWY_ALIGN float scales[kMostJoined * kFloatLanes], biases[kMostJoined * kFloatLanes];
-  if (channels < kMostJoined && channels != kFloatLanes && std::ssize(y) >= 8 * kFloatLanes * channels) {
+  if (channels < kMostJoined && channels != kFloatLanes &&
+      std::ssize(y) >= 8 * kFloatLanes * channels) {
     for (int64_t i = 0; i < kFloatLanes; ++i) {
       ShortCopy(scale, channels * sizeof(float), scales + i * channels);
       ShortCopy(bias, channels * sizeof(float), biases + i * channels);
@@ -129,7 +130,8 @@ void NormalizeResponse(const float* x, const float* window, const Response& resp
   });
 }
 
-void BlendRows(std::span<const float> x, int64_t width, std::span<const int32_t> index, int32_t first, const float* t, float* y) {
+void BlendRows(std::span<const float> x, int64_t width, std::span<const int32_t> index,
+               int32_t first, const float* t, float* y) {
   for (const int32_t row : index) {
     const float* const a = x.data() + (row - first) * width;
     const float* const b = a + width == x.data() + x.size() ? a : a + width;
@@ -141,22 +143,26 @@ void BlendRows(std::span<const float> x, int64_t width, std::span<const int32_t>
   }
 }
 
-void BlendNeighbours(std::span<const float> x, int64_t width, std::span<const int32_t> index, const float* t, float* y) {
+void BlendNeighbours(std::span<const float> x, int64_t width, std::span<const int32_t> index,
+                     const float* t, float* y) {
   const auto last = static_cast<int32_t>(width - 1);
   const int64_t count = std::ssize(index);
   ForVectors(count, [=](int64_t i, auto lanes) HWY_ATTR {
     // An enlarged row finds all that a vector needs in one vector of the input.
     const int32_t base = index[i];
     const bool close = index[std::min(i + kFloatLanes, count) - 1] + 1 - base < kFloatLanes;
-    const auto left = hn::Max(hn::Sub(lanes.Load(index.data() + i), hn::Set(kIntTag, base)), hn::Zero(kIntTag));
+    const auto left =
+        hn::Max(hn::Sub(lanes.Load(index.data() + i), hn::Set(kIntTag, base)), hn::Zero(kIntTag));
     const auto right = hn::Min(hn::Add(left, hn::Set(kIntTag, 1)), hn::Set(kIntTag, last - base));
     const FloatVector share = lanes.Load(t + i);
     for (int64_t from = base, to = i; from < std::ssize(x); from += width, to += count) {
       const float* const row = x.data() + from;
       const auto room = static_cast<size_t>(std::ssize(x) - from);
-      const FloatVector nearby = room >= size_t{kFloatLanes} ? hn::LoadU(kFloatTag, row) : LoadFirst(kFloatTag, row, room);
+      const FloatVector nearby =
+          room >= size_t{kFloatLanes} ? hn::LoadU(kFloatTag, row) : LoadFirst(kFloatTag, row, room);
       const auto pick = [&](auto at) HWY_ATTR {
-        return close ? hn::TableLookupLanes(nearby, hn::IndicesFromVec(kFloatTag, at)) : hn::GatherIndex(kFloatTag, row, at);
+        return close ? hn::TableLookupLanes(nearby, hn::IndicesFromVec(kFloatTag, at))
+                     : hn::GatherIndex(kFloatTag, row, at);
       };
       lanes.Store(Between(pick(left), pick(right), share), y + to);
     }
@@ -251,10 +257,12 @@ void NormalizeResponse(const float* x, const float* window, const Response& resp
                        std::span<float> y) {
   HWY_DYNAMIC_DISPATCH(NormalizeResponse)(x, window, response, scale, y);
 }
-void BlendRows(std::span<const float> x, int64_t width, std::span<const int32_t> index, int32_t first, const float* t, float* y) {
+void BlendRows(std::span<const float> x, int64_t width, std::span<const int32_t> index,
+               int32_t first, const float* t, float* y) {
   HWY_DYNAMIC_DISPATCH(BlendRows)(x, width, index, first, t, y);
 }
-void BlendNeighbours(std::span<const float> x, int64_t width, std::span<const int32_t> index, const float* t, float* y) {
+void BlendNeighbours(std::span<const float> x, int64_t width, std::span<const int32_t> index,
+                     const float* t, float* y) {
   HWY_DYNAMIC_DISPATCH(BlendNeighbours)(x, width, index, t, y);
 }
 void PowerOfMagnitudes(const float* x, float exponent, std::span<float> y) {

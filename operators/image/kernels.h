@@ -36,9 +36,11 @@ void PowerOfMagnitudes(const float* x, float exponent, std::span<float> y);
 
 // Row i of `y` lies the share t[i] of the way from row index[i] - first of `x` to the next row, if
 // there is one. Rows have `width` values.
-void BlendRows(std::span<const float> x, int64_t width, std::span<const int32_t> index, int32_t first, const float* t, float* y);
+void BlendRows(std::span<const float> x, int64_t width, std::span<const int32_t> index,
+               int32_t first, const float* t, float* y);
 // The same between the values of each row. The indices ascend.
-void BlendNeighbours(std::span<const float> x, int64_t width, std::span<const int32_t> index, const float* t, float* y);
+void BlendNeighbours(std::span<const float> x, int64_t width, std::span<const int32_t> index,
+                     const float* t, float* y);
 // Makes each value of rows of `width` a square of four.
 void DoubleRows(std::span<const float> x, int64_t width, float* y);
 

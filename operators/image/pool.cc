@@ -40,7 +40,8 @@ struct Pool {
     const WindowAxis& width = task.geometry.width();
     const int64_t rows = std::ssize(y) / (width.output * task.channels);
     const int64_t row_bytes = static_cast<int64_t>(x.size_bytes() + y.size_bytes()) / rows;
-    ctx.ParallelFor(rows, GrainForBytes(row_bytes), [&](Range part) { kernels::PoolRows(task, part); });
+    ctx.ParallelFor(rows, GrainForBytes(row_bytes),
+                    [&](Range part) { kernels::PoolRows(task, part); });
   }
 };
 

@@ -125,7 +125,8 @@ HWY_INLINE void PoolLines(const PoolTask& task, const float* lines, int64_t pitc
                           std::span<const float> taps_down, const Load& load, float* y) {
   const WindowAxis width = task.geometry.width();
   const hn::ScalableTag<int32_t> di;
-  const auto splat = [di](int64_t value) HWY_ATTR { return hn::Set(di, static_cast<int32_t>(value)); };
+  const auto splat = [di](int64_t value)
+                         HWY_ATTR { return hn::Set(di, static_cast<int32_t>(value)); };
   const auto steps = hn::Mul(hn::Iota(di, 0), splat(width.stride));
   const Pooling pooling = task.pooling;
   const FloatVector factor = Splat(Factor(task, 1));
@@ -136,25 +137,32 @@ HWY_INLINE void PoolLines(const PoolTask& task, const float* lines, int64_t pitc
     for (int64_t line = 0; line < std::ssize(taps_down); ++line) {
       const float* from = lines + line * pitch + w * width.stride;
       FloatVector joined = load(from, steps);
-      for (int64_t tap = 1; tap < width.kernel; ++tap) joined = Op::Join(joined, load(from + tap, steps));
-      lanes.Store(pooling == Pooling::kMean ? hn::Div(joined, hn::Mul(taps_along, Splat(taps_down[line]))) : hn::Mul(joined, factor),
+      for (int64_t tap = 1; tap < width.kernel; ++tap)
+        joined = Op::Join(joined, load(from + tap, steps));
+      lanes.Store(pooling == Pooling::kMean
+                      ? hn::Div(joined, hn::Mul(taps_along, Splat(taps_down[line])))
+                      : hn::Mul(joined, factor),
                   y + line * width.output + w);
     }
   });
 }
 
 template <class Op>
-void PoolLines(const PoolTask& task, const float* lines, int64_t pitch, std::span<const float> taps_down, float* y) {
-  const auto pool = [&](const auto& load) HWY_ATTR { PoolLines<Op>(task, lines, pitch, taps_down, load, y); };
+void PoolLines(const PoolTask& task, const float* lines, int64_t pitch,
+               std::span<const float> taps_down, float* y) {
+  const auto pool = [&](const auto& load)
+                        HWY_ATTR { PoolLines<Op>(task, lines, pitch, taps_down, load, y); };
   const int64_t stride = task.geometry.width().stride;
   if (stride == 1) {
     pool([](const float* from, auto) HWY_ATTR { return hn::LoadU(kFloatTag, from); });
   } else if (stride == 2) {
     pool([](const float* from, auto) HWY_ATTR {
-      return hn::ConcatEven(kFloatTag, hn::LoadU(kFloatTag, from + kFloatLanes), hn::LoadU(kFloatTag, from));
+      return hn::ConcatEven(kFloatTag, hn::LoadU(kFloatTag, from + kFloatLanes),
+                            hn::LoadU(kFloatTag, from));
     });
   } else {
-    pool([](const float* from, auto steps) HWY_ATTR { return hn::GatherIndex(kFloatTag, from, steps); });
+    pool([](const float* from, auto steps)
+             HWY_ATTR { return hn::GatherIndex(kFloatTag, from, steps); });
   }
 }
 
@@ -196,7 +204,8 @@ void PoolRowsWith(const PoolTask& task, Range part) {
   int64_t waiting = 0;
   const auto finish_before = [&](int64_t row) HWY_ATTR {
     if (waiting == 0) return;
-    PoolLines<Op>(task, padded.data(), lines.pitch, {taps_down, taps_down + waiting}, task.y + (row - waiting) * row_size);
+    PoolLines<Op>(task, padded.data(), lines.pitch, {taps_down, taps_down + waiting},
+                  task.y + (row - waiting) * row_size);
     waiting = 0;
   };
   for (int64_t row = part.begin; row < part.end; ++row) {
@@ -212,7 +221,8 @@ void PoolRowsWith(const PoolTask& task, Range part) {
       if (lines.count == 0) {
         PoolInterleaved<Op>(task, rows, y);
       } else {
-        JoinTaps<Op>(rows, 0, 1, width.input, 1, padded.data() + waiting * lines.pitch + width.pad_begin);
+        JoinTaps<Op>(rows, 0, 1, width.input, 1,
+                     padded.data() + waiting * lines.pitch + width.pad_begin);
         taps_down[waiting++] = static_cast<float>(rows.depth * rows.height);
         if (waiting == lines.count || row + 1 == part.end) finish_before(row + 1);
       }
@@ -237,9 +247,7 @@ namespace doppio::kernels {
 
 HWY_EXPORT(PoolRows);
 
-void PoolRows(const PoolTask& task, Range rows) {
-  HWY_DYNAMIC_DISPATCH(PoolRows)(task, rows);
-}
+void PoolRows(const PoolTask& task, Range rows) { HWY_DYNAMIC_DISPATCH(PoolRows)(task, rows); }
 
 }  // namespace doppio::kernels
 #endif

@@ -145,10 +145,12 @@ struct UpsampleBilinear : Resize {
     Scratch<float> weights;
 
     explicit Places(const Extent& extent) : before(extent.output), weights(extent.output) {
-      const float step = static_cast<float>(extent.input - 1) / static_cast<float>(std::max<int64_t>(extent.output - 1, 1));
+      const float step = static_cast<float>(extent.input - 1) /
+                         static_cast<float>(std::max<int64_t>(extent.output - 1, 1));
       for (int64_t i = 0; i < extent.output; ++i) {
         const float place = step * static_cast<float>(i);
-        before.data()[i] = static_cast<int32_t>(std::min(static_cast<int64_t>(place), extent.input - 1));
+        before.data()[i] =
+            static_cast<int32_t>(std::min(static_cast<int64_t>(place), extent.input - 1));
         weights.data()[i] = place - static_cast<float>(before.data()[i]);
       }
     }
@@ -168,21 +170,26 @@ struct UpsampleBilinear : Resize {
     const int64_t band = std::min(kBandValues / output_row + 2, height.input);
     const auto widen = [&](Range some, float* to) {
       const std::span<const float> from = some.Of(x, input_row);
-      if (channels == 1) return kernels::BlendNeighbours(from, input_row, columns.before.span(), columns.weights.data(), to);
+      if (channels == 1)
+        return kernels::BlendNeighbours(from, input_row, columns.before.span(),
+                                        columns.weights.data(), to);
       for (int64_t row = 0; row < some.size(); ++row, to += output_row) {
-        kernels::BlendRows(Range{row, row + 1}.Of(from, input_row), channels, columns.before.span(), 0, columns.weights.data(), to);
+        kernels::BlendRows(Range{row, row + 1}.Of(from, input_row), channels, columns.before.span(),
+                           0, columns.weights.data(), to);
       }
     };
     ctx.ParallelFor(std::ssize(y) / output_row, GrainForBytes(16 * output_row), [&](Range part) {
       const Scratch<float> lines(band * output_row);
       while (part.size() > 0) {
-        const int64_t first = part.begin / height.output * height.input, h = part.begin % height.output;
+        const int64_t first = part.begin / height.output * height.input,
+                      h = part.begin % height.output;
         auto above = rows.before.span().subspan(h, std::min(part.size(), height.output - h));
         const int64_t end = std::min({above[0] + band, above.back() + int64_t{2}, height.input});
         if (end < height.input) above = {above.begin(), std::ranges::lower_bound(above, end - 1)};
         const Range some{first + above[0], first + std::min(end, above.back() + int64_t{2})};
         widen(some, lines.data());
-        kernels::BlendRows(lines.span().first(some.size() * output_row), output_row, above, above[0], rows.weights.data() + h, y.data() + part.begin * output_row);
+        kernels::BlendRows(lines.span().first(some.size() * output_row), output_row, above,
+                           above[0], rows.weights.data() + h, y.data() + part.begin * output_row);
         part.begin += std::ssize(above);
       }
     });

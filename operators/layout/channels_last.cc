@@ -18,20 +18,24 @@ constexpr int kRank = 4;
 constexpr int64_t kMovedAxis[kRank] = {0, 3, 1, 2};
 
 // Operators whose first input and first output are maps, and that take the argument `order`.
-constexpr std::string_view kWithOrder[] = {"AffineChannel",    "AveragePool",    "ChannelShuffle",
-                                           "GroupNorm",        "InstanceNorm",   "LpPool", "LRN",
-                                           "MaxPool",          "PRelu",          "PadImage",
-                                           "ResizeNearest",    "RoIAlign",       "SpatialBN",
-                                           "UpsampleBilinear", "UpsampleNearest"};
+constexpr std::string_view kWithOrder[] = {
+    "AffineChannel", "AveragePool",      "ChannelShuffle", "GroupNorm", "InstanceNorm",  "LpPool",
+    "LRN",           "MaxPool",          "PRelu",          "PadImage",  "ResizeNearest", "RoIAlign",
+    "SpatialBN",     "UpsampleBilinear", "UpsampleNearest"};
 
 // The same, for those to which the order of the last three axes means nothing.
 constexpr std::string_view kIndifferent[] = {"Abs",
-                                             "Acos", "Asin", "Atan", "BatchPermutation", "Cbrt",
+                                             "Acos",
+                                             "Asin",
+                                             "Atan",
+                                             "BatchPermutation",
+                                             "Cbrt",
                                              "Ceil",
                                              "Clamp",
                                              "Clip",
                                              "Copy",
-                                             "Cos", "Cosh",
+                                             "Cos",
+                                             "Cosh",
                                              "Cube",
                                              "Dropout",
                                              "Elu",
@@ -55,14 +59,16 @@ constexpr std::string_view kIndifferent[] = {"Abs",
                                              "Selu",
                                              "Sigmoid",
                                              "Sign",
-                                             "Sin", "Sinh",
+                                             "Sin",
+                                             "Sinh",
                                              "Softplus",
                                              "Softsign",
                                              "Sqr",
                                              "Sqrt",
                                              "StopGradient",
                                              "Swish",
-                                             "Tan", "Tanh",
+                                             "Tan",
+                                             "Tanh",
                                              "ThresholdedRelu"};
 
 // Operators whose inputs all have one shape, and those that broadcast two.

@@ -122,7 +122,8 @@ TEST(PoolTest, CountsPaddingOnRequest) {
 }
 
 TEST(PoolTest, TakesNorms) {
-  const auto pool = Row("LpPool", {3, -4, 0, 0, -12}).Arg("kernel", 2).Ints("pads", {0, 1}).Within(1e-5);
+  const auto pool =
+      Row("LpPool", {3, -4, 0, 0, -12}).Arg("kernel", 2).Ints("pads", {0, 1}).Within(1e-5);
   OpTester(pool).Expect<float>("Y", {1, 1, 5}, {5, 4, 0, 12, 12});
   OpTester(pool).Arg("p", 1.0F).Expect<float>("Y", {1, 1, 5}, {7, 4, 0, 12, 12});
   OpTester(pool).Arg("p", 3.0F).Expect<float>("Y", {1, 1, 5}, {std::cbrt(91.0F), 4, 0, 12, 12});
