@@ -120,7 +120,7 @@ class ColumnPooler {
       Clear(totals);
       for (const uint8_t *at = Index(begin), *stop = Index(end); at != stop;
            at += p_.indices.item_bytes, weight += weight_step_) {
-        Add(at, *weight, totals);
+        Add(at, weight, totals);
       }
       Store(Joined(totals), bag);
     }
@@ -147,7 +147,7 @@ class ColumnPooler {
       const VF mask = hn::BitCast(DF(), hn::Set(di, goes_on[i]));
       ForEachVector(totals, [mask](VF& v) HWY_ATTR { v = hn::And(v, mask); });
       position &= static_cast<size_t>(int64_t{goes_on[i]}) | ~restarts;
-      Add(at, *Weight(position), totals);
+      Add(at, Weight(position), totals);
       noted[i + 1] = Joined(totals);
     }
     for (int64_t bag = bags.begin; bag < bags.end; ++bag) {
@@ -227,13 +227,13 @@ class ColumnPooler {
   }
 
   // Adds the row whose index is at `at`.
-  HWY_INLINE void Add(const uint8_t* at, float weight, Totals& totals) const {
+  HWY_INLINE void Add(const uint8_t* at, const float* weight, Totals& totals) const {
     if (HWY_LIKELY(at < prefetch_end_)) Prefetch(Read<uint32_t>(at + prefetch_offset_));
     const Table& table = p_.table;
     const typename Row::Units du;
     const size_t index = Read<uint32_t>(at);
     const Unit* row = reinterpret_cast<const Unit*>(table.rows + index * table.row_stride);
-    VF factor = hn::Set(DF(), weight);
+    VF factor = hn::Set(DF(), *weight);
     if constexpr (Row::kCoded) {
       const VF pair = hn::Mul(Row::ScaleAndBias(table.scales + index * table.scale_stride), factor);
       totals.bias = hn::Add(totals.bias, pair);
@@ -253,8 +253,11 @@ class ColumnPooler {
   HWY_INLINE void Store(const Sums& sums, int64_t bag) const {
     const DF d;
     const VF bias = Row::kCoded ? hn::DupOdd(sums.of[std::size(sums.of) - 1]) : hn::Zero(d);
-    const int64_t length = std::max<int64_t>(p_.offsets[bag + 1] - p_.offsets[bag], 1);
-    const VF factor = hn::Set(d, p_.mean ? 1 / static_cast<float>(length) : 1.0f);
+    VF factor = hn::Set(d, 1.0f);
+    if (p_.mean) {
+      const int64_t length = std::max<int64_t>(p_.offsets[bag + 1] - p_.offsets[bag], 1);
+      factor = hn::Set(d, 1 / static_cast<float>(length));
+    }
     float* to = p_.sums + bag * p_.sum_stride;
     if constexpr (kVectors == 0) {
       HWY_ALIGN float values[kLanes * Row::kFields];
