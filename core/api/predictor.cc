@@ -9,6 +9,7 @@
 #include "core/executor/peers.h"
 #include "core/executor/scheduler.h"
 #include "core/executor/workspace_data.h"
+#include "core/platform/platform.h"
 #include "doppio/net_file.h"
 
 namespace doppio {
@@ -133,8 +134,14 @@ struct Predictor::Data {
   std::vector<Workspace> idle;
 };
 
-Predictor::Predictor(Model model, const PredictorOptions& options)
-    : data_(std::make_shared<Data>(std::move(model), options)) {}
+Predictor::Predictor(Model model, const PredictorOptions& options) {
+  size_t weight_bytes = 0;
+  for (const auto& [name, blob] : model.weights) weight_bytes += blob.tensor().bytes().size();
+  data_ = std::make_shared<Data>(std::move(model), options);
+  // The unpacked weights have left holes between the packed ones, which would stay resident.
+  constexpr size_t kWorthReturning = size_t{2} << 20;
+  if (weight_bytes >= kWorthReturning) platform::ReturnFreeMemory();
+}
 
 Predictor Predictor::Load(const std::string& init_net_path, const std::string& predict_net_path,
                           const PredictorOptions& options) {

@@ -23,6 +23,8 @@ inline constexpr size_t kHugePageBytes = size_t{2} << 20;
 // Memory straight from the system, in huge pages where it has them. Null if there is none.
 void* AllocatePages(size_t bytes);
 void FreePages(void* pages, size_t bytes);
+// Gives the allocator's free memory back to the system, where it would otherwise keep it.
+void ReturnFreeMemory();
 
 // A file's content, mapped read-only for as long as `owner` lives. What cannot be mapped, such as a
 // pipe, is read instead. The file may be replaced meanwhile only by renaming.

@@ -70,6 +70,8 @@ std::vector<std::string> Utf8Arguments(int, char**) {
   return arguments;
 }
 
+void ReturnFreeMemory() { HeapCompact(GetProcessHeap(), 0); }
+
 bool StandardErrorIsTerminal() {
   DWORD mode = 0;
   return GetConsoleMode(GetStdHandle(STD_ERROR_HANDLE), &mode) != 0;
