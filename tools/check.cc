@@ -28,7 +28,7 @@ class SourceLines {
     constexpr size_t kWidth = 160;
     const size_t size = starts_[line] - starts_[line - 1] - 1;
     std::string shown(text.substr(starts_[line - 1], std::min(size, kWidth)));
-    std::ranges::replace_if(shown, [](char c) { return c >= 0 && c < ' '; }, ' ');
+    std::ranges::replace_if(shown, [](char c) { return static_cast<unsigned char>(c) < ' '; }, ' ');
     return Text("  ", line, " | ", shown, size > kWidth ? "...\n" : "\n");
   }
 
