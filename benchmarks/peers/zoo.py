@@ -79,7 +79,8 @@ def main() -> None:
                 times.append(caffe2_times(folder, engine, types))
             except RuntimeError:  # An engine may lack an operator's form.
                 continue
-        peer_first, peer_run = map(min, zip(*times))  # noqa: B905 (Caffe2's Python is 3.9)
+        peer_first = min(first for first, _ in times)
+        peer_run = min(run for _, run in times)
         first, run, resident, tensors = doppio_figures(args.doppio, folder)
         print(
             f"{folder.name:24} run {peer_run:7.2f} / {run:6.2f} ms = {peer_run / run:4.1f}x   "
