@@ -53,7 +53,8 @@ TEST(RandomNoiseTest, IsUnbiasedBetweenLevelsOnThemAndAtTheEnds) {
   constexpr int64_t kRows = 8000;
   for (const int bits : {1, 2, 4, 8}) {
     const int top = (1 << bits) - 1;
-    const float level = static_cast<float>(top / 2) / static_cast<float>(top);
+    const int middle = top / 2;
+    const float level = static_cast<float>(middle) / static_cast<float>(top);
     for (const float range : {1e-11f, 1e-9f, 1e-6f, 1.0f, 1e30f}) {
       std::vector<float> row{0, 1, level, 0.001f, 0.25f, 0.5f, 0.618f, 0.999f};
       for (float& x : row) x = (x - 0.25f) * range;
