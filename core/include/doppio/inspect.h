@@ -19,7 +19,7 @@ struct InspectOptions {
   OffloadOptions backend{};
 };
 
-struct NetReport {
+struct DOPPIO_API NetReport {
   struct BlobInfo {
     std::string name;
     std::optional<TensorType> type;
