@@ -72,7 +72,8 @@ TEST(UnaryTest, EachFunctionMatchesItsDefinitionOnAllKindsOfFloats) {
       {"Sqr", [](double x) { return x * x; }},
       {"Sqrt", [](double x) { return std::sqrt(x); }},
       {"Swish", [](double x) { return x * Sigmoid(x); }, 1e-40},
-      {"Tan", [](double x) { return std::tan(x); }, 1e-9},
+      // MinGW's tan reduces large arguments with too few bits of pi.
+      {"Tan", [](double x) { return std::sin(x) / std::cos(x); }, 1e-9},
       {"Tanh", [](double x) { return std::tanh(x); }},
       {"ThresholdedRelu", [](double x) { return x > 1 ? x : 0; }},
   };
