@@ -108,13 +108,9 @@ struct Encoder {
 
   // From four vectors that follow each other.
   HWY_INLINE Codes InOrder(Ints a, Ints b, Ints c, Ints d) const {
-    const Codes codes = Quarters(a, b, c, d);
-    if constexpr (kIntLanes == 4) return codes;
-    alignas(64) static constexpr int32_t kOf16[] = {0, 4, 8,  12, 1, 5, 9,  13,
-                                                    2, 6, 10, 14, 3, 7, 11, 15};
-    alignas(64) static constexpr int32_t kOf8[] = {0, 4, 1, 5, 2, 6, 3, 7};
-    const auto order = hn::SetTableIndices(IntTag(), kIntLanes == 16 ? &kOf16[0] : &kOf8[0]);
-    return hn::BitCast(CodeTag(), hn::TableLookupLanes(hn::BitCast(IntTag(), codes), order));
+    const auto add_zero_point = [this](Shorts v)
+                                    HWY_ATTR { return hn::SaturatedAdd(v, zero_point); };
+    return hn::Max(PackBytes(a, b, c, d, add_zero_point), lowest);
   }
 
   // Saturates, and keeps the order within each 16 bytes, which Highway does not promise.

@@ -157,19 +157,33 @@ HWY_NOINLINE HWY_FLATTEN void ConvolveAnyWindow(const DepthwiseImage& shared, co
   }
 }
 
-#if HWY_TARGET == HWY_AVX3_DL
-// For windows of 3 by 3 whose weights take kRounds rounds. The bundles slide along in registers.
+// Loads and stores of whole blocks, in the place of a FirstCodes that would have to branch.
+struct WholeCodes {
+  static HWY_INLINE Codes Load(const uint8_t* from) { return hn::LoadU(CodeTag(), from); }
+  static HWY_INLINE void Store(Codes v, uint8_t* to) { hn::StoreU(v, CodeTag(), to); }
+};
+constexpr bool kHasMasks = HWY_MEM_OPS_MIGHT_FAULT == 0;
+constexpr int kBundlesOf3 = kOperands == 4 ? 1 : 2;
+
+// For windows of 3 by 3 whose weights take kRounds rounds. Each column of the input is bundled
+// once, and added to the sums of all the windows that it lies in.
 template <int kStride, int kRounds>
 HWY_NOINLINE HWY_FLATTEN void Convolve3x3(const DepthwiseImage& image, const Piece piece) {
   const IntTag d;
   const int64_t channels = image.channels, width = image.width;
+#if HWY_MEM_OPS_MIGHT_FAULT
+  const WholeCodes first;
+#else
   const FirstCodes first = ChannelsOf(image);
+#endif
   const int32_t* const weights = image.weights + image.first_taps[piece.block] * kCodeLanes;
   const int32_t* const offsets = image.requantization.offsets + piece.block * kCodeLanes;
   const BlockEncoder encoder = EncoderOfBlock(image.requantization, piece.block);
   const Codes padding = hn::Set(CodeTag(), image.padding);
-  Ints first_round[12];
-  Unroll<12>([&](auto i) HWY_ATTR { first_round[i] = hn::Load(d, weights + i * kIntLanes); });
+  // AVX-512 has the registers to hold a round of weights.
+  constexpr int kHeld = kIntLanes == 16 ? 12 : 0;
+  Ints held[12];
+  Unroll<kHeld>([&](auto i) HWY_ATTR { held[i] = hn::Load(d, weights + i * kIntLanes); });
 
   for (int64_t row = piece.first_row; row < piece.end_row; ++row) {
     const uint8_t* rows[3];
@@ -179,61 +193,92 @@ HWY_NOINLINE HWY_FLATTEN void Convolve3x3(const DepthwiseImage& image, const Pie
           at >= 0 && at < image.height ? image.x + at * width * channels + piece.channel : nullptr;
     });
     int64_t column = -image.pad_left;
-    const auto next_column = [&]() HWY_ATTR {
+    Block words[kBundlesOf3];
+    const auto advance = [&]() HWY_ATTR {
       const int64_t at = column++;
-      const Ints padded = hn::BitCast(d, padding);
-      if (at < 0 || at >= width) return Block{{padded, padded, padded, padded}};
-      const auto load = [&](const uint8_t* x) HWY_ATTR {
-        return x != nullptr ? first.Load(x + at * channels) : padding;
-      };
-      const Codes last = load(rows[2]);
-      return Bundle({load(rows[0]), load(rows[1]), last, last});
-    };
-    Block window[3];
-    if constexpr (kStride == 1) window[1] = next_column();
-    window[2] = next_column();
-    uint8_t* y = image.y + row * image.output_width * channels + piece.channel;
-    const auto slide = [&]() HWY_ATTR {
-      window[0] = window[kStride];
-      window[1] = kStride == 1 ? window[2] : next_column();
-      window[2] = next_column();
-    };
-    Sums sums[4];
-    const auto multiply = [&]() HWY_ATTR {
-      Unroll<4>([&](auto v) HWY_ATTR { sums[v].Start(hn::Load(d, offsets + v * kIntLanes)); });
-      Unroll<12 * kRounds>([&](auto i) HWY_ATTR {
-        sums[i % 4].Add(window[i / 4 % 3].v[i % 4],
-                        i < 12 ? first_round[i % 12] : hn::Load(d, weights + i * kIntLanes));
+      Codes codes[3] = {padding, padding, padding};
+      if (HWY_LIKELY(at >= 0 && at < width)) {
+        Unroll<3>([&](auto i) HWY_ATTR {
+          if (HWY_LIKELY(rows[i] != nullptr)) codes[i] = first.Load(rows[i] + at * channels);
+        });
+      }
+      Unroll<kBundlesOf3>([&](auto b) HWY_ATTR {
+        Codes operands[kOperands];
+        Unroll<kOperands>([&](auto i) HWY_ATTR {
+          operands[i] =
+              b * kOperands + i < 3 ? codes[(b * kOperands + i) % 3] : hn::Zero(CodeTag());
+        });
+        words[b] = Bundle(operands);
       });
     };
+    // Adds the latest column to quarter v of a window, in which it is number `place`.
+    const auto plus_column = [&](Sums sums, int place, int v) HWY_ATTR {
+      Unroll<kRounds * kBundlesOf3>([&](auto term) HWY_ATTR {
+        const int round = term / kBundlesOf3, bundle = term % kBundlesOf3;
+        const int i = ((round * 3 + place) * kBundlesOf3 + bundle) * 4 + v;
+        sums.Add(words[bundle].v[v], i < kHeld ? held[i] : hn::Load(d, weights + i * kIntLanes));
+      });
+      return sums;
+    };
+    // The sums of the windows that have seen one column, two, and all three.
+    Sums one[4], two[4], three[4];
+    const auto begin_window = [&](int v) HWY_ATTR {
+      one[v].Start(hn::Load(d, offsets + v * kIntLanes));
+      one[v] = plus_column(one[v], 0, v);
+    };
+    const auto middle_column = [&]() HWY_ATTR {
+      advance();
+      Unroll<4>([&](auto v) HWY_ATTR {
+        two[v] = plus_column(one[v], 1, v);
+        if constexpr (kStride == 1) begin_window(v);
+      });
+    };
+    advance();
+    Unroll<4>(begin_window);
+    if constexpr (kStride == 1) middle_column();
+    uint8_t* y = image.y + row * image.output_width * channels + piece.channel;
+    const auto last_column = [&]() HWY_ATTR {
+      Unroll<4>([&](auto v) HWY_ATTR {
+        three[v] = plus_column(two[v], 2, v);
+        if constexpr (kStride == 1) two[v] = plus_column(one[v], 1, v);
+        begin_window(v);
+      });
+    };
+    const auto next_pixel = [&]() HWY_ATTR {
+      if constexpr (kStride == 2) middle_column();
+      advance();
+    };
     // A pixel is encoded after the next one's loads, so that neither waits for the other.
-    slide();
-    multiply();
+    next_pixel();
+    last_column();
     for (int64_t left = image.output_width - 1; left > 0; --left, y += channels) {
-      slide();
-      first.Store(encoder.Encode(sums), y);
-      multiply();
+      next_pixel();
+      first.Store(encoder.Encode(three), y);
+      last_column();
     }
-    first.Store(encoder.Encode(sums), y);
+    first.Store(encoder.Encode(three), y);
   }
 }
-#endif
 
 void ConvolvePiece(const DepthwiseImage& image, const Piece& piece) {
-#if HWY_TARGET == HWY_AVX3_DL
-  const int64_t taps = image.first_taps[piece.block + 1] - image.first_taps[piece.block];
-  if (image.bundle_rows == 4 && image.kernel_height == 3 && image.kernel_width == 3 &&
-      image.window_width == 3 && image.stride_x <= 2 && taps <= 6) {
-    if (image.stride_x == 1) {
-      return taps == 3 ? Convolve3x3<1, 1>(image, piece) : Convolve3x3<1, 2>(image, piece);
+  if (image.bundle_rows == kOperands && image.kernel_height == 3 && image.kernel_width == 3 &&
+      image.window_width == 3 && image.stride_x <= 2 &&
+      (kHasMasks || image.channels >= kCodeLanes)) {
+    const int64_t taps = image.first_taps[piece.block + 1] - image.first_taps[piece.block];
+    const bool dense = image.stride_x == 1;
+    if (taps == 3 * kBundlesOf3) {
+      return dense ? Convolve3x3<1, 1>(image, piece) : Convolve3x3<2, 1>(image, piece);
     }
-    return taps == 3 ? Convolve3x3<2, 1>(image, piece) : Convolve3x3<2, 2>(image, piece);
+    if constexpr (kOperands == 4) {
+      if (taps == 6)
+        return dense ? Convolve3x3<1, 2>(image, piece) : Convolve3x3<2, 2>(image, piece);
+    }
   }
-#endif
   ConvolveAnyWindow(image, piece);
 }
 
 void ConvolveDepthwiseCodes(const DepthwiseImage& image, int64_t first_row, int64_t end_row) {
+  const RoundingScope rounding(image.requantization);
   const int64_t last_channel = std::max<int64_t>(image.channels - kCodeLanes, 0);
   for (int64_t row = first_row; row < end_row; row += kRowsAtOnce) {
     for (int64_t block = 0; block * kCodeLanes < image.channels; ++block) {

@@ -8,8 +8,8 @@
 namespace doppio {
 namespace {
 
-// VNNI takes int8 weights, so codes are packed less this, and the sum of a row's inputs makes up
-// for the difference from the zero point.
+// The kernel takes int8 weights, so codes are packed less this, and the sum of a row's inputs makes
+// up for the difference from the zero point.
 constexpr int kCentre = 128;
 
 // A band of pixels keeps about this much input in the second-level cache.
@@ -31,28 +31,21 @@ bool IsPointwise(const WindowGeometry& geometry) {
 
 }  // namespace
 
-void MatrixFilter::PackColumn(const uint8_t* codes, uint8_t zero_point, int64_t stride,
-                              int32_t* words) const {
-  const int64_t size = segment_size_;
+// The panel must have been filled with zeros.
+template <int kOperands>
+void MatrixFilter::PackColumn(const uint8_t* codes, int64_t panel_width, int8_t* to) const {
+  const int64_t size = segment_size_, stride = panel_width * kOperands;
   for (int64_t segment = 0; segment < segments_; ++segment, codes += size) {
-    if (format_.operands == 4) {
-      int64_t i = 0;
-      for (; i + 4 <= size; i += 4, words += stride) {
-        uint32_t word = 0;
-        std::memcpy(&word, codes + i, sizeof word);
-        *words = static_cast<int32_t>(word ^ 0x80808080U);
-      }
-      if (i == size) continue;
-      std::array<int8_t, 4> rest{};
-      for (; i < size; ++i) rest[i % 4] = static_cast<int8_t>(codes[i] - kCentre);
-      std::memcpy(words, rest.data(), sizeof rest);
-      words += stride;
-    } else {
-      for (int64_t i = 0; i < size; i += 2, words += stride) {
-        const int second = i + 1 < size ? codes[i + 1] - zero_point : 0;
-        *words = second * 65536 + ((codes[i] - zero_point) & 0xFFFF);
-      }
+    int64_t i = 0;
+    for (; i + kOperands <= size; i += kOperands, to += stride) {
+      uint32_t word = 0;
+      std::memcpy(&word, codes + i, kOperands);
+      word ^= 0x01010101U * kCentre;
+      std::memcpy(to, &word, kOperands);
     }
+    if (i == size) continue;
+    for (; i < size; ++i) to[i % kOperands] = static_cast<int8_t>(codes[i] - kCentre);
+    to += stride;
   }
 }
 
@@ -75,20 +68,21 @@ std::vector<OutputChannel> MatrixFilter::Pack(const WorkContext& ctx, CodeFilter
     placed[place] = filter.channels[output];
     factors[place] = kCentre - placed[place].zero_point;
   }
-  needs_row_sums_ =
-      format_.operands == 4 && std::ranges::any_of(factors, [](int32_t f) { return f != 0; });
+  needs_row_sums_ = std::ranges::any_of(factors, [](int32_t f) { return f != 0; });
 
-  const int64_t depth = words_per_column(), panels = DivideUp(columns_, format_.panel);
-  int32_t* const weights = weights_.Resize(CheckedMultiply(groups_ * columns_, depth)).data();
-  ctx.ParallelFor(groups_ * panels, GrainForBytes(32 * format_.panel * depth), [&](Range part) {
+  const int64_t depth = bytes_per_column(), panels = DivideUp(columns_, format_.panel);
+  int8_t* const weights = weights_.Resize(CheckedMultiply(groups_ * columns_, depth)).data();
+  ctx.ParallelFor(groups_ * panels, GrainForBytes(8 * format_.panel * depth), [&](Range part) {
     for (int64_t i = part.begin; i < part.end; ++i) {
       const int64_t group = i / panels, first = i % panels * format_.panel;
-      const int64_t stride = std::min(format_.panel, columns_ - first);
-      int32_t* const panel = weights + (group * columns_ + first) * depth;
-      std::fill_n(panel, stride * depth, 0);
-      for (int64_t column = 0; column < std::min(stride, outputs_ - first); ++column) {
-        const int64_t output = group * outputs_ + first + column;
-        PackColumn(filter.Row(output), filter.channels[output].zero_point, stride, panel + column);
+      const int64_t panel_width = std::min(format_.panel, columns_ - first);
+      int8_t* const panel = weights + (group * columns_ + first) * depth;
+      std::fill_n(panel, panel_width * depth, int8_t{0});
+      for (int64_t column = 0; column < std::min(panel_width, outputs_ - first); ++column) {
+        const uint8_t* const codes = filter.Row(group * outputs_ + first + column);
+        int8_t* const to = panel + column * format_.operands;
+        format_.operands == 4 ? PackColumn<4>(codes, panel_width, to)
+                              : PackColumn<2>(codes, panel_width, to);
       }
     }
   });
@@ -257,7 +251,7 @@ class MatrixFilter::Job {
     const int64_t outputs = filter_.groups_ * filter_.outputs_;
     kernels::MultiplyCodes(
         {.rows = rows,
-         .weights = filter_.weights_.data() + place * filter_.words_per_column(),
+         .weights = filter_.weights_.data() + place * filter_.bytes_per_column(),
          .columns = columns.size(),
          .row_sums = filter_.needs_row_sums_ ? row_sums : nullptr,
          .row_sum_factors = filter_.row_sum_factors_.data() + place,
@@ -282,8 +276,8 @@ void MatrixFilter::Convolve(const WorkContext& ctx, const CodeConvolution& convo
   const Scratch<int64_t> segments(segments_);
   const Job job(*this, convolution, segments.span());
   const int64_t panels = groups_ * DivideUp(columns_, format_.panel);
-  // An 8-bit multiply-add takes a quarter of a float's time, and a word holds four.
-  const int64_t pixel_flops = 2 * std::ssize(weights_.span());
+  // The operands of a word are multiplied in about the time of one float.
+  const int64_t pixel_flops = 2 * std::ssize(weights_.span()) / format_.operands;
   const int threads = ctx.threads();
   if (job.pixels() >= kFewRows * threads || panels < threads) {
     // Each part streams all the weights, so it should have rows enough to be worth that.

@@ -42,15 +42,15 @@ class MatrixFilter {
  private:
   class Job;
 
-  void PackColumn(const uint8_t* codes, uint8_t zero_point, int64_t stride, int32_t* words) const;
-  int64_t words_per_segment() const { return DivideUp(segment_size_, format_.operands); }
-  int64_t words_per_column() const { return segments_ * words_per_segment(); }
+  template <int kOperands>
+  void PackColumn(const uint8_t* codes, int64_t panel_width, int8_t* to) const;
+  int64_t bytes_per_column() const { return segments_ * RoundUp(segment_size_, format_.operands); }
 
   kernels::WordFormat format_;
   int64_t groups_ = 0;
   int64_t inputs_ = 0, outputs_ = 0, columns_ = 0;  // Of one group; the last in whole vectors.
   int64_t segments_ = 0, segment_size_ = 0;         // The contiguous pieces of a window.
-  Buffer<int32_t> weights_;
+  Buffer<int8_t> weights_;
   Buffer<int32_t> row_sum_factors_;
   bool needs_row_sums_ = false;
 };

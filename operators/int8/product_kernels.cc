@@ -16,7 +16,7 @@ namespace {
 
 // The tiles fill the register file, which has 32 vectors under AVX-512.
 constexpr int kPanelVectors = kIntLanes == 16 ? 4 : 2;
-constexpr int kTileRows = kOperands == 4 ? 6 : 4;
+constexpr int kTileRows = 6;
 constexpr int64_t kPanel = kPanelVectors * kIntLanes;
 
 WordFormat CurrentWordFormat() { return {kOperands, kIntLanes, kPanel}; }
@@ -103,6 +103,16 @@ void WidenCodes(std::span<const uint8_t> x, int16_t* y) {
   for (; i < x.size(); ++i) y[i] = x[i];
 }
 
+// A word for each lane, from weights of one byte each.
+HWY_INLINE Ints LoadWeights(const int8_t* w) {
+  if constexpr (kOperands == 4) {
+    return hn::BitCast(IntTag(), hn::Load(hn::RebindToSigned<CodeTag>(), w));
+  } else {
+    const hn::Rebind<int8_t, ShortTag> d;
+    return hn::BitCast(IntTag(), hn::PromoteTo(ShortTag(), hn::Load(d, w)));
+  }
+}
+
 // Stores the first `count` codes, which kVectors vectors of sums gave.
 template <int kVectors>
 HWY_INLINE void StoreColumns(Codes codes, uint8_t* y, int64_t count) {
@@ -122,7 +132,7 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyTiles(const CodeProduct& product, int64_t 
   const IntTag d;
   const int64_t words = (product.rows.segment_bytes + 3) / 4;
   const int64_t depth = words * std::ssize(product.rows.segments);
-  const int32_t* const panel = product.weights + column * depth;
+  const int8_t* const panel = product.weights + column * depth * kOperands;
   const int32_t* const offsets = product.requantization.offsets + column;
   const float* const scales = product.requantization.scales + column;
   const int64_t count = std::min(product.columns - column, kVectors * kIntLanes);
@@ -134,9 +144,8 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyTiles(const CodeProduct& product, int64_t 
   constexpr bool kPrefetches = kVectors == kPanelVectors && kRows >= 4;
   const int64_t rows = std::ssize(product.rows.starts);
   const int64_t next_columns = std::min(product.columns - column - count, kPanel);
-  const int64_t pace = std::min<int64_t>(4 * next_columns * kRows / rows, 64);
-  const uint8_t* ahead =
-      reinterpret_cast<const uint8_t*>(panel + count * depth) + pace * depth * (row / kRows);
+  const int64_t pace = std::min<int64_t>(kOperands * next_columns * kRows / rows, 64);
+  const int8_t* ahead = panel + depth * (count * kOperands + pace * (row / kRows));
 
   for (; row < end; row += kRows) {
     Sums sums[kRows][kVectors];
@@ -144,7 +153,7 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyTiles(const CodeProduct& product, int64_t 
       Unroll<kVectors>([&](auto v)
                            HWY_ATTR { sums[r][v].Start(hn::Load(d, offsets + v * kIntLanes)); });
     });
-    if (kOperands == 4 && product.row_sums != nullptr) {
+    if (product.row_sums != nullptr) {
       Unroll<kRows>([&](auto r) HWY_ATTR {
         const Ints row_sum = hn::Set(d, product.row_sums[row + r]);
         Unroll<kVectors>([&](auto v) HWY_ATTR {
@@ -156,7 +165,7 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyTiles(const CodeProduct& product, int64_t 
 
     const uint8_t* x[kRows];
     Unroll<kRows>([&](auto r) HWY_ATTR { x[r] = product.rows.x + product.rows.starts[row + r]; });
-    const int32_t* w = panel;
+    const int8_t* w = panel;
     const int64_t* segment = product.rows.segments.data();
     const int64_t* const last_segment = &product.rows.segments.back();
     do {
@@ -168,33 +177,37 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyTiles(const CodeProduct& product, int64_t 
           ahead += pace;
         }
         Ints weights[kVectors];
-        Unroll<kVectors>([&](auto v) HWY_ATTR { weights[v] = hn::Load(d, w + v * kIntLanes); });
+        Unroll<kVectors>([&](auto v)
+                             HWY_ATTR { weights[v] = LoadWeights(w + v * kIntLanes * kOperands); });
         Unroll<kRows>([&](auto r) HWY_ATTR {
           int32_t word;
           std::memcpy(&word, x[r] + at, sizeof word);
           const Ints operands = hn::Set(d, word);
           Unroll<kVectors>([&](auto v) HWY_ATTR { sums[r][v].Add(operands, weights[v]); });
         });
-        w += kVectors * kIntLanes;
+        w += kVectors * kIntLanes * kOperands;
         at += 4;
       } while (at != stop);
     } while (segment++ != last_segment);
 
-    uint8_t* const y = product.y + row * y_stride + column;
+    // Without masks, a partial store is a call, which no sums should have to outlive.
+    Codes codes[kRows];
     Unroll<kRows>([&](auto r) HWY_ATTR {
       Ints rounded[kVectors];
       rescaler.Apply(sums[r], scales, rounded);
-      const Codes codes = encoder.InOrder(rounded[0], rounded[1 % kVectors], rounded[2 % kVectors],
-                                          rounded[3 % kVectors]);
-      StoreColumns<kVectors>(codes, y + r * y_stride, count);
+      codes[r] = encoder.InOrder(rounded[0], rounded[1 % kVectors], rounded[2 % kVectors],
+                                 rounded[3 % kVectors]);
     });
+    uint8_t* const y = product.y + row * y_stride + column;
+    Unroll<kRows>([&](auto r)
+                      HWY_ATTR { StoreColumns<kVectors>(codes[r], y + r * y_stride, count); });
   }
 }
 
 template <int kVectors>
 void MultiplyPanel(const CodeProduct& product, int64_t column) {
   const int64_t rows = std::ssize(product.rows.starts);
-  if constexpr (kOperands == 4 && kVectors == kPanelVectors) {
+  if constexpr (kVectors == kPanelVectors) {
     // Tiles of under four rows wait for their weights, so the last rows are shared out evenly.
     const int64_t tiles = (rows + kTileRows - 1) / kTileRows;
     const int64_t height = rows / tiles;
@@ -225,6 +238,7 @@ HWY_INLINE void MultiplyLastPanel(const CodeProduct& product, int64_t column) {
 }
 
 void MultiplyCodes(const CodeProduct& product) {
+  const RoundingScope rounding(product.requantization);
   for (int64_t column = 0; column < product.columns; column += kPanel) {
     MultiplyLastPanel<kPanelVectors>(product, column);
   }

@@ -8,7 +8,8 @@
 // The kernels that multiply 8-bit codes. Their sums are exact modulo 2^32 on every target.
 //
 // They work on 32-bit words. With VNNI a word holds four operands: uint8 codes of the input, or
-// int8 weights. Elsewhere it holds two int16, since the 8-bit instructions there saturate.
+// int8 weights. Elsewhere it holds two int16, since the 8-bit instructions there saturate; that
+// takes two instructions for half as many products.
 
 namespace doppio::kernels {
 
@@ -56,8 +57,9 @@ void SumRows(const ScatteredRows& rows, int32_t* sums);
 
 struct CodeProduct {
   ScatteredRows rows;  // Each segment is read up to a whole word.
-  // Panels one after the other, each as [segment][word][column]. The last may have fewer vectors.
-  const int32_t* weights;
+  // Panels one after the other, each as [segment][word][column][operand]. The last may have fewer
+  // vectors.
+  const int8_t* weights;
   int64_t columns;
   // Unless `row_sums` is null, row_sums[i] * row_sum_factors[n] is added to each sum.
   const int32_t* row_sums;

@@ -72,35 +72,64 @@ struct Sums {
   }
   HWY_INLINE Ints Total() const { return total.Get(); }
 };
+#elif defined(DOPPIO_X86)
+inline constexpr int kOperands = 2;
+
+struct Sums {
+  Accumulator total;
+
+  HWY_INLINE void Start(Ints value) { total.Set(value); }
+  HWY_INLINE void Add(Ints x, Ints w) {
+    total.Set(hn::Add(total.Get(), Ints{DOPPIO_X86(madd_epi16)(x.raw, w.raw)}));
+  }
+  HWY_INLINE Ints Total() const { return total.Get(); }
+};
 #else
 inline constexpr int kOperands = 2;
 
 struct Sums {
-  Ints start;
-  Accumulator first;
-  Ints second;
+  Ints start, first, second;
 
   HWY_INLINE void Start(Ints value) {
     start = value;
-    second = hn::Zero(IntTag());
-    first.Set(second);
+    first = second = hn::Zero(IntTag());
   }
   HWY_INLINE void Add(Ints x, Ints w) {
-    first.Set(hn::ReorderWidenMulAccumulate(IntTag(), hn::BitCast(ShortTag(), x),
-                                            hn::BitCast(ShortTag(), w), first.Get(), second));
+    first = hn::ReorderWidenMulAccumulate(IntTag(), hn::BitCast(ShortTag(), x),
+                                          hn::BitCast(ShortTag(), w), first, second);
   }
   HWY_INLINE Ints Total() const {
-    return hn::Add(start, hn::RearrangeToOddPlusEven(first.Get(), second));
+    return hn::Add(start, hn::RearrangeToOddPlusEven(first, second));
   }
 };
 #endif
+
+// A Rescaler must be used within the life of one of these, and only in functions that are not
+// inlined there: compilers move arithmetic across a change of the rounding mode. AVX2 needs it,
+// because its instructions cannot name their own mode.
+class RoundingScope {
+ public:
+#if HWY_TARGET == HWY_AVX2
+  explicit RoundingScope(const Requantization& requantization) : mode_(_MM_GET_ROUNDING_MODE()) {
+    if (requantization.fixed_point_scale != 0) _MM_SET_ROUNDING_MODE(_MM_ROUND_DOWN);
+  }
+  RoundingScope(const RoundingScope&) = delete;
+  RoundingScope& operator=(const RoundingScope&) = delete;
+  ~RoundingScope() { _MM_SET_ROUNDING_MODE(mode_); }
+
+ private:
+  unsigned mode_;
+#else
+  explicit RoundingScope(const Requantization& /*requantization*/) {}
+#endif
+};
 
 // Scales and rounds sums as a Requantization says.
 struct Rescaler {
   enum class Mode : uint8_t { kFloat, kFixedPoint, kFixedPointNoNegatives };
   Mode mode;
   int shift;
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
   // Both roundings together are floor(sum * scale + 0.5 + 2^-(s + 1)), with a minus in place of the
   // last plus for negative sums. Rounding downward never crosses an integer, so this is exact.
   Reals scale;
@@ -113,13 +142,17 @@ struct Rescaler {
     below = hn::Set(IntTag(), std::bit_cast<int32_t>(0.5F - nudge));
   }
   HWY_INLINE Ints FixedPoint(Ints sums, bool negatives_matter) const {
-    constexpr int kDown = _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC;
-    constexpr __mmask16 kAll = 0xFFFF;
     const Reals real = hn::ConvertTo(RealTag(), sums);
     const Ints clamped = hn::Max(hn::Min(hn::BitCast(IntTag(), real), above), below);
     const Reals half = hn::BitCast(RealTag(), negatives_matter ? clamped : above);
+#if HWY_TARGET == HWY_AVX2
+    return RoundToInt(hn::MulAdd(real, scale, half));
+#else
+    constexpr int kDown = _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC;
+    constexpr __mmask16 kAll = 0xFFFF;
     const __m512 scaled = _mm512_maskz_fmadd_round_ps(kAll, real.raw, scale.raw, half.raw, kDown);
     return Ints{_mm512_maskz_cvt_roundps_epi32(kAll, scaled, kDown)};
+#endif
   }
 #else
   using WideTag = hn::Repartition<int64_t, IntTag>;
@@ -149,7 +182,7 @@ struct Rescaler {
       Unroll<kCount>([&](auto v) HWY_ATTR {
         rounded[v] = Rescale(sums[v].Total(), hn::Load(RealTag(), scales + v * kIntLanes));
       });
-    } else if (kOperands == 4 && mode == Mode::kFixedPointNoNegatives) {
+    } else if (kIntLanes > 4 && mode == Mode::kFixedPointNoNegatives) {
       Unroll<kCount>([&](auto v) HWY_ATTR { rounded[v] = FixedPoint(sums[v].Total(), false); });
     } else {
       Unroll<kCount>([&](auto v) HWY_ATTR { rounded[v] = FixedPoint(sums[v].Total(), true); });
