@@ -53,13 +53,13 @@ Shape ConvolvedShape(const ConvProblem& problem, Order order) {
   return problem.geometry.OutputShape(problem.batch, problem.out_channels, order);
 }
 
-Shape ShapeWithResidual(Shape y, const Shape& residual, bool broadcasts) {
+Shape ShapeWithResidual(const Conv& op, Shape y, const Shape& residual) {
   bool fits = y.rank() == residual.rank();
   for (int i = 0; fits && i < y.rank(); ++i) {
-    fits = y[i] == residual[i] || (broadcasts && (y[i] == 1 || residual[i] == 1));
+    fits = y[i] == residual[i] || (op.residual_broadcasts && (y[i] == 1 || residual[i] == 1));
   }
-  DOPPIO_CHECK(fits, "cannot add the shape ", residual, " to the convolution's result of shape ",
-               y);
+  DOPPIO_CHECK(fits, "cannot add the shape ", op.AsGiven(residual),
+               " to the convolution's result of shape ", op.AsGiven(y));
   for (int i = 0; i < y.rank(); ++i) y[i] = y[i] == 1 ? residual[i] : y[i];
   return y;
 }
@@ -131,7 +131,7 @@ void Conv::Pack(PackContext& ctx) const {
 void Conv::Infer(InferContext& ctx) const {
   const Filter filter(ctx, *this, /*transposed=*/false);
   const Shape& x = ctx.InputShape(kX);
-  ConvProblem& problem = ctx.State<ConvProblem>() = filter.ProblemFor(x, window.order);
+  ConvProblem& problem = ctx.State<ConvProblem>() = filter.ProblemFor(x, *this);
   Shape padded(SpatialDims(x, window.order));
   const int rank = padded.rank();
   for (int i = 0; i < rank; ++i) {
@@ -148,7 +148,7 @@ void Conv::Infer(InferContext& ctx) const {
   Shape y = ConvolvedShape(problem, window.order);
   ctx.SetFlops(ProductFlops(y.size(), filter.taps * filter.in_channels));
   if (ctx.input_count() > kResidual) {
-    y = ShapeWithResidual(y, ctx.InputShape(kResidual), residual_broadcasts);
+    y = ShapeWithResidual(*this, y, ctx.InputShape(kResidual));
   }
   ctx.SetOutput(0, DType::kFloat, y);
 }

@@ -27,6 +27,8 @@ struct Convolution {
   static Convolution* Of(const Node& node);
   // The spatial dimensions that `node`, whose struct this is, needs of X; 0 if only a run can tell.
   int SpatialRank(const Node& node) const;
+  // For messages: the shape of X, Y or the residual in the order that the net gave.
+  Shape AsGiven(const Shape& map) const;
 
   void Configure(Setup&) { weights_order = window.order; }
   void Validate() const { window.Validate(); }

@@ -96,7 +96,7 @@ void ConvTranspose::Pack(PackContext& ctx) const {
 void ConvTranspose::Infer(InferContext& ctx) const {
   const Filter filter(ctx, *this, /*transposed=*/true);
   const Shape& x = ctx.InputShape(kX);
-  ConvProblem& problem = ctx.State<ConvProblem>() = filter.ProblemFor(x, window.order);
+  ConvProblem& problem = ctx.State<ConvProblem>() = filter.ProblemFor(x, *this);
   problem.geometry = window.Transposed(SpatialDims(x, window.order), filter.kernel);
   ctx.SetOutput(0, DType::kFloat,
                 problem.geometry.OutputShape(problem.batch, problem.out_channels, window.order));

@@ -34,6 +34,13 @@ int Convolution::SpatialRank(const Node& node) const {
   return rank >= 1 && rank <= kMaxSpatialRank ? rank : 0;
 }
 
+Shape Convolution::AsGiven(const Shape& map) const {
+  if (window.order == weights_order || map.rank() < 2) return map;
+  Shape given{map[0], Channels(map, window.order)};
+  given.Append(SpatialDims(map, window.order));
+  return given;
+}
+
 Filter::Filter(const CallContext& ctx, const Convolution& op, bool transposed)
     : shape(ctx.InputShape(Convolution::kWeights)), groups(op.window.group) {
   const int rank = shape.rank() - 2;
@@ -55,10 +62,11 @@ Filter::Filter(const CallContext& ctx, const Convolution& op, bool transposed)
   }
 }
 
-ConvProblem Filter::ProblemFor(const Shape& x, Order order) const {
-  DOPPIO_CHECK(x.rank() == shape.rank(), "X of shape ", x, " must have as many dimensions as W of ",
-               "shape ", shape);
-  DOPPIO_CHECK(Channels(x, order) == in_channels * groups, "X of shape ", x, " has ",
+ConvProblem Filter::ProblemFor(const Shape& x, const Convolution& op) const {
+  const Order order = op.window.order;
+  DOPPIO_CHECK(x.rank() == shape.rank(), "X of shape ", op.AsGiven(x),
+               " must have as many dimensions as W of shape ", shape);
+  DOPPIO_CHECK(Channels(x, order) == in_channels * groups, "X of shape ", op.AsGiven(x), " has ",
                Channels(x, order), " channels but W of shape ", shape, " with group ", groups,
                " needs ", in_channels * groups);
   return {x[0], in_channels * groups, out_channels * groups, {}};

@@ -34,7 +34,7 @@ struct Filter {
   Filter(const CallContext& ctx, const Convolution& op, bool transposed);
 
   // Checks X against the weights. The geometry is left to the caller.
-  ConvProblem ProblemFor(const Shape& x, Order order) const;
+  ConvProblem ProblemFor(const Shape& x, const Convolution& op) const;
 
   Shape shape;
   std::span<const int64_t> kernel;  // Valid as long as the context.

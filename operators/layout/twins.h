@@ -21,6 +21,8 @@ class Twins {
   void MoveOutput(Node* node, size_t i);
 
  private:
+  Value* AddTwin(const Value& value);
+
   Graph& graph_;
   std::unordered_map<const Value*, Value*> twins_;
 };

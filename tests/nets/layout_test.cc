@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "doppio/net_file.h"
+#include "doppio/predictor.h"
 #include "doppio/rewrite.h"
 #include "doppio/testing/op_tester.h"
 #include "doppio/thread_pool.h"
@@ -53,6 +54,10 @@ class MapNet {
   size_t ExpectSameResults() const {
     SCOPED_TRACE(text_);
     return ExpectRewriteKeepsResults(text_, weights_, inputs_, {1e-3, 1e-3});
+  }
+  void ExpectError(std::string_view text) const {
+    const Predictor predictor({ParseNet(text_), BlobMap(weights_.begin(), weights_.end())});
+    ExpectThrows([&] { predictor.Run(inputs_); }, text);
   }
   int64_t Transpositions() const {
     NetSpec spec = ParseNet(text_);
@@ -195,6 +200,17 @@ TEST(LayoutTest, TransposesAGateInsteadOfTheMap) {
   net.Fetch(net.Conv(net.Op("Mul", {net.Conv("x"), gate})));
   net.ExpectSameResults();
   EXPECT_EQ(net.Transpositions(), 3);
+}
+
+TEST(LayoutTest, ErrorsGiveTheNetsOwnShapesOrSayThatTheyAreMoved) {
+  MapNet narrow;
+  narrow.Fetch(narrow.Conv("x", 5));
+  narrow.ExpectError("X of shape [2, 6, 4, 6] has 6 channels");
+  narrow.ExpectError(R"x("x (as NHWC)")x");
+
+  MapNet uneven;
+  uneven.Fetch(uneven.Op("Sum", {uneven.Conv("x"), uneven.Request({2, 3, 4, 5})}));
+  uneven.ExpectError("the shape [2, 3, 4, 5] to the convolution's result of shape [2, 6, 4, 6]");
 }
 
 TEST(LayoutTest, AlignsRegionsInEitherOrder) {
