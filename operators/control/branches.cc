@@ -1,7 +1,7 @@
 #include <optional>
 #include <set>
 
-#include "operators/control/nested_blobs.h"
+#include "operators/control/nested_run.h"
 
 namespace doppio {
 namespace {
@@ -16,9 +16,9 @@ bool IsTrue(const Blob& condition, const std::string& name) {
   return tensor.values<bool>()[0];
 }
 
-std::set<std::string_view> OutputsOf(const std::optional<Net>& net) {
-  if (!net) return {};
-  return {net->outputs().begin(), net->outputs().end()};
+std::set<std::string_view> OutputsOf(const std::optional<NestedNet>& nested) {
+  if (!nested) return {};
+  return {nested->net.outputs().begin(), nested->net.outputs().end()};
 }
 
 const auto kControlPorts = [](const auto& op) {
@@ -32,26 +32,27 @@ const auto kControlPorts = [](const auto& op) {
 
 struct If {
   NetArg then_spec, else_spec;
-  std::optional<Net> then_net, else_net;
+  std::optional<NestedNet> then_net, else_net;
   NestedBlobs blobs;
 
   void Configure(Setup& setup) {
-    then_net = CompileNested(*then_spec, setup);
-    if (else_spec) else_net = CompileNested(*else_spec, setup);
-    AddBranch(*then_net, else_net);
-    if (else_net) AddBranch(*else_net, then_net);
+    then_net = blobs.Compile(*then_spec, setup);
+    if (else_spec) else_net = blobs.Compile(*else_spec, setup);
+    AddBranch(then_net->net, else_net);
+    if (else_net) AddBranch(else_net->net, then_net);
     blobs.Declare(setup);
   }
-  void AddBranch(const Net& net, const std::optional<Net>& other) {
-    blobs.Use(net, true);
+  void AddBranch(const Net& net, const std::optional<NestedNet>& other) {
+    blobs.Use(net);
     const std::set<std::string_view> written_by_other = OutputsOf(other);
-    for (const std::string& name : net.outputs())
+    for (const std::string& name : net.outputs()) {
       blobs.Write(name, written_by_other.contains(name));
+    }
   }
   void Run(OpContext& ctx) const {
-    const std::optional<Net>& net =
-        IsTrue(ctx.InputBlob(0), ctx.InputName(0)) ? then_net : else_net;
-    const NestedRun nested(blobs, ctx);
+    const bool condition = IsTrue(ctx.InputBlob(0), ctx.InputName(0));
+    const std::optional<NestedNet>& net = condition ? then_net : else_net;
+    const NestedRun nested(blobs, ctx, condition ? 0 : 1);
     if (net) nested.Run(*net);
     nested.Finish();
   }
@@ -65,22 +66,25 @@ DOPPIO_OPERATOR(If)
 
 struct While {
   NetArg loop_spec, cond_spec;
-  std::optional<Net> loop_net, cond_net;
+  std::optional<NestedNet> loop_net, cond_net;
   NestedBlobs blobs;
+  int condition_link = 0;
 
   void Configure(Setup& setup) {
-    loop_net = CompileNested(*loop_spec, setup);
-    if (cond_spec) cond_net = CompileNested(*cond_spec, setup);
-    if (cond_net) blobs.Use(*cond_net, true);
+    loop_net = blobs.Compile(*loop_spec, setup);
+    if (cond_spec) cond_net = blobs.Compile(*cond_spec, setup);
+    if (cond_net) blobs.Use(cond_net->net);
     // cond_net runs first, so nothing else needs an earlier value of what it writes.
     const std::set<std::string_view> ready = OutputsOf(cond_net);
-    for (const std::string& name : loop_net->inputs()) {
+    for (const std::string& name : loop_net->net.inputs()) {
       if (!ready.contains(name)) blobs.Read(name, Need::kRequired);
     }
-    for (const std::string& name : loop_net->optional_inputs()) blobs.Read(name, Need::kOptional);
-    for (const std::string& name : loop_net->outputs()) blobs.Write(name, ready.contains(name));
+    for (const std::string& name : loop_net->net.optional_inputs())
+      blobs.Read(name, Need::kOptional);
+    for (const std::string& name : loop_net->net.outputs()) blobs.Write(name, ready.contains(name));
     const std::string& condition = setup.spec().inputs[0];
-    if (ready.contains(condition) && blobs.links().at(condition).need != Need::kRequired) {
+    condition_link = blobs.LinkOf(condition);
+    if (ready.contains(condition) && blobs.links()[condition_link].need != Need::kRequired) {
       setup.Read(condition, true);
     }
     blobs.Read(condition, Need::kOptional);
@@ -88,11 +92,10 @@ struct While {
   }
   void Run(OpContext& ctx) const {
     const NestedRun nested(blobs, ctx);
-    const Blob& condition = nested.blob(ctx.InputName(0));
     while (true) {
       ctx.CheckCancelled();
       if (cond_net) nested.Run(*cond_net);
-      if (!IsTrue(condition, ctx.InputName(0))) break;
+      if (!IsTrue(nested.blob(condition_link), ctx.InputName(0))) break;
       nested.Run(*loop_net);
     }
     nested.Finish();

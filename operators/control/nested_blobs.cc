@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/executor/workspace_data.h"
 #include "doppio/limits.h"
 
 namespace doppio {
@@ -30,44 +29,60 @@ std::map<std::string_view, int> Positions(const std::vector<std::string>& names)
 
 }  // namespace
 
-Net CompileNested(const NetSpec& spec, Setup& setup, uint32_t hidden) {
+NestedNet NestedBlobs::Compile(const NetSpec& spec, Setup& setup, uint32_t hidden) {
   const NestingLevel level;
   // Loading starts no thread, since the pool that the outer net will use is not known here.
-  Net net(spec, {.pool = std::make_shared<ThreadPool>(1)});
+  NestedNet nested{Net(spec, {.pool = std::make_shared<ThreadPool>(1)})};
+  const Net& net = nested.net;
   setup.AddTraits(net.traits() & ~hidden);
-  return net;
+  unlisted_ |= (net.traits() & kUnlistedBlobs) != 0;
+  for (const std::string& name : net.inputs()) nested.reads.push_back(LinkOf(name));
+  for (const std::string& name : net.optional_inputs()) nested.reads.push_back(LinkOf(name));
+  for (const std::string& name : net.outputs()) nested.writes.push_back(LinkOf(name));
+  return nested;
+}
+
+int NestedBlobs::LinkOf(const std::string& name) {
+  const auto [entry, is_new] = index_of_.try_emplace(name, static_cast<int>(links_.size()));
+  if (is_new) links_.push_back({name});
+  return entry->second;
+}
+
+NestedBlobs::Link& NestedBlobs::At(const std::string& name) {
+  const int index = LinkOf(name);
+  return links_[index];
 }
 
 void NestedBlobs::Read(const std::string& name, Need need) {
-  Link& link = links_[name];
+  Link& link = At(name);
   link.need = std::max(link.need, need);
 }
 
 void NestedBlobs::Write(const std::string& name, bool certain) {
-  links_[name].written = true;
+  At(name).written = true;
   if (!certain) Read(name, Need::kOptional);
 }
 
-void NestedBlobs::Use(const Net& net, bool certain) {
+void NestedBlobs::Use(const Net& net) {
   for (const std::string& name : net.inputs()) Read(name, Need::kRequired);
   for (const std::string& name : net.optional_inputs()) Read(name, Need::kOptional);
-  for (const std::string& name : net.outputs()) Write(name, certain);
+  for (const std::string& name : net.outputs()) Write(name, true);
 }
 
 void NestedBlobs::Declare(Setup& setup) {
   for (const std::string& name : setup.spec().outputs) {
-    if (!links_[name].written) Write(name, false);
+    if (!At(name).written) Write(name, false);
   }
   std::map<std::string, std::string> same;
-  for (const auto& [name, link] : links_) same.emplace(name, name);
+  for (const Link& link : links_) same.emplace(link.name, link.name);
   Declare(setup, same);
-  open_ = (setup.traits() & kUnlistedBlobs) != 0;
+  open_ = unlisted_;
 }
 
 void NestedBlobs::Declare(Setup& setup, const std::map<std::string, std::string>& outer) {
   const auto inputs = Positions(setup.spec().inputs), outputs = Positions(setup.spec().outputs);
   for (const auto& [inner, name] : outer) {
-    Link& link = links_[inner];
+    Link& link = At(inner);
     if (const auto listed = inputs.find(name); listed != inputs.end()) {
       link.input = listed->second;
     } else if (link.need != Need::kNothing) {
@@ -78,40 +93,6 @@ void NestedBlobs::Declare(Setup& setup, const std::map<std::string, std::string>
     } else if (link.written) {
       link.output = setup.Write(name);
     }
-  }
-}
-
-NestedRun::NestedRun(const NestedBlobs& blobs, const OpContext& ctx)
-    : blobs_(blobs), ctx_(ctx), state_(ctx.State<State>()) {
-  if (state_.blobs.size() != blobs.links().size()) {
-    state_.blobs.clear();
-    for (const auto& [name, link] : blobs.links()) state_.blobs.push_back(&blob(name));
-  }
-  if (blobs.open()) {
-    for (const std::string& name : ctx.workspace().Blobs()) {
-      blob(name) = ctx.workspace().GetBlob(name);
-    }
-  }
-  auto inner = state_.blobs.begin();
-  for (const auto& [name, link] : blobs.links()) {
-    if (link.input >= 0) **inner = ctx.InputBlob(link.input);
-    ++inner;
-  }
-}
-
-NestedRun::~NestedRun() {
-  for (auto& [name, blob] : state_.workspace.data().blobs) blob = Blob();
-}
-
-void NestedRun::Finish() const {
-  auto inner = state_.blobs.begin();
-  for (const auto& [name, link] : blobs_.links()) {
-    if (link.output >= 0) ctx_.SetOutput(link.output, **inner);
-    ++inner;
-  }
-  if (!blobs_.open()) return;
-  for (const auto& [name, blob] : state_.workspace.data().blobs) {
-    if (!blob.empty() && !blob.tensor().borrowed()) ctx_.workspace().CreateBlob(name) = blob;
   }
 }
 

@@ -6,12 +6,14 @@
 
 #include "doppio/net.h"
 #include "doppio/operator.h"
-#include "doppio/workspace.h"
 
 namespace doppio {
 
-// Compiles a net that is an argument, and gives the operator its traits, apart from `hidden` ones.
-Net CompileNested(const NetSpec& spec, Setup& setup, uint32_t hidden = 0);
+// A net that is an argument, with the indices of the links that it uses.
+struct NestedNet {
+  Net net;
+  std::vector<int> reads{}, writes{};
+};
 
 // Which blobs of an operator's nested nets are which of its own inputs and outputs. The nets run in
 // a workspace of their own, so the planner sees all that they touch.
@@ -19,56 +21,40 @@ class NestedBlobs {
  public:
   enum class Need : uint8_t { kNothing, kOptional, kRequired };
   struct Link {
+    std::string name;
     Need need = Need::kNothing;  // Of the value from before the operator.
     bool written = false;
     int input = -1, output = -1;  // Set by Declare. Both stay -1 for a local blob.
   };
-  using Links = std::map<std::string, Link, std::less<>>;
 
+  // Also gives the operator the net's traits, apart from `hidden` ones.
+  NestedNet Compile(const NetSpec& spec, Setup& setup, uint32_t hidden = 0);
+
+  // The index of the name's link, which is added if it is new.
+  int LinkOf(const std::string& name);
   void Read(const std::string& name, Need need);
   // The old value passes through a write that is not `certain`.
   void Write(const std::string& name, bool certain);
   // Adds all that a net reads and writes.
-  void Use(const Net& net, bool certain);
+  void Use(const Net& net);
 
   // Ties each name to the outer blob of that name, and passes other listed outputs through.
   void Declare(Setup& setup);
   // Ties the names in `outer` to the blobs that they map to, and leaves the others local.
   void Declare(Setup& setup, const std::map<std::string, std::string>& outer);
 
-  const Links& links() const { return links_; }
-  // Whether the nets use the outer workspace by names that are unknown until they run.
+  const std::vector<Link>& links() const { return links_; }
+  // Whether the nets use blobs by names that are unknown until they run.
+  bool unlisted() const { return unlisted_; }
+  // Whether such names reach the outer workspace.
   bool open() const { return open_; }
 
  private:
-  Links links_;
-  bool open_ = false;
-};
+  Link& At(const std::string& name);
 
-// One run of an operator's nested nets. It starts with the operator's inputs in their workspace,
-// and leaves that workspace empty, since inputs may be borrowed and belong to one request.
-class NestedRun {
- public:
-  NestedRun(const NestedBlobs& blobs, const OpContext& ctx);
-  NestedRun(const NestedRun&) = delete;
-  NestedRun& operator=(const NestedRun&) = delete;
-  ~NestedRun();
-
-  void Run(const Net& net) const { ctx_.RunNested(net, state_.workspace); }
-  // The reference is good for the whole run.
-  Blob& blob(std::string_view name) const { return state_.workspace.CreateBlob(name); }
-  // Gives the operator's outputs.
-  void Finish() const;
-
- private:
-  struct State {
-    Workspace workspace;
-    std::vector<Blob*> blobs;  // One for each link, in order.
-  };
-
-  const NestedBlobs& blobs_;
-  const OpContext& ctx_;
-  State& state_;
+  std::vector<Link> links_;
+  std::map<std::string, int> index_of_;
+  bool unlisted_ = false, open_ = false;
 };
 
 }  // namespace doppio

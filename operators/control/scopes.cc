@@ -1,7 +1,7 @@
 #include <optional>
 #include <set>
 
-#include "operators/control/nested_blobs.h"
+#include "operators/control/nested_run.h"
 
 namespace doppio {
 namespace {
@@ -52,7 +52,7 @@ struct Do {
   std::vector<std::string> inner_blobs;
   std::vector<int64_t> outer_blobs_idx;
   bool reuse_workspace = false;
-  std::optional<Net> net;
+  std::optional<NestedNet> body;
   NestedBlobs blobs;
   int scope_input = 0, scope_output = 0;
   Blob entered_scope;
@@ -85,18 +85,17 @@ struct Do {
   void Configure(Setup& setup) {
     const OpSpec& op = setup.spec();
     const std::map<std::string, std::string> outer = Bindings(op);
-    net = CompileNested(*spec, setup, kUnlistedBlobs);
-    const bool unlisted = (net->traits() & kUnlistedBlobs) != 0;
-    if (unlisted) setup.AddTraits(kSideEffects);
-    for (const std::string& name : net->inputs()) {
+    body = blobs.Compile(*spec, setup, kUnlistedBlobs);
+    if (blobs.unlisted()) setup.AddTraits(kSideEffects);
+    for (const std::string& name : body->net.inputs()) {
       DOPPIO_CHECK(reuse_workspace || outer.contains(name), "its net reads ", Quoted(name),
                    ", which is not one of inner_blobs", Suggestion(name, inner_blobs));
     }
-    blobs.Use(*net, true);
+    blobs.Use(body->net);
     for (const std::string& name : inner_blobs) {
-      const auto link = blobs.links().find(name);
-      if (unlisted) blobs.Write(name, false);
-      if (link == blobs.links().end() || !link->second.written) blobs.Read(name, Need::kOptional);
+      const int link = blobs.LinkOf(name);
+      if (blobs.unlisted()) blobs.Write(name, false);
+      if (!blobs.links()[link].written) blobs.Read(name, Need::kOptional);
     }
     blobs.Declare(setup, outer);
     scope_input = static_cast<int>(op.inputs.size()) - 1;
@@ -111,18 +110,19 @@ struct Do {
     nested.Finish();
   }
   Blob RunFresh(const NestedRun& nested) const {
-    nested.Run(*net);
+    nested.Run(*body);
     return entered_scope;
   }
   Blob RunWithLocals(const NestedRun& nested, const Scope& before) const {
     Scope after{true, before.locals};
     const auto for_locals = [&](const auto& action) {
-      for (const auto& [name, link] : blobs.links()) {
-        if (link.input < 0 && link.output < 0) action(nested.blob(name), after.locals[name]);
+      for (int i = 0; i < std::ssize(blobs.links()); ++i) {
+        const NestedBlobs::Link& link = blobs.links()[i];
+        if (link.input < 0 && link.output < 0) action(nested.blob(i), after.locals[link.name]);
       }
     };
     for_locals([](Blob& inner, const Blob& kept) { inner = kept; });
-    nested.Run(*net);
+    nested.Run(*body);
     for_locals([](const Blob& inner, Blob& kept) { kept = inner; });
     return ScopeBlob(std::move(after));
   }

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdlib>
 #include <new>
+#include <tuple>
 
 #include "doppio/doppio.h"
 #include "doppio/random_tensor.h"
@@ -26,11 +27,12 @@ void operator delete(void* memory, size_t) noexcept { std::free(memory); }
 namespace doppio {
 namespace {
 
-// Goes round the requests until all is settled, and then once more under watch. Tensors' memory
+// Goes round the requests until all is settled, and then twice more under watch. Tensors' memory
 // does not come from the operator above, but making or growing it shows in MemoryInUse.
-void ExpectSettles(const Predictor& predictor, const std::vector<TensorMap>& requests) {
+void ExpectSettles(const Predictor& predictor, const std::vector<TensorMap>& requests,
+                   int rounds_to_settle = 2) {
   Workspace workspace = predictor.NewWorkspace();
-  for (int round = 0; round < 3; ++round) {
+  for (int round = 0; round <= rounds_to_settle + 1; ++round) {
     for (const TensorMap& request : requests) {
       const int64_t count = allocations;
       const int64_t bytes = MemoryInUse();
@@ -39,7 +41,7 @@ void ExpectSettles(const Predictor& predictor, const std::vector<TensorMap>& req
       const int64_t made = allocations - count;
       if (&request == requests.data() && round == 0) {
         EXPECT_GT(made, 0);
-      } else if (round == 2) {
+      } else if (round >= rounds_to_settle) {
         EXPECT_EQ(made, 0);
         EXPECT_EQ(MemoryInUse(), bytes);
       }
@@ -92,6 +94,74 @@ TEST(AllocationTest, DataflowExecutorAllocatesNothing) {
       op { type: "Tanh" input: "x" output: "c" })");
   ExpectSettles(Predictor({net, {}}, WithThreads(2)),
                 {{{"x", RandomTensor({DType::kFloat, {300000}}, -1, 1)}}});
+}
+
+// Nested nets take turns with up to three buffers for a blob, each of which has to grow.
+void ExpectControlSettles(const std::string& prototxt) {
+  std::vector<TensorMap> requests;
+  for (const auto& [size, flag, rounds] :
+       {std::tuple(9, true, 3), {500, true, 1}, {70, false, 0}, {0, true, 4}, {300, false, 2}}) {
+    requests.push_back({{"x", RandomTensor({DType::kFloat, {size}}, -1, 1)},
+                        {"flag", Tensor::From<bool>({flag}, {})},
+                        {"rounds", Tensor::From<int64_t>({rounds}, {1})}});
+  }
+  const NetSpec net = ParseNet(R"(external_input: ["x", "flag", "rounds"] external_output: "y"
+                                  op { type: "Negative" input: "x" output: "a" })" +
+                               prototxt);
+  const BlobMap weights = {{"zero", Tensor::From<int64_t>({0}, {1})},
+                           {"fallback", Tensor::From<float>({1, 2}, {2})}};
+  ExpectSettles(Predictor({net, weights}, WithThreads(1)), requests, 6);
+}
+
+constexpr const char* kUpdateIfFlag = R"(
+    op { type: "If" input: "flag" arg { name: "then_net" n {
+      op { type: "Exp" input: "a" output: "t" }
+      op { type: "Tanh" input: "t" output: "a" } } } })";
+constexpr const char* kFinish = R"(op { type: "Relu" input: "a" output: "y" })";
+
+std::string Loop(const std::string& body) {
+  return R"(
+      op { type: "Copy" input: "zero" output: "i" }
+      op { type: "While" input: "go"
+           arg { name: "cond_net" n { op { type: "LT" input: ["i", "rounds"] output: "go" } } }
+           arg { name: "loop_net" n { op { type: "Iter" input: "i" output: "i" })" +
+         body + "} } }";
+}
+
+std::string Scoped(const std::string& body) {
+  return R"(
+      op { type: "CreateScope" output: "scope" }
+      op { type: "Do" input: ["a", "flag", "scope"] output: ["a", "scope"]
+           arg { name: "inner_blobs" strings: ["a", "flag"] }
+           arg { name: "outer_blobs_idx" ints: [0, 1] }
+           arg { name: "net" n {)" +
+         body + "} } }";
+}
+
+TEST(AllocationTest, IfAllocatesNothing) {
+  ExpectControlSettles(std::string(kUpdateIfFlag) + kFinish);
+  ExpectControlSettles(R"(
+      op { type: "If" input: "flag"
+           arg { name: "then_net" n { op { type: "Exp" input: "a" output: "y" } } }
+           arg { name: "else_net" n { op { type: "Copy" input: "fallback" output: "y" } } } })");
+  ExpectControlSettles(R"(
+      op { type: "If" input: "flag"
+           arg { name: "then_net" n { op { type: "Exp" input: "a" output: "y" } } } })");
+}
+
+TEST(AllocationTest, WhileAllocatesNothing) {
+  ExpectControlSettles(Loop(R"(op { type: "Add" input: ["a", "x"] output: "t" }
+                               op { type: "Softmax" input: "t" output: "a"
+                                    arg { name: "axis" i: 0 } })") +
+                       kFinish);
+  ExpectControlSettles(Loop(kUpdateIfFlag) + kFinish);
+}
+
+TEST(AllocationTest, DoAllocatesNothing) {
+  ExpectControlSettles(Scoped(R"(op { type: "Iter" output: "n" }
+                                 op { type: "Exp" input: "a" output: "a" })") +
+                       kFinish);
+  ExpectControlSettles(Loop(Scoped(kUpdateIfFlag)) + kFinish);
 }
 
 }  // namespace

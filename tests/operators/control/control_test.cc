@@ -106,6 +106,32 @@ TEST(IfTest, KeepsNothingOfAnEarlierRequest) {
   EXPECT_FALSE(predictor.Run({{"c", Flag(false)}}).contains("y"));
 }
 
+TEST(IfTest, NeverChangesATensorThatTheCallerKeeps) {
+  const Net net({.ops = {Op("If", {"c"}, {}, {Nested("then_net", {Increment("x", "x")})})}});
+  Workspace workspace;
+  workspace.Feed("x", Number(0));
+  std::vector<std::pair<Tensor, int64_t>> kept;
+  int64_t want = 0;
+  for (int run = 0; run < 30; ++run) {
+    workspace.Feed("c", Flag(run % 3 != 0));
+    net.Run(workspace);
+    if (run % 3 != 0) ++want;
+    EXPECT_EQ(NumberIn(workspace, "x"), want);
+    if (run % 4 == 0) kept.emplace_back(workspace.Fetch("x"), want);
+  }
+  for (const auto& [tensor, value] : kept) EXPECT_EQ(tensor.values<int64_t>()[0], value);
+}
+
+TEST(IfTest, LeavesAWorkspacesBlobWhereItIsUnlessABranchWritesIt) {
+  const Net net({.ops = {Op("If", {"c"}, {}, {Nested("then_net", {Increment("x", "x")})})}});
+  Workspace workspace;
+  workspace.Feed("c", Flag(false));
+  workspace.Feed("x", Number(3));
+  const int64_t* const place = workspace.Fetch("x").values<int64_t>().data();
+  net.Run(workspace);
+  EXPECT_EQ(workspace.Fetch("x").values<int64_t>().data(), place);
+}
+
 TEST(IfTest, LetsABranchUseBlobsByName) {
   Workspace workspace;
   workspace.Feed("c", Flag(true));
@@ -199,7 +225,7 @@ TEST(DoTest, BindsNamesHidesLocalsAndUsesConstantMemory) {
   const Net net(
       {.ops = {Do({"x"}, {"y"}, {"b", "a"}, {1, 0}, {Increment("a", "x"), Increment("x", "b")}),
                Op("HasScope", {"scope"}, {"used"})}});
-  net.Run(workspace);
+  for (int run = 0; run < 2; ++run) net.Run(workspace);
   const int64_t memory = MemoryInUse();
   for (int run = 0; run < 30; ++run) net.Run(workspace);
   EXPECT_EQ(MemoryInUse(), memory);
@@ -216,6 +242,16 @@ TEST(DoTest, KeepsLocalsOnlyInAReusedWorkspace) {
         Do({}, {"y"}, {"b"}, {0}, {Op("Iter", {}, {"n"}), Increment("n", "b")}, reuse);
     workspace.RunNetOnce({.ops = {Op("CreateScope", {}, {"scope"}), op, op, op}});
     EXPECT_EQ(NumberIn(workspace, "y"), reuse ? 4 : 2);
+  }
+}
+
+TEST(DoTest, StartsEachRunWithoutLocals) {
+  Workspace workspace;
+  const Net net({.ops = {Op("CreateScope", {}, {"scope"}),
+                         Do({}, {"y"}, {"b"}, {0}, {Op("Iter", {}, {"n"}), Increment("n", "b")})}});
+  for (int run = 0; run < 4; ++run) {
+    net.Run(workspace);
+    EXPECT_EQ(NumberIn(workspace, "y"), 2);
   }
 }
 

@@ -1,0 +1,155 @@
+#include "operators/control/nested_run.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "core/executor/workspace_data.h"
+
+namespace doppio {
+namespace {
+
+using Link = NestedBlobs::Link;
+
+// Empties a blob, but leaves it any memory of its own for its next value.
+void Empty(Blob& blob) {
+  Tensor& tensor = blob.mutable_tensor();
+  if (!tensor.exclusive()) {
+    tensor = Tensor();
+  } else if (tensor.defined()) {
+    tensor.Reset({DType::kUint8, {0}});
+    tensor.Reinterpret({DType::kUndefined, {0}});
+  }
+}
+
+// Gives `to` the value of `from`, with numbers in its own memory.
+void CopyValue(const Blob& from, Blob& to) {
+  const Tensor& source = from.tensor();
+  if (from.empty()) {
+    Empty(to);
+  } else if (!from.is_tensor()) {
+    to = from;
+  } else if (source.dtype() == DType::kString) {
+    to = source.Owned();
+  } else {
+    Tensor& target = to.mutable_tensor();
+    target.Reset(source.type());
+    std::copy_n(source.bytes().data(), source.bytes().size(), target.mutable_bytes().data());
+  }
+}
+
+// Leaves anything in `from`, which is the old memory of `to` where the two can change places.
+void MoveValue(Blob& from, Blob& to) {
+  if (!from.tensor().exclusive()) return CopyValue(from, to);
+  from.mutable_tensor().Swap(to.mutable_tensor());
+}
+
+}  // namespace
+
+NestedRun::Frame::Frame(const NestedBlobs& blobs, const WorkspaceOptions& options)
+    : workspace(options) {
+  for (const Link& link : blobs.links()) inner.push_back({&workspace.CreateBlob(link.name)});
+}
+
+NestedRun::NestedRun(const NestedBlobs& blobs, const OpContext& ctx, int branch)
+    : OpContext(ctx), blobs_(blobs), frame_(FrameOf(branch)) {
+  if (blobs.unlisted()) EnterAll();
+}
+
+NestedRun::~NestedRun() {
+  for (Inner& inner : frame_.inner) {
+    inner.current = false;
+    if (!inner.blob->empty() && !inner.blob->tensor().exclusive()) *inner.blob = Blob();
+  }
+  if (!blobs_.unlisted()) return;
+  for (auto& [name, blob] : frame_.workspace.data().blobs) blob = Blob();
+}
+
+NestedRun::Frame& NestedRun::FrameOf(int branch) const {
+  std::optional<Frame>& frame = State<std::array<std::optional<Frame>, 2>>()[branch];
+  return frame ? *frame : frame.emplace(blobs_, workspace().options());
+}
+
+void NestedRun::Enter(int link) const {
+  const Link& planned = blobs_.links()[link];
+  Inner& inner = frame_.inner[link];
+  if (planned.input < 0) {
+    Empty(*inner.blob);
+  } else if (const Blob& input = InputBlob(planned.input); planned.written || input.empty()) {
+    CopyValue(input, *inner.blob);
+  } else {
+    *inner.blob = input;
+  }
+  inner.current = true;
+}
+
+// For nets that may use any blob, such as those that load checkpoints. They share all, and copy
+// nothing.
+void NestedRun::EnterAll() const {
+  if (blobs_.open()) {
+    for (const std::string& name : workspace().Blobs()) {
+      frame_.workspace.CreateBlob(name) = workspace().GetBlob(name);
+    }
+  }
+  for (size_t i = 0; i < frame_.inner.size(); ++i) {
+    const int input = blobs_.links()[i].input;
+    if (input >= 0) *frame_.inner[i].blob = InputBlob(input);
+    frame_.inner[i].current = true;
+  }
+}
+
+void NestedRun::Run(const NestedNet& nested) const {
+  for (const int link : nested.reads) {
+    if (!frame_.inner[link].current) Enter(link);
+  }
+  RunNested(nested.net, frame_.workspace);
+  for (const int link : nested.writes) frame_.inner[link].current = true;
+}
+
+// Whether the link's input is the old value of the very blob that its output goes to, which the
+// executor has set aside for this step.
+bool NestedRun::StaysInWorkspace(const Link& link) const {
+  using Home = internal::Slot::Home;
+  const internal::Slot& input = *call_.inputs[link.input];
+  const internal::Slot& output = *call_.outputs[link.output];
+  return input.home == Home::kEntry && output.home == Home::kResult && input.blob == &input.own &&
+         !input.own.tensor().borrowed() && *input.name == *output.name;
+}
+
+void NestedRun::Finish() const {
+  if (blobs_.unlisted()) return FinishUnlisted();
+  const auto for_outputs = [&](const auto& action) {
+    for (size_t i = 0; i < frame_.inner.size(); ++i) {
+      const Link& link = blobs_.links()[i];
+      if (link.output < 0 || !OutputIsUsed(link.output)) continue;
+      const Inner& inner = frame_.inner[i];
+      Blob* const result = link.written && inner.current ? inner.blob : nullptr;
+      action(link, result, *call_.outputs[link.output]->blob);
+    }
+  };
+  for_outputs([&](const Link& link, Blob* result, Blob& output) {
+    if (result != nullptr) {
+      MoveValue(*result, output);
+    } else if (!StaysInWorkspace(link)) {
+      CopyValue(InputBlob(link.input), output);
+    }
+  });
+  // These come last, since an alias may have passed the same input through.
+  for_outputs([&](const Link& link, const Blob* result, Blob& output) {
+    if (result == nullptr && StaysInWorkspace(link))
+      std::swap(call_.inputs[link.input]->own, output);
+  });
+}
+
+void NestedRun::FinishUnlisted() const {
+  for (size_t i = 0; i < frame_.inner.size(); ++i) {
+    const int output = blobs_.links()[i].output;
+    if (output >= 0) SetOutput(output, *frame_.inner[i].blob);
+  }
+  if (!blobs_.open()) return;
+  for (const auto& [name, blob] : frame_.workspace.data().blobs) {
+    if (!blob.empty() && !blob.tensor().borrowed()) workspace().CreateBlob(name) = blob;
+  }
+}
+
+}  // namespace doppio
