@@ -42,8 +42,9 @@ Net Compile(Model model, const PredictorOptions& options) {
 
 Model MakeModel(NetSpec init_net, NetSpec predict_net, BlobMap weights,
                 const PredictorOptions& options) {
-  DOPPIO_CHECK(ReadsNothing(init_net) || predict_net.ops.empty() || !ReadsNothing(predict_net) ||
-                   !weights.empty() || init_net.external_inputs.empty(),
+  const bool takes_inputs = !init_net.external_inputs.empty() && !ReadsNothing(init_net);
+  const bool only_fills = !predict_net.ops.empty() && ReadsNothing(predict_net);
+  DOPPIO_CHECK(!(takes_inputs && only_fills && weights.empty()),
                "the init net and the predict net seem to be swapped: the init net ",
                Quoted(init_net.source), " has inputs, and the predict net ",
                Quoted(predict_net.source), " only fills blobs");

@@ -64,7 +64,7 @@ void ClampOp::Configure(Setup& setup) const {
   if (!low || !high || low->real <= high->real) return;
   const auto lower = static_cast<float>(low->real), upper = static_cast<float>(high->real);
   DOPPIO_CHECK(!needs_ordered_bounds, "min_val ", lower, " must not exceed max_val ", upper);
-  if (low->real > high->real) {
+  if (low->real > high->real) {  // Otherwise a bound is NaN.
     setup.Note(Text("min ", lower, " exceeds max ", upper, ", so every result is ", upper));
   }
 }

@@ -4,6 +4,7 @@
 #include "operators/collective/kernels.h"
 #include "operators/collective/world.h"
 #include "operators/fused_rowwise/codec.h"
+#include "operators/fused_rowwise/random_header.h"
 
 // X is read as a matrix, and each rank owns an equal share of its rows. A rank sends each other one
 // the codes of that one's share; the owner adds what it gets to its own floats, encodes the sum
@@ -131,8 +132,7 @@ struct CompressedAllreduce : Collective {
   int64_t bitwidth = 8;
 
   void Validate() const {
-    DOPPIO_CHECK(bitwidth == 1 || bitwidth == 2 || bitwidth == 4 || bitwidth == 8,
-                 "bitwidth must be 1, 2, 4 or 8 but is ", bitwidth);
+    DOPPIO_CHECK(IsRandomBitWidth(bitwidth), "bitwidth must be 1, 2, 4 or 8 but is ", bitwidth);
   }
   void Infer(InferContext& ctx) const { ctx.SetOutput(0, ctx.InputType(1)); }
   void Run(OpContext& ctx) const {

@@ -210,14 +210,21 @@ class Encoder {
   }
 
   void Fit(int64_t first_row, size_t rows, RowScales& scales) const {
-    size_t i = codec_.planar() ? 0 : kernels::FitScales(LayoutOf(codec_.format), rows, scales);
-    for (; codec_.planar() && i < rows && std::isfinite(scales.highs[i] - scales.lows[i]); ++i) {
+    const size_t i = codec_.planar() ? FitLevels(rows, scales)
+                                     : kernels::FitScales(LayoutOf(codec_.format), rows, scales);
+    if (i < rows) Reject(first_row + static_cast<int64_t>(i), scales.lows[i], scales.highs[i]);
+  }
+
+  // Like FitScales, it stops at a row that the format cannot hold, and returns how many it fitted.
+  size_t FitLevels(size_t rows, RowScales& scales) const {
+    for (size_t i = 0; i < rows; ++i) {
+      if (!std::isfinite(scales.highs[i] - scales.lows[i])) return i;
       const RandomLevels levels =
           ChooseLevels(scales.lows[i], scales.highs[i], codec_.bits, rounding_.stochastic);
       scales.factors[i] = levels.factor;
       scales.fields[i] = std::bit_cast<uint32_t>(levels.max_field);
     }
-    if (i < rows) Reject(first_row + static_cast<int64_t>(i), scales.lows[i], scales.highs[i]);
+    return rows;
   }
 
   [[noreturn]] void Reject(int64_t row, float low, float high) const {

@@ -11,7 +11,8 @@ Shape WithLastDim(Shape shape, int64_t dim) {
 }
 
 void SetEncodedOutput(InferContext& ctx, const RowCodec& codec) {
-  CheckedMultiply(CheckedAdd(codec.width, 8), 8);  // An empty tensor's rows may have any width.
+  // An empty tensor's rows may be so wide that counting their bits would overflow.
+  CheckedMultiply(CheckedAdd(codec.width, 8), 8);
   const Shape shape = WithLastDim(ctx.InputShape(0), codec.row_bytes());
   ctx.SetOutput(0, TensorType{DType::kUint8, shape, {}, codec.format});
 }
@@ -69,8 +70,8 @@ struct FloatToFusedRandRowwiseQuantized {
   }
 
   void Validate() const {
-    DOPPIO_CHECK(bitwidth == 1 || bitwidth == 2 || bitwidth == 4 || bitwidth == 8,
-                 "expected a bitwidth of 1, 2, 4 or 8 but got ", bitwidth);
+    DOPPIO_CHECK(IsRandomBitWidth(bitwidth), "expected a bitwidth of 1, 2, 4 or 8 but got ",
+                 bitwidth);
   }
 
   void Infer(InferContext& ctx) const {

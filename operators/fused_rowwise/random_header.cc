@@ -46,7 +46,7 @@ RandomLevels ChooseLevels(float low, float high, int bits, bool stochastic) {
 
 RowCodec CodecOfRandomRow(std::span<const uint8_t> row) {
   const int bits = row[0], unused = row[1];
-  DOPPIO_CHECK(bits == 1 || bits == 2 || bits == 4 || bits == 8,
+  DOPPIO_CHECK(IsRandomBitWidth(bits),
                "row 0 has a broken header: expected a bit width of 1, 2, 4 or 8 but got ", bits);
   const int64_t codes = (std::ssize(row) - kRandomRowHeaderBytes) * (8 / bits);
   DOPPIO_CHECK(unused < 8 / bits && unused <= codes, "row 0 has a broken header: ", unused,

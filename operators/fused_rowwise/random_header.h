@@ -9,6 +9,10 @@
 
 namespace doppio {
 
+constexpr bool IsRandomBitWidth(int64_t bits) {
+  return bits == 1 || bits == 2 || bits == 4 || bits == 8;
+}
+
 // What the encoder derives from a row's extremes.
 struct RandomLevels {
   float max_field = 0;  // For the header.

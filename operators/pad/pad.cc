@@ -109,7 +109,8 @@ Padding PadOp::PaddingOf(const TensorType& x) const {
     DOPPIO_CHECK(!axis.padded() || i != x.quantization.axis(), "axis ", i,
                  " holds the quantization's channels, and cannot be padded");
   }
-  if (mode == PadMode::kConstant && !x.quantization.scales().empty()) {
+  const bool has_channel_0 = !x.quantization.per_channel() || !x.quantization.scales().empty();
+  if (mode == PadMode::kConstant && has_channel_0) {
     padding.fill = Repeat(ElementBits(value, x, 0), padding.element_bytes);
   }
   return padding;

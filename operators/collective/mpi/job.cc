@@ -62,11 +62,11 @@ void Job::CheckRunning() const { DOPPIO_CHECK(!stopped_, "the ranks have stopped
 void Job::Announce(std::string reason, bool finished) {
   if (stopped_) return;
   stopped_ = std::move(reason);
-  mail_->Announce({finished, completed_, *stopped_});
+  mail_.Announce({finished, completed_, *stopped_});
 }
 
 void Job::FailFor(int rank) {
-  const std::string reason = mail_->notices().at(rank).reason;
+  const std::string reason = mail_.notices().at(rank).reason;
   Announce(reason);
   Fail(reason);
 }
@@ -79,7 +79,7 @@ void Job::Stop(std::string_view reason) {
 void Job::Await(Lock& lock, const Patience* patience, bool idle,
                 const std::function<bool()>& done) try {
   for (const Clock::time_point start = Clock::now();;) {
-    mail_->Poll();
+    mail_.Poll();
     if (done()) return;
     const Clock::duration waited = Clock::now() - start;
     if (patience != nullptr) {
@@ -90,7 +90,11 @@ void Job::Await(Lock& lock, const Patience* patience, bool idle,
                    patience->timeout.count());
     }
     lock.unlock();
-    idle&& waited > kSpin ? std::this_thread::sleep_for(kNap) : std::this_thread::yield();
+    if (idle && waited > kSpin) {
+      std::this_thread::sleep_for(kNap);
+    } else {
+      std::this_thread::yield();
+    }
     lock.lock();
   }
 } catch (const std::exception& error) {
@@ -108,7 +112,7 @@ void Job::Complete(Channel& channel, const Patience& patience, const std::functi
   Await(lock, &patience, channel.meeting, [&] {
     if (IsDone(channel.request)) return true;
     // A rank that stopped after this call is no obstacle to it. So all fail at the same call.
-    for (const auto& [rank, notice] : mail_->notices()) {
+    for (const auto& [rank, notice] : mail_.notices()) {
       if (notice.completed < started_) FailFor(rank);
     }
     return false;
@@ -120,10 +124,10 @@ void Job::Send(const Patience& patience, int destination, Letter letter) {
   Lock lock(mutex_);
   CheckRunning();
   // Open MPI moves data only during its calls, so this cannot be left to the background.
-  const uint64_t ticket = mail_->Send(destination, std::move(letter));
+  const uint64_t ticket = mail_.Send(destination, std::move(letter));
   Await(lock, &patience, false, [&] {
-    if (!mail_->IsSending(ticket)) return true;
-    if (mail_->notices().contains(destination)) FailFor(destination);
+    if (!mail_.IsSending(ticket)) return true;
+    if (mail_.notices().contains(destination)) FailFor(destination);
     return false;
   });
 }
@@ -133,11 +137,11 @@ Letter Job::Receive(const Patience& patience, const Letter::Envelope& wanted) {
   CheckRunning();
   std::optional<Letter> letter;
   Await(lock, &patience, true, [&] {
-    letter = TakeLetter(mail_->letters(), wanted);
+    letter = TakeLetter(mail_.letters(), wanted);
     if (letter) return true;
     DOPPIO_CHECK(wanted.source != rank() && size() > 1, "this rank has sent itself no such tensor");
-    const bool all_gone = std::ssize(mail_->notices()) == size() - 1;
-    for (const auto& [rank, notice] : mail_->notices()) {
+    const bool all_gone = std::ssize(mail_.notices()) == size() - 1;
+    for (const auto& [rank, notice] : mail_.notices()) {
       if (wanted.source == kAny ? all_gone || !notice.finished : rank == wanted.source) {
         FailFor(rank);
       }
@@ -151,10 +155,10 @@ bool Job::AllGoOn(Lock& lock, bool go_on) {
   if (communicator_ == MPI_COMM_NULL) return false;
   Announce(Text("rank ", rank(), go_on ? " has called Recover" : " has already finished"), !go_on);
   Await(lock, nullptr, true,
-        [&] { return std::ssize(mail_->notices()) == size() - 1 && !mail_->IsSending(); });
+        [&] { return std::ssize(mail_.notices()) == size() - 1 && !mail_.IsSending(); });
   // No letter is on its way to this rank now, and none will be until all have passed this point.
-  mail_->letters().clear();
-  mail_->notices().clear();
+  mail_.letters().clear();
+  mail_.notices().clear();
   int64_t finishing[] = {go_on ? 0 : 1};
   TakeGreatest(finishing);
   if (finishing[0] == 0) return true;

@@ -51,8 +51,8 @@ class Job {
 
   explicit Job(MPI_Comm communicator);
 
-  int rank() const { return mail_->rank(); }
-  int size() const { return mail_->size(); }
+  int rank() const { return mail_.rank(); }
+  int size() const { return mail_.size(); }
 
   // `id`, from 0 and below 2^62, names the channel alike on all ranks. The job takes over the
   // communicator.
@@ -89,7 +89,7 @@ class Job {
 
   std::mutex mutex_;  // Guards all below, and every call of MPI.
   MPI_Comm communicator_ = MPI_COMM_NULL;
-  std::optional<Mail> mail_;
+  Mail mail_;
   std::map<int64_t, std::unique_ptr<Channel>> channels_;
   int64_t started_ = 0, completed_ = 0;  // Collective calls on all channels.
   std::optional<std::string> stopped_;   // The reason.
