@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "backends/onnx_export/translation.h"
+#include "operators/common/quantize_value.h"
 
 namespace doppio::onnx_export {
 namespace {
@@ -54,8 +55,8 @@ void Clip(const Translation& t) {
     return t.out.Float(
         static_cast<float>(finite ? std::clamp(value->real, -kMost, kMost) : value->real));
   };
-  const Operand x = t.AnyLayout(0),
-                y = t.out.Apply("Clip", {FloatInput(t), bound("min"), bound("max")});
+  const Operand x = t.AnyLayout(0);
+  const Operand y = t.out.Apply("Clip", {FloatInput(t), bound("min"), bound("max")});
   t.SetOutput(0, x.quantization ? t.Quantize(y, x.dtype, x.quantization) : y);
 }
 
@@ -128,8 +129,7 @@ void Mean(const Translation& t) { t.SetOutput(0, t.out.Apply("Mean", t.Inputs())
 
 void Reduce(const Translation& t) {
   const Operand x = t.Input(0);
-  std::vector<int64_t> axes;
-  for (int axis = 0; axis < x.rank; ++axis) axes.push_back(axis);
+  std::vector<int64_t> axes = Sequence(0, x.rank);
   if (const auto& listed = t.Arg<std::vector<int64_t>>("axes"); !listed.empty()) {
     std::vector<bool> reduced(x.rank);
     for (const int64_t axis : listed) reduced[AxisOf(x.rank, axis)] = true;
@@ -162,8 +162,10 @@ void QuantizeByProduct(const Translation& t, const Operand& x, DType dtype, cons
   y.name = t.out.Apply("Where", {t.out.Apply("IsNaN", {y}), t.out.Float(0), y}).name;
   y = t.out.Apply("Add", {adds_first ? y : t.out.Apply("Round", {y}), zero_points});
   if (adds_first) y = t.out.Apply("Round", {y});
-  const float low = dtype == DType::kUint8 ? 0 : -128;
-  y = t.Cast(t.out.Apply("Clip", {y, t.out.Float(low), t.out.Float(low + 255)}), dtype);
+  const IntegerRange range = RangeOf(dtype);
+  const Operand low = t.out.Float(static_cast<float>(range.low));
+  const Operand high = t.out.Float(static_cast<float>(range.high));
+  y = t.Cast(t.out.Apply("Clip", {y, low, high}), dtype);
   y.quantization = to;
   t.SetOutput(0, y);
 }
@@ -181,11 +183,10 @@ DType QuantizedType(const Node& node) {
 void CheckQuantize(const Node& node) {
   const DType dtype = QuantizedType(node);
   DOPPIO_CHECK(SizeOf(dtype) == 1, "ONNX cannot quantize to ", dtype);
-  const int64_t low = dtype == DType::kUint8 ? 0 : -128;
-  DOPPIO_CHECK(
-      ArgOf<std::optional<int64_t>>(node, "quant_min").value_or(low) == low &&
-          ArgOf<std::optional<int64_t>>(node, "quant_max").value_or(low + 255) == low + 255,
-      "ONNX cannot narrow the range with quant_min or quant_max");
+  const auto [low, high] = RangeOf(dtype);
+  DOPPIO_CHECK(ArgOf<std::optional<int64_t>>(node, "quant_min").value_or(low) == low &&
+                   ArgOf<std::optional<int64_t>>(node, "quant_max").value_or(high) == high,
+               "ONNX cannot narrow the range with quant_min or quant_max");
   for (size_t i = 1; i < node.inputs.size(); ++i) ConstantInput(node, i);
 }
 
@@ -200,11 +201,10 @@ Quantization GivenQuantization(const Translation& t, int axis) {
       scales.push_back(static_cast<float>(value));
     }
   });
-  const int64_t low = QuantizedType(t.node) == DType::kUint8 ? 0 : -128;
+  const IntegerRange range = RangeOf(QuantizedType(t.node));
   Dispatch<int32_t, int64_t>(zero_point.dtype(), [&]<class T>(T) {
     for (const T value : zero_point.values<T>()) {
-      DOPPIO_CHECK(value >= low && value <= low + 255, "the zero point ", value,
-                   " is out of range");
+      DOPPIO_CHECK(range.Contains(value), "the zero point ", value, " is out of range");
       zero_points.push_back(static_cast<int32_t>(value));
     }
   });

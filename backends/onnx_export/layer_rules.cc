@@ -69,8 +69,7 @@ void BatchMatMul(const Translation& t) {
     const Operand x = t.Input(i);
     DOPPIO_CHECK(x.rank >= 1, "a factor is a scalar");
     if (x.rank == 1 || !t.Arg<bool>(transpose)) return x;
-    std::vector<int64_t> axes;
-    for (int axis = 0; axis < x.rank; ++axis) axes.push_back(axis);
+    std::vector<int64_t> axes = Sequence(0, x.rank);
     std::swap(axes[x.rank - 2], axes[x.rank - 1]);
     return Translation::Transpose(t.out, x, axes);
   };

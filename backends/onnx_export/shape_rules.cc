@@ -176,8 +176,8 @@ void ChannelShuffle(const Translation& t) {
       "Concat",
       {t.Dims(x, 0, 1), group, t.out.Apply("Div", {t.Dims(x, 1, 2), group}), t.Dims(x, 2, x.rank)},
       {Argument::Int("axis", 0)});
-  Numbers axes = {0, 2, 1};
-  for (int axis = 3; axis <= x.rank; ++axis) axes.push_back(axis);
+  Numbers axes = Sequence(0, x.rank + 1);
+  std::swap(axes[1], axes[2]);
   const Operand swapped = Translation::Transpose(t.out, t.Reshape(x, dims, x.rank + 1), axes);
   t.SetOutput(0, t.Reshape(swapped, t.Dims(x, 0, x.rank), x.rank));
 }

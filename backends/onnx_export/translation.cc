@@ -8,18 +8,18 @@
 namespace doppio::onnx_export {
 namespace {
 
-std::vector<int64_t> Sequence(int first, int count) {
-  std::vector<int64_t> numbers(count);
-  std::iota(numbers.begin(), numbers.end(), first);
-  return numbers;
-}
-
 Attributes AxisAttribute(const Quantization& quantization) {
   if (!quantization.per_channel()) return {};
   return {Argument::Int("axis", quantization.axis())};
 }
 
 }  // namespace
+
+std::vector<int64_t> Sequence(int first, int count) {
+  std::vector<int64_t> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), first);
+  return numbers;
+}
 
 int AxisOf(int rank, int64_t axis) {
   DOPPIO_CHECK(axis >= -rank && axis < rank, "axis ", axis, " is out of range for rank ", rank);

@@ -12,6 +12,8 @@
 
 namespace doppio::onnx_export {
 
+inline Quantization UnitSteps() { return Quantization::PerTensor(1, 0); }
+
 // What a rule sees while it turns one operator into ONNX's.
 class Translation {
  public:
@@ -64,10 +66,9 @@ class Translation {
   // Whether the operator's own work is followed by a Relu, as in ConvRelu.
   bool EndsInRelu() const;
   // An Int8 operator's Y_scale and Y_zero_point, or those of `fallback` where they are not given.
-  Quantization ResultQuantization(const Quantization& fallback = Quantization::PerTensor(1,
-                                                                                         0)) const;
+  Quantization ResultQuantization(const Quantization& fallback = UnitSteps()) const;
   // Finishes real values with that Relu and, for an Int8 operator, that quantization.
-  Operand Result(Operand y, const Quantization& fallback = Quantization::PerTensor(1, 0)) const;
+  Operand Result(Operand y, const Quantization& fallback = UnitSteps()) const;
 
   // These keep a per-tensor quantization, and refuse any other.
   Operand Reshaped(const char* type, const std::vector<Operand>& inputs, int rank,
@@ -91,6 +92,8 @@ class Translation {
 };
 
 inline bool IsInt8(const Node& node) { return node.type().starts_with("Int8"); }
+// `count` numbers that rise by one from `first`.
+std::vector<int64_t> Sequence(int first, int count);
 // Maps an axis in [-rank, rank) to [0, rank), and throws for any other.
 int AxisOf(int rank, int64_t axis);
 // Throws unless the input is a constant tensor.
