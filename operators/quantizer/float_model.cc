@@ -48,7 +48,8 @@ bool IsChannelsFirst(const OpSpec& op) {
 
 std::string Names::Fresh(const std::string& wish) {
   std::string name = wish;
-  while (!taken_.insert(name).second) name = Text(wish, "_", ++repeats_[wish]);
+  while (IsTaken(name)) name = Text(wish, "_", ++repeats_[wish]);
+  Reserve(name);
   return name;
 }
 

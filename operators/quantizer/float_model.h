@@ -16,10 +16,18 @@ bool IsChannelsFirst(const OpSpec& op);
 // Gives out blob names that differ from each other and from those that it is told of.
 class Names {
  public:
+  // Also avoids the names of `outer`, which must outlive this.
+  explicit Names(const Names* outer = nullptr) : outer_(outer) {}
+
   void Reserve(const std::string& name) { taken_.insert(name); }
   std::string Fresh(const std::string& wish);
 
  private:
+  bool IsTaken(const std::string& name) const {
+    return taken_.contains(name) || (outer_ != nullptr && outer_->IsTaken(name));
+  }
+
+  const Names* outer_;
   std::set<std::string> taken_;
   std::map<std::string, int> repeats_;
 };

@@ -60,7 +60,8 @@ std::optional<std::string> Int8Builder::Add(const OpSpec& op) {
   return std::nullopt;
 }
 
-Model Int8Builder::Finish(const std::vector<std::string>& outputs) && {
+Model Int8Builder::Finish(const std::vector<std::string>& inputs,
+                          const std::vector<std::string>& outputs) && {
   for (const std::string& name : outputs) NeedFloat(name);
   NetSpec& net = built_.net;
   net.name = model_.net().name;
@@ -78,8 +79,7 @@ Model Int8Builder::Finish(const std::vector<std::string>& outputs) && {
     known.insert(op.outputs.begin(), op.outputs.end());
   }
   std::ranges::for_each(outputs, read);
-  // Requests may go on giving inputs that nothing reads.
-  for (const std::string& name : model_.net().external_inputs) {
+  for (const std::string& name : inputs) {
     if (!model_.weights().contains(name)) read(name);
   }
   std::ranges::stable_partition(net.external_inputs,

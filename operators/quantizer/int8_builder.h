@@ -23,13 +23,14 @@ using Observations = std::map<std::string, Observation>;
 class Int8Builder {
  public:
   Int8Builder(const FloatModel& model, const Observations& observations)
-      : model_(model), observations_(observations), names_(model.names()) {}
+      : model_(model), observations_(observations), names_(&model.names()) {}
 
   // If the operator's weights are now quantized, returns the blob that holds its result, which may
   // be that of a Relu after it.
   std::optional<std::string> Add(const OpSpec& op);
-  // The model that gives `outputs` as floats.
-  Model Finish(const std::vector<std::string>& outputs) &&;
+  // The model that gives `outputs` as floats. Requests may go on giving it those of `inputs` that
+  // are no weights, even if nothing reads them.
+  Model Finish(const std::vector<std::string>& inputs, const std::vector<std::string>& outputs) &&;
 
  private:
   struct Twin {

@@ -77,7 +77,7 @@ Deviation LossOf(const FloatModel& model, const Observations& observations, cons
                  const Workspace& floats) {
   Int8Builder builder(model, observations);
   const std::string output = builder.Add(op).value();
-  Model layer = std::move(builder).Finish({output});
+  Model layer = std::move(builder).Finish({}, {output});
   Workspace workspace = floats.NewChild();
   Net(std::move(layer.net), {.fetch = std::vector{output},
                              .constants = std::move(layer.weights),
@@ -130,7 +130,8 @@ QuantizedModel QuantizeModel(const Model& model, std::span<const TensorMap> samp
     step();
   }
   std::ranges::stable_sort(result.layers, std::greater(), &Deviation::relative);
-  result.model = std::move(builder).Finish(floats.net().external_outputs);
+  result.model =
+      std::move(builder).Finish(floats.net().external_inputs, floats.net().external_outputs);
   result.bytes_before = WeightBytes(model);
   result.bytes_after = WeightBytes(result.model);
   return result;
