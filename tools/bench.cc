@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "core/platform/platform.h"
 #include "doppio/limits.h"
 #include "tools/model_flags.h"
 #include "tools/profile_report.h"
@@ -44,7 +45,7 @@ int Bench(Operands operands) {
     constexpr int kRuns = 5;
     Profiler profiler(kRuns * predictor.net().step_count());
     for (int run = 0; run < kRuns; ++run) predictor.Run(workspace, {.observer = &profiler});
-    if (RankWrites(FLAGS_trace)) WriteText(ForRank(FLAGS_trace), profiler.Trace());
+    if (RankWrites(FLAGS_trace)) platform::WriteText(ForRank(FLAGS_trace), profiler.Trace());
   }
   if (Rank() != 0) return 0;
 

@@ -4,6 +4,7 @@
 #include "core/platform/platform.h"
 #include "doppio/tensor_file.h"
 #include "tools/inspection.h"
+#include "tools/ranks.h"
 #include "tools/report.h"
 
 DEFINE_bool(verbose, false, "Also list every weight, every operator's outputs, and every note.");
@@ -19,8 +20,7 @@ class SourceLines {
   explicit SourceLines(const std::string& path) : file_(platform::MapFile(path)) {}
 
   std::string Excerpt(int line) {
-    const std::string_view text(reinterpret_cast<const char*>(file_.bytes.data()),
-                                file_.bytes.size());
+    const std::string_view text = file_.text();
     while (std::ssize(starts_) <= line && starts_.back() < text.size()) {
       starts_.push_back(std::min(text.find('\n', starts_.back()), text.size()) + 1);
     }
@@ -71,7 +71,7 @@ std::string Problems(const NetReport& report, const std::string& path) {
   for (const Problem& problem : report.problems) {
     if (problem.kind == Problem::Kind::kNote) ++repeats[gist(problem)];
   }
-  SourceLines source(path);
+  SourceLines source(ForRank(path));
   std::string text;
   for (const Problem& problem : report.problems) {
     if (problem.kind != Problem::Kind::kNote) {
@@ -190,7 +190,7 @@ int Check(Operands operands) {
   // Reading the weights, as opposed to mapping them, verifies what checksums they have.
   Job job = JobFromFlags(operands[0]);
   const std::string checksums = FLAGS_weights.empty()         ? ""
-                                : HasChecksums(FLAGS_weights) ? "verified"
+                                : HasChecksums(ForRank(FLAGS_weights)) ? "verified"
                                                               : "absent";
   const NetReport report = CheckNet(std::move(job.model), InspectOptionsOf(job));
   Print(FLAGS_json ? ForScripts(report, checksums) : ForPeople(report, operands[0], checksums));

@@ -1,7 +1,7 @@
+#include "core/platform/platform.h"
 #include "doppio/onnx.h"
 #include "doppio/tensor_file.h"
 #include "tools/inspection.h"
-#include "tools/report.h"
 
 DEFINE_string(
     to, "",
@@ -25,7 +25,7 @@ BlobMap RunInitNet(const std::string& path) {
 void ConvertToOnnx(const std::string& from, const std::string& to) {
   Job job = JobFromFlags(from);
   const InspectOptions given = InspectOptionsOf(job);
-  WriteText(to, ExportOnnx(std::move(job.model), {given.input_types, given.outputs}));
+  platform::WriteText(to, ExportOnnx(std::move(job.model), {given.input_types, given.outputs}));
 }
 
 int Convert(Operands operands) {

@@ -2,7 +2,6 @@
 #include "core/platform/program.h"
 #include "core/platform/temporary_folder.h"
 #include "tools/inspection.h"
-#include "tools/report.h"
 
 DEFINE_bool(rewritten, false, "Draw the net as it runs, after folding and fusion.");
 
@@ -13,15 +12,14 @@ namespace {
 void RenderSvg(const std::string& dot, const std::string& path) {
   const platform::TemporaryFolder folder;
   const std::string source = folder.path() + "/net";
-  WriteText(source, dot);
+  platform::WriteText(source, dot);
   try {
     const int status = platform::RunProgram({"dot", "-Tsvg", "-O", source});
     DOPPIO_CHECK(status == 0, "dot ended with status ", status);
   } catch (const Error& error) {
     Fail(error.what(), "; SVG needs Graphviz, but a .dot file does not");
   }
-  const platform::MappedFile svg = platform::MapFile(source + ".svg");
-  WriteText(path, {reinterpret_cast<const char*>(svg.bytes.data()), svg.bytes.size()});
+  platform::WriteText(path, platform::MapFile(source + ".svg").text());
 }
 
 int Draw(Operands operands) {
@@ -34,7 +32,7 @@ int Draw(Operands operands) {
   } else {
     DOPPIO_CHECK(FLAGS_output.ends_with(".dot") || FLAGS_output.ends_with(".gv"),
                  "--output must end in .svg, .dot or .gv, but is ", Quoted(FLAGS_output));
-    WriteText(FLAGS_output, dot);
+    platform::WriteText(FLAGS_output, dot);
   }
   return 0;
 }

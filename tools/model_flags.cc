@@ -118,7 +118,7 @@ BlobMap RunPlanFromFlags(const ModelFile& file) {
   for (const auto& [name, blob] : WeightsFromFlags()) workspace.CreateBlob(name) = blob;
   if (!FLAGS_init_net.empty()) workspace.RunNetOnce(ReadNet(ForRank(FLAGS_init_net)));
   for (const auto& [name, tensor] : InputsFromFlags()) workspace.Feed(name, tensor);
-  workspace.RunPlan(*file.plan);
+  RunPlan(file, workspace);
 
   BlobMap results;
   for (const std::string& name : SplitList(FLAGS_fetch)) results[name] = workspace.GetBlob(name);

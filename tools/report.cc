@@ -12,12 +12,6 @@ std::string JsonString(std::string_view text) {
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-void WriteText(const std::string& path, std::string_view text) {
-  platform::AtomicFile file(path);
-  file.Write(std::as_bytes(std::span(text)));
-  file.Commit();
-}
-
 Progress::Progress(std::string label, size_t total)
     : label_(std::move(label)), total_(total), visible_(platform::StandardErrorIsTerminal()) {}
 

@@ -11,9 +11,6 @@ namespace doppio::tools {
 // In quotes and escaped. Bytes that are not UTF-8 become U+FFFD.
 std::string JsonString(std::string_view text);
 
-// Writes the file aside, and then renames it.
-void WriteText(const std::string& path, std::string_view text);
-
 // Shows "label done/total" on standard error while it lives, if that is a terminal.
 class Progress {
  public:

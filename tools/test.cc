@@ -2,6 +2,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "core/platform/platform.h"
 #include "doppio/test_case.h"
 #include "tools/model_flags.h"
 #include "tools/report.h"
@@ -57,7 +58,7 @@ void WriteJunit(const std::vector<Result>& results, size_t failed) {
                 "</testcase>\n");
   }
   xml += "</testsuite>\n";
-  WriteText(FLAGS_junit, xml);
+  platform::WriteText(FLAGS_junit, xml);
 }
 
 int Record(const std::string& folder) {
@@ -69,7 +70,7 @@ int Record(const std::string& folder) {
 int Test(Operands operands) {
   if (!FLAGS_record.empty()) return Record(operands[0]);
   for (const char* flag :
-       {"init_net", "weights", "input", "fetch", "seed", "atol", "rtol", "max_quant_step"}) {
+       {"init_net", "weights", "input", "input_shapes", "fetch", "seed", "atol", "rtol", "max_quant_step"}) {
     DOPPIO_CHECK(!IsSet(flag), "--", flag, " applies only with --record; a case has its own");
   }
   const std::vector<std::string> folders = FindTestCases(operands[0]);

@@ -1,22 +1,37 @@
-#include <algorithm>
-
 #include "core/io/file.h"
 #include "core/io/net_proto.h"
 #include "core/io/wire.h"
 
+// The usual fields go straight from the file into the NetSpec, and protobuf parses the others.
+
 namespace doppio::io {
 namespace {
 
-// Shorter operators and arguments go through protobuf whole.
-constexpr size_t kLargeBytes = 4096;
-
-// Unpacked floats take a tag byte each.
-constexpr char kFloatTag =
-    ArgumentDef::kFloatsFieldNumber << 3 | static_cast<int>(WireType::kFixed32);
+// In a list that is not packed, each element has a tag byte.
+constexpr char kFloatTag = WireTag(ArgumentDef::kFloatsFieldNumber, WireType::kFixed32);
+constexpr char kIntTag = WireTag(ArgumentDef::kIntsFieldNumber, WireType::kVarint);
 constexpr size_t kTaggedBytes = 1 + sizeof(float);
 
-// Copies fields of kTaggedBytes each. False unless every one of them is a float.
-bool CopyUnpacked(const Input& input, std::string_view data, float* to) {
+Tensor NewFloats(size_t count) { return Tensor(DType::kFloat, {static_cast<int64_t>(count)}); }
+
+bool SetFloats(Tensor values, Argument& arg) {
+  arg.kind = Argument::Kind::kFloats;
+  arg.floats = std::make_shared<const Tensor>(std::move(values));
+  return true;
+}
+
+void ReserveInts(size_t count, Argument& arg) {
+  arg.kind = Argument::Kind::kInts;
+  arg.ints.reserve(count);
+  platform::PreferHugePages(arg.ints.data(), count * sizeof(int64_t));
+}
+
+// These return false unless `data` is nothing but the one list.
+
+bool ReadTaggedFloats(const Input& input, std::string_view data, Argument& arg) {
+  if (data.size() % kTaggedBytes != 0) return false;
+  Tensor values = NewFloats(data.size() / kTaggedBytes);
+  float* const to = values.mutable_values<float>().data();
   int wrong_bits = 0;
   Consume(input, data, kTaggedBytes, [&](std::string_view slice, size_t before) {
     int wrong = 0;
@@ -26,66 +41,105 @@ bool CopyUnpacked(const Input& input, std::string_view data, float* to) {
     }
     wrong_bits |= wrong;
   });
-  return wrong_bits == 0 && data.size() % kTaggedBytes == 0;
+  return wrong_bits == 0 && SetFloats(std::move(values), arg);
 }
 
-// Reads an argument that is a name and one run of floats, as every writer lays a list out.
-std::optional<Argument> ReadFloatList(const Input& input, std::string_view data) {
-  const WireField name = TakeField(data);
-  if (!name.IsBytes(ArgumentDef::kNameFieldNumber) || data.empty()) return std::nullopt;
-  Tensor values;
-  if (data.front() == kFloatTag) {
-    values = Tensor(DType::kFloat, {static_cast<int64_t>(data.size() / kTaggedBytes)});
-    if (!CopyUnpacked(input, data, values.mutable_values<float>().data())) return std::nullopt;
-  } else {
-    const WireField packed = TakeField(data);
-    if (!packed.IsBytes(ArgumentDef::kFloatsFieldNumber) || !data.empty()) return std::nullopt;
-    if (packed.value.size() % sizeof(float) != 0) return std::nullopt;
-    values = Tensor(DType::kFloat, {static_cast<int64_t>(packed.value.size() / sizeof(float))});
-    CopyElements(input, packed.value, DType::kFloat, values.mutable_bytes().data());
+bool ReadPackedFloats(const Input& input, std::string_view data, Argument& arg) {
+  if (data.empty() || data.size() % sizeof(float) != 0) return false;
+  Tensor values = NewFloats(data.size() / sizeof(float));
+  CopyElements(input, data, DType::kFloat, values.mutable_bytes().data());
+  return SetFloats(std::move(values), arg);
+}
+
+bool ReadTaggedInts(std::string_view data, Argument& arg) {
+  ReserveInts(CountVarints(data) / 2, arg);  // A tag is a varint too.
+  while (data.starts_with(kIntTag)) {
+    data.remove_prefix(1);
+    arg.ints.push_back(static_cast<int64_t>(TakeVarint(data)));
   }
-  Argument arg;
-  arg.name = name.value;
-  arg.kind = Argument::Kind::kFloats;
-  arg.floats = std::make_shared<const Tensor>(std::move(values));
-  return arg;
+  return data.empty();
 }
 
-Argument ReadArgument(const Input& input, std::string_view data) {
-  if (data.size() >= kLargeBytes) {
-    if (std::optional<Argument> list = ReadFloatList(input, data)) return *std::move(list);
+bool ReadPackedInts(std::string_view data, Argument& arg) {
+  ReserveInts(CountVarints(data), arg);
+  ForVarints(data, [&](const auto numbers) {
+    arg.ints.insert(arg.ints.end(), numbers.begin(), numbers.end());
+  });
+  return !data.empty();
+}
+
+// False unless `data` is one value or one list of numbers.
+bool ReadValue(const Input& input, std::string_view data, Argument& arg) {
+  if (data.empty()) return true;
+  if (data.front() == kFloatTag) return ReadTaggedFloats(input, data, arg);
+  if (data.front() == kIntTag) return ReadTaggedInts(data, arg);
+  const WireField field = TakeField(data);
+  if (!data.empty()) return false;
+  if (field.IsBytes(ArgumentDef::kFloatsFieldNumber)) {
+    return ReadPackedFloats(input, field.value, arg);
+  }
+  if (field.IsBytes(ArgumentDef::kIntsFieldNumber)) return ReadPackedInts(field.value, arg);
+  if (field.IsVarint(ArgumentDef::kIFieldNumber)) {
+    arg.kind = Argument::Kind::kInt;
+    arg.i = field.integer();
+  } else if (field.Is(ArgumentDef::kFFieldNumber, WireType::kFixed32)) {
+    arg.kind = Argument::Kind::kFloat;
+    arg.f = LoadNumber<float>(field.value.data());
+  } else if (field.IsBytes(ArgumentDef::kSFieldNumber)) {
+    arg.kind = Argument::Kind::kString;
+    arg.s = field.value;
+  } else if (field.IsBytes(ArgumentDef::kStringsFieldNumber)) {
+    arg.kind = Argument::Kind::kStrings;
+    arg.strings.emplace_back(field.value);
+  }
+  return arg.kind != Argument::Kind::kEmpty;
+}
+
+void ReadArgument(const Input& input, std::string_view data, Argument& arg) {
+  std::string_view value = data;
+  const WireField name = value.empty() ? WireField() : TakeField(value);
+  if (name.IsBytes(ArgumentDef::kNameFieldNumber) && ReadValue(input, value, arg)) {
+    arg.name = name.value;
+    Release(input, data);
+    return;
   }
   ArgumentDef def;
   ParseBinary(data, def);
-  return ToSpec(def, {});
+  arg = ToSpec(def, {});
 }
 
-// `def` is scratch space, which keeps its allocations from one operator to the next.
-OpSpec ReadOperator(const Input& input, std::string_view data, OperatorDef& def) {
-  if (data.size() < kLargeBytes) {
-    ParseBinary(data, def);
-    return ToSpec(def, {});
-  }
-  std::vector<Argument> args;
+void ReadOperator(const Input& input, std::string_view data, OpSpec& op) {
   std::string rest;
   while (!data.empty()) {
     const WireField field = TakeField(data);
-    if (field.IsBytes(OperatorDef::kArgFieldNumber)) {
-      args.push_back(ReadArgument(input, field.value));
+    if (field.IsBytes(OperatorDef::kInputFieldNumber)) {
+      op.inputs.emplace_back(field.value);
+    } else if (field.IsBytes(OperatorDef::kOutputFieldNumber)) {
+      op.outputs.emplace_back(field.value);
+    } else if (field.IsBytes(OperatorDef::kNameFieldNumber)) {
+      op.name = field.value;
+    } else if (field.IsBytes(OperatorDef::kTypeFieldNumber)) {
+      op.type = field.value;
+    } else if (field.IsBytes(OperatorDef::kArgFieldNumber)) {
+      op.args.reserve(2);  // As many as a fill has.
+      ReadArgument(input, field.value, op.args.emplace_back());
     } else {
       rest += field.whole;
     }
   }
+  if (rest.empty()) return;
+  OperatorDef def;
   ParseBinary(rest, def);
-  OpSpec op = ToSpec(def, {});
-  op.args = std::move(args);
-  return op;
+  OpSpec others = ToSpec(def, {});
+  op.engine = std::move(others.engine);
+  op.control_inputs = std::move(others.control_inputs);
+  op.random_seed = others.random_seed;
 }
 
 }  // namespace
 
 NetSpec ParseBinaryNet(const Input& input, std::string_view source) {
-  std::string_view content = AsText(input.bytes);
+  std::string_view content = input.text();
   std::vector<std::string_view> operators;
   std::string rest;
   while (!content.empty()) {
@@ -101,9 +155,7 @@ NetSpec ParseBinaryNet(const Input& input, std::string_view source) {
   NetSpec net = ToSpec(def, {});
   net.source = source;
   net.ops.reserve(operators.size());
-  OperatorDef scratch;
-  for (const std::string_view bytes : operators)
-    net.ops.push_back(ReadOperator(input, bytes, scratch));
+  for (const std::string_view bytes : operators) ReadOperator(input, bytes, net.ops.emplace_back());
   return net;
 }
 

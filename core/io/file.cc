@@ -1,11 +1,22 @@
 #include "core/io/file.h"
 
 #include <algorithm>
-#include <utility>
-
-#include "core/io/minidb.h"
+#include <new>
 
 namespace doppio::io {
+
+void RethrowWithin(std::string_view where) {
+  const std::string_view separator = where.empty() ? "" : ": ";
+  try {
+    throw;
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error& error) {
+    Fail(where, separator, error.what());
+  } catch (const std::bad_alloc&) {
+    Fail(where, separator, "out of memory");
+  }
+}
 
 int64_t CheckedSize(const Shape& shape) {
   int64_t size = 1;
@@ -34,45 +45,6 @@ void WidenBfloat16(const Input& input, std::string_view from, std::byte* to) {
       std::memcpy(to + sizeof bits * (before + i), &bits, sizeof bits);
     }
   });
-}
-
-void RejectForeignFile(std::string_view content) {
-  using namespace std::string_view_literals;
-  constexpr std::pair<std::string_view, std::string_view> kSignatures[] = {
-      {"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"},
-      {"PK\x03\x04", "a zip archive, such as .npz or PyTorch's .pt; Doppio reads none of those"},
-      {"\x1f\x8b\x08", "compressed with gzip; unpack it first"},
-      {"\xfd"
-       "7zXZ\0"sv,
-       "compressed with xz; unpack it first"},
-      {"<!DOCTYPE", "a web page; download the raw file instead"},
-      {"<!doctype", "a web page; download the raw file instead"},
-      {"<html", "a web page; download the raw file instead"},
-  };
-  DOPPIO_CHECK(!content.empty(), "the file is empty");
-  content.remove_prefix(std::min(content.find_first_not_of(" \r\n"), content.size()));
-  for (const auto& [signature, what] : kSignatures) {
-    DOPPIO_CHECK(!content.starts_with(signature), "the file is ", what);
-  }
-}
-
-bool LooksLikeNpy(std::string_view content) { return content.starts_with("\x93NUMPY"); }
-
-bool LooksLikeSafetensors(std::string_view content) {
-  // A 64-bit length. In a minidb, its upper half would be the length of a value.
-  return content.size() >= 8 && LoadNumber<uint32_t>(content.data()) != 0 &&
-         LoadNumber<uint32_t>(&content[4]) == 0;
-}
-
-bool LooksLikeMinidb(std::string_view content) {
-  // The length of a key. As a number, the start of a text file or of a binary net is far larger.
-  if (content.size() < sizeof(uint32_t)) return false;
-  const auto key_bytes = LoadNumber<uint32_t>(content.data());
-  return key_bytes > 0 && key_bytes <= kMaxKeyBytes;
-}
-
-bool LooksLikeTensors(std::string_view content) {
-  return LooksLikeNpy(content) || LooksLikeSafetensors(content) || LooksLikeMinidb(content);
 }
 
 }  // namespace doppio::io

@@ -3,7 +3,6 @@
 #include <bit>
 #include <cstddef>
 #include <cstring>
-#include <new>
 #include <span>
 #include <string>
 #include <string_view>
@@ -60,19 +59,22 @@ void AppendNumber(std::string& to, T value) {
   to.append(reinterpret_cast<const char*>(&value), sizeof value);
 }
 
+// Throws the exception that is being handled again, with `where` in front of an error's message.
+[[noreturn]] void RethrowWithin(std::string_view where);
+
 // Returns `action()`, and puts `where` in front of its error.
 template <class F>
-auto Within(std::string_view where, const F& action) {
-  const std::string_view separator = where.empty() ? "" : ": ";
-  try {
-    return action();
-  } catch (const Cancelled&) {
-    throw;
-  } catch (const Error& error) {
-    Fail(where, separator, error.what());
-  } catch (const std::bad_alloc&) {
-    Fail(where, separator, "out of memory");
-  }
+auto Within(std::string_view where, const F& action) try {
+  return action();
+} catch (const std::exception&) {
+  RethrowWithin(where);
+}
+// The same for one of many items, as in `blob "w"`, which is put in words only on failure.
+template <class F>
+auto Within(std::string_view kind, std::string_view name, const F& action) try {
+  return action();
+} catch (const std::exception&) {
+  RethrowWithin(Text(kind, ' ', Quoted(name)));
 }
 
 // The number of elements. Throws for a negative dimension and on overflow.
@@ -82,13 +84,5 @@ int64_t CheckedSize(const Shape& shape);
 void CopyElements(const Input& input, std::string_view from, DType dtype, std::byte* to);
 // Turns bfloat16 elements into floats, which is exact.
 void WidenBfloat16(const Input& input, std::string_view from, std::byte* to);
-
-// Throws if `content` is empty, or is plainly one of the files that people pass by mistake.
-void RejectForeignFile(std::string_view content);
-
-bool LooksLikeNpy(std::string_view content);
-bool LooksLikeSafetensors(std::string_view content);
-bool LooksLikeMinidb(std::string_view content);
-bool LooksLikeTensors(std::string_view content);  // Any of those three.
 
 }  // namespace doppio::io

@@ -16,9 +16,9 @@ inline constexpr uint32_t kMaxKeyBytes = 65535;
 inline constexpr std::string_view kChunkMark = "#%";
 
 // Values of BlobProto.type.
-inline constexpr const char* kTensorBlob = "Tensor";
-inline constexpr const char* kQuantizedBlob = "Int8TensorCPU";
-inline constexpr const char* kStringBlob = "std::string";
+inline constexpr std::string_view kTensorBlob = "Tensor";
+inline constexpr std::string_view kQuantizedBlob = "Int8TensorCPU";
+inline constexpr std::string_view kStringBlob = "std::string";
 
 BlobMap ParseMinidb(const Input& input, const ReadOptions& options);
 

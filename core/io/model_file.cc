@@ -5,6 +5,7 @@
 #include "core/io/file.h"
 #include "core/io/minidb.h"
 #include "core/io/net_syntax.h"
+#include "core/io/signatures.h"
 #include "core/platform/platform.h"
 #include "doppio/tensor_file.h"
 
@@ -59,16 +60,17 @@ ModelFile ReadExportedPredictor(const io::Input& input, const std::string& path)
 
 ModelFile ReadModelFile(const std::string& path) {
   const platform::MappedFile mapped = platform::MapFile(path);
-  const std::string_view content = io::AsText(mapped.bytes);
-  if (io::LooksLikeMinidb(content) && !io::LooksLikeSafetensors(content)) {
+  const std::string_view content = mapped.text();
+  if (io::LooksLikeMinidb(content)) {
     return io::Within(path, [&] { return ReadExportedPredictor(mapped, path); });
   }
   const io::Syntax syntax = io::DetectSyntax(content, path);
   if (!syntax.is_plan) return {.net = io::ParseNet(mapped, path, syntax)};
 
   const auto plan = std::make_shared<PlanDef>();
-  io::ParseMessage(content, path, syntax, *plan);
-  ModelFile file{.net = {.source = path}, .plan = plan};
+  const auto locations = std::make_shared<TextLocations>();
+  io::ParseMessage(content, path, syntax, *plan, locations.get());
+  ModelFile file{.net = {.source = path}, .plan = plan, .plan_locations = locations};
   for (const NetDef& net : plan->network()) {
     for (const auto& name : net.external_output()) file.net.external_outputs.emplace_back(name);
   }

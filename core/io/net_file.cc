@@ -8,14 +8,14 @@ namespace doppio {
 namespace io {
 
 NetSpec ParseNet(const Input& input, const std::string& source, Syntax syntax) {
-  DOPPIO_CHECK(!syntax.is_plan, Position(source, 0), "the file holds a plan, not a net");
-  if (syntax.is_text) return ParseTextNet(AsText(input.bytes), source);
+  DOPPIO_CHECK(!syntax.is_plan, Provenance{source}.Position(), "the file holds a plan, not a net");
+  if (syntax.is_text) return ParseTextNet(input.text(), source);
   return Within(source, [&] { return ParseBinaryNet(input, source); });
 }
 
 void ParseMessage(std::string_view content, const std::string& source, Syntax syntax,
-                  google::protobuf::Message& message) {
-  if (syntax.is_text) return ParseText(content, source, message, nullptr);
+                  google::protobuf::Message& message, Locations* locations) {
+  if (syntax.is_text) return ParseText(content, source, message, locations);
   Within(source, [&] { ParseBinary(content, message); });
 }
 
@@ -23,7 +23,7 @@ void ParseMessage(std::string_view content, const std::string& source, Syntax sy
 
 NetSpec ReadNet(const std::string& path) {
   const io::Input file = platform::MapFile(path);
-  return io::ParseNet(file, path, io::DetectSyntax(io::AsText(file.bytes), path));
+  return io::ParseNet(file, path, io::DetectSyntax(file.text(), path));
 }
 
 NetSpec ParseNet(std::string_view content, const std::string& source) {

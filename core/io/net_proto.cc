@@ -9,33 +9,12 @@ namespace io {
 namespace {
 
 template <class Parent>
-const google::protobuf::FieldDescriptor* Field(int number) {
-  static const google::protobuf::Descriptor* const kParent = Parent::descriptor();
-  return kParent->FindFieldByNumber(number);
-}
-
-// The provenance of the message in a field. `index` is -1 unless the field repeats.
-template <class Parent>
-Provenance Descend(Provenance from, int number, int index) {
-  if (from.locations == nullptr) return from;
-  from.locations = from.locations->GetTreeForNested(Field<Parent>(number), index);
-  return from;
-}
-
-template <class Parent>
-int LineOf(const Provenance& from, int number, int index) {
-  if (from.locations == nullptr) return 0;
-  const int line = from.locations->GetLocation(Field<Parent>(number), index).line;
-  return line < 0 ? 0 : from.lines_before + line + 1;
-}
-
-template <class Parent>
 std::vector<Argument> ArgumentsOf(const Parent& def, const Provenance& from) {
   std::vector<Argument> args;
   args.reserve(static_cast<size_t>(def.arg_size()));
   for (int i = 0; i < def.arg_size(); ++i) {
-    args.push_back(ToSpec(def.arg(i), Descend<Parent>(from, Parent::kArgFieldNumber, i)));
-    args.back().line = LineOf<Parent>(from, Parent::kArgFieldNumber, i);
+    const Provenance inner = from.OfField(def, Parent::kArgFieldNumber, i);
+    args.emplace_back(ToSpec(def.arg(i), inner)).line = inner.line;
   }
   return args;
 }
@@ -60,7 +39,7 @@ void CheckOneValue(const ArgumentDef& def, const Provenance& from) {
     if (!present) continue;
     DOPPIO_CHECK(
         found == nullptr,
-        Position(from.source, LineOf<ArgumentDef>(from, ArgumentDef::kNameFieldNumber, -1)),
+        from.Position(),
         "the argument ", Quoted(def.name()), " has both `", found, "` and `", name,
         "`, but can have only one value");
     found = name;
@@ -114,9 +93,26 @@ void FillCommon(const Spec& spec, Def& def) {
 
 }  // namespace
 
-std::string Position(std::string_view source, int line) {
+Provenance Provenance::OfField(const google::protobuf::Message& parent, int number,
+                               int index) const {
+  if (locations == nullptr) return *this;
+  const auto* const field = parent.GetDescriptor()->FindFieldByNumber(number);
+  Provenance inner = *this;
+  inner.locations = locations->GetTreeForNested(field, index);
+  const int from_zero = locations->GetLocation(field, index).line;
+  inner.line = from_zero < 0 ? 0 : lines_before + from_zero + 1;
+  return inner;
+}
+
+std::string Provenance::Position() const {
   if (line == 0) return source.empty() ? "" : Text(source, ": ");
   return source.empty() ? Text("line ", line, ": ") : Text(source, ':', line, ": ");
+}
+
+void CheckNetBytes(size_t bytes) {
+  DOPPIO_CHECK(bytes <= INT32_MAX, "the net takes at least ", bytes,
+               " bytes, past protobuf's limit of 2 GB; keep the weights in a safetensors file or a "
+               "minidb, and pass it with --weights");
 }
 
 void ParseBinary(std::string_view bytes, google::protobuf::Message& message) {
@@ -150,9 +146,9 @@ Argument ToSpec(const ArgumentDef& def, const Provenance& from) {
     return Argument::Strings(std::move(name), {def.strings().begin(), def.strings().end()});
   }
   if (def.has_n()) {
-    Provenance inner = Descend<ArgumentDef>(from, ArgumentDef::kNFieldNumber, -1);
+    Provenance inner = from.OfField(def, ArgumentDef::kNFieldNumber);
     DOPPIO_CHECK(++inner.depth <= kMaxNesting,
-                 Position(from.source, LineOf<ArgumentDef>(from, ArgumentDef::kNFieldNumber, -1)),
+                 inner.Position(),
                  "nets can be nested at most ", kMaxNesting, " deep");
     return Argument::Net(std::move(name), ToSpec(def.n(), inner));
   }
@@ -169,7 +165,8 @@ OpSpec ToSpec(const OperatorDef& def, const Provenance& from) {
           .name = std::string(def.name()),
           .engine = std::string(def.engine()),
           .control_inputs = {def.control_input().begin(), def.control_input().end()},
-          .random_seed = SeedOf(def.device_option())};
+          .random_seed = SeedOf(def.device_option()),
+          .line = from.line};
 }
 
 NetSpec ToSpec(const NetDef& def, const Provenance& from) {
@@ -182,8 +179,7 @@ NetSpec ToSpec(const NetDef& def, const Provenance& from) {
                .source = std::string(from.source)};
   spec.ops.reserve(static_cast<size_t>(def.op_size()));
   for (int i = 0; i < def.op_size(); ++i) {
-    spec.ops.push_back(ToSpec(def.op(i), Descend<NetDef>(from, NetDef::kOpFieldNumber, i)));
-    spec.ops.back().line = LineOf<NetDef>(from, NetDef::kOpFieldNumber, i);
+    spec.ops.push_back(ToSpec(def.op(i), from.OfField(def, NetDef::kOpFieldNumber, i)));
   }
   return spec;
 }

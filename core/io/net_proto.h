@@ -9,6 +9,13 @@
 #include "doppio/net_spec.h"
 #include "doppio/proto/doppio.pb.h"
 
+namespace doppio {
+
+// Where the fields of a message stand in its text.
+struct TextLocations : google::protobuf::TextFormat::ParseInfoTree {};
+
+}  // namespace doppio
+
 namespace doppio::io {
 
 using Locations = google::protobuf::TextFormat::ParseInfoTree;
@@ -19,6 +26,12 @@ struct Provenance {
   const Locations* locations = nullptr;  // Null unless it was text.
   int lines_before = 0;                  // Those of the file that precede the parsed text.
   int depth = 0;                         // The number of nets around it.
+  int line = 0;                          // Where it starts; 0 if that is not known.
+
+  // That of a field of `parent`, which came from here. `index` is -1 unless the field repeats.
+  Provenance OfField(const google::protobuf::Message& parent, int number, int index = -1) const;
+  // "file:line: ", or as much of it as is known.
+  std::string Position() const;
 };
 
 NetSpec ToSpec(const NetDef& def, const Provenance& from);
@@ -30,11 +43,12 @@ void ParseBinary(std::string_view bytes, google::protobuf::Message& message);
 
 // Reads a binary NetDef, with its large lists of floats copied once. Errors do not name `source`.
 NetSpec ParseBinaryNet(const Input& input, std::string_view source);
+void WriteBinaryNet(const std::string& path, const NetSpec& net);
+
+// Throws if a net of this size is past protobuf's limit.
+void CheckNetBytes(size_t bytes);
 
 // Reads a text NetDef. Errors name `source` and the line.
 NetSpec ParseTextNet(std::string_view content, std::string_view source);
-
-// "file:line: ", or as much of it as is known.
-std::string Position(std::string_view source, int line);
 
 }  // namespace doppio::io

@@ -4,9 +4,9 @@
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
 #include <algorithm>
-#include <limits>
 
 #include "core/io/file.h"
+#include "core/io/signatures.h"
 #include "core/io/wire.h"
 #include "doppio/limits.h"
 
@@ -185,9 +185,7 @@ Syntax Inspect(std::string_view content) {
   DOPPIO_CHECK(!IsUtf16(content), "the file is in UTF-16; save it as UTF-8");
   DOPPIO_CHECK(!LooksLikeTensors(content),
                "the file holds tensors, not a net; pass it with --input or --weights");
-  DOPPIO_CHECK(content.size() <= std::numeric_limits<int>::max(), "the file has ", content.size(),
-               " bytes, past protobuf's limit of 2 GB; keep the weights in a safetensors file or a "
-               "minidb, and pass it with --weights");
+  CheckNetBytes(content.size());
   return IsText(content) ? InspectText(WithoutBom(content)) : InspectBinary(content);
 }
 
@@ -209,7 +207,7 @@ void ParseText(std::string_view content, std::string_view source, pb::Message& m
   parser.SetRecursionLimit(4 * kMaxNesting);
   if (parser.Parse(&stream, &message)) return;
   const bool unclosed = std::ranges::count(content, '{') > std::ranges::count(content, '}');
-  Fail(Position(source, error.line()), Explain(error.message()),
+  Fail(Provenance{.source = source, .line = error.line()}.Position(), Explain(error.message()),
        error.line() > 0 ? Text(" (column ", error.column(), ")") : "",
        unclosed && IsAtEnd(content, error.line())
            ? "; the file is truncated, or a closing brace is missing"

@@ -18,9 +18,9 @@ Syntax DetectSyntax(std::string_view content, std::string_view source);
 
 // Reads a net whose syntax is known. Errors name `source`.
 NetSpec ParseNet(const Input& input, const std::string& source, Syntax syntax);
-// The same for a NetDef or a PlanDef, with all its fields.
+// The same for a NetDef or a PlanDef, with all its fields. Only text fills `locations`.
 void ParseMessage(std::string_view content, const std::string& source, Syntax syntax,
-                  google::protobuf::Message& message);
+                  google::protobuf::Message& message, Locations* locations = nullptr);
 
 // Throws with the source, line and column. `locations` may be null.
 void ParseText(std::string_view content, std::string_view source,

@@ -39,40 +39,32 @@ void Prepare(pb::Message& message, FileFormat format) {
 std::string Serialize(pb::Message& message, FileFormat format) {
   DOPPIO_CHECK(format == FileFormat::kText || format == FileFormat::kBinary,
                "a net can be written only as text or binary");
-  const auto check_size = [](size_t bytes) {
-    DOPPIO_CHECK(
-        bytes <= INT32_MAX, "the net takes ", bytes,
-        " bytes, past protobuf's limit of 2 GB; write the weights as safetensors, and pass "
-        "them with --weights");
-  };
   Prepare(message, format);
-  check_size(message.ByteSizeLong());
+  io::CheckNetBytes(message.ByteSizeLong());
   if (format == FileFormat::kBinary) return message.SerializeAsString();
   std::string text;
   DOPPIO_CHECK(pb::TextFormat::PrintToString(message, &text), "cannot print the net as text");
-  check_size(text.size());
+  io::CheckNetBytes(text.size());
   return text;
 }
 
 void WriteMessage(const std::string& path, pb::Message& message, FileFormat format) {
-  const std::string content = io::Within(path, [&] { return Serialize(message, format); });
-  platform::AtomicFile file(path);
-  file.Write(io::AsBytes(content));
-  file.Commit();
+  platform::WriteText(path, io::Within(path, [&] { return Serialize(message, format); }));
 }
 
 }  // namespace
 
 void WriteNet(const std::string& path, const NetSpec& net, FileFormat format) {
+  if (format == FileFormat::kBinary) return io::WriteBinaryNet(path, net);
   NetDef def = ToProto(net);
   WriteMessage(path, def, format);
 }
 
 void ConvertNet(const std::string& from, const std::string& to, FileFormat format) {
   std::unique_ptr<pb::Message> message;
-  {  // Windows cannot replace a file that is still mapped.
+  {  // The file need not stay resident beside its message.
     const platform::MappedFile file = platform::MapFile(from);
-    const std::string_view content = io::AsText(file.bytes);
+    const std::string_view content = file.text();
     const io::Syntax syntax = io::DetectSyntax(content, from);
     if (syntax.is_plan) {
       message = std::make_unique<PlanDef>();

@@ -1,7 +1,10 @@
+#include "core/io/npy.h"
+
 #include <algorithm>
 #include <charconv>
 
 #include "core/io/file.h"
+#include "core/io/signatures.h"
 #include "core/platform/platform.h"
 #include "doppio/tensor_file.h"
 
@@ -83,8 +86,7 @@ std::string_view TakeHeader(std::string_view& content) {
   return header;
 }
 
-// Copies an array between two layouts, by halving its longest
-// axis until a part fits the cache.
+// Copies an array between two layouts, by halving its longest axis until a part fits the cache.
 struct Reorder {
   size_t item_bytes;
   Shape from_strides, to_strides;  // In bytes.
@@ -130,8 +132,10 @@ void CopyFromFortranOrder(std::string_view from, Tensor& to) {
   }
 }
 
-Tensor Parse(const io::Input& input) {
-  std::string_view content = io::AsText(input.bytes);
+}  // namespace
+
+Tensor io::ParseNpy(const Input& input) {
+  std::string_view content = input.text();
   const Header header = ParseHeader(TakeHeader(content));
   const size_t item_bytes = SizeOf(header.type.dtype);
   const auto bytes = static_cast<uint64_t>(
@@ -152,13 +156,11 @@ Tensor Parse(const io::Input& input) {
   return tensor;
 }
 
-}  // namespace
-
-Tensor ParseNpy(std::string_view content) { return Parse(io::InMemory(content)); }
+Tensor ParseNpy(std::string_view content) { return io::ParseNpy(io::InMemory(content)); }
 
 Tensor ReadNpy(const std::string& path) {
   const platform::MappedFile file = platform::MapFile(path);
-  return io::Within(path, [&] { return Parse(file); });
+  return io::Within(path, [&] { return io::ParseNpy(file); });
 }
 
 void WriteNpy(const std::string& path, const Tensor& tensor) {
@@ -175,7 +177,7 @@ void WriteNpy(const std::string& path, const Tensor& tensor) {
   io::AppendNumber(start, static_cast<uint16_t>(text.size()));
 
   platform::AtomicFile file(path);
-  file.Write(io::AsBytes(start + text));
+  file.Write(start + text);
   file.Write(tensor.bytes());
   file.Commit();
 }

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "core/io/file.h"
+#include "core/io/signatures.h"
 #include "core/platform/platform.h"
 
 namespace doppio {
@@ -89,11 +90,11 @@ std::vector<SafetensorsEntry> TakeHeader(std::string_view& content) {
 }  // namespace
 
 BlobMap ParseSafetensors(const Input& input, const ReadOptions& options) {
-  std::string_view content = AsText(input.bytes);
+  std::string_view content = input.text();
   BlobMap blobs;
   for (const SafetensorsEntry& entry : TakeHeader(content)) {
     if (options.wanted && !options.wanted(entry.name)) continue;
-    blobs[entry.name] = Within(Text("tensor ", Quoted(entry.name)), [&] {
+    blobs[entry.name] = Within("tensor", entry.name, [&] {
       return ReadEntry(input, entry, content.substr(entry.begin, entry.end - entry.begin),
                        options.map);
     });
@@ -109,7 +110,7 @@ BlobMap ParseSafetensors(std::string_view content) {
 
 bool HasChecksums(const std::string& path) {
   const io::Input input = platform::MapFile(path);
-  std::string_view content = io::AsText(input.bytes);
+  std::string_view content = input.text();
   return io::LooksLikeSafetensors(content) &&
          std::ranges::none_of(io::Within(path, [&] { return io::TakeHeader(content); }),
                               [](const auto& entry) { return entry.checksum.empty(); });
@@ -140,7 +141,7 @@ void WriteSafetensors(const std::string& path, const BlobMap& blobs) {
   io::AppendNumber(length, uint64_t{header.size()});
 
   platform::AtomicFile file(path);
-  file.Write(io::AsBytes(length + header));
+  file.Write(length + header);
   for (const auto& entry : entries) file.Write(blobs.at(entry.name).tensor().bytes());
   file.Commit();
 }

@@ -136,31 +136,30 @@ void AddEntry(const SafetensorsEntry& entry, Json& header) {
   }
 }
 
-// Within, for code that throws the JSON library's exceptions too.
+// `action`, with the JSON library's exceptions turned into Errors.
 template <class F>
-void WithinJson(std::string_view where, const F& action) {
-  Within(where, [&] {
+auto ThrowingErrors(F action) {
+  return [action] {
     try {
       action();
     } catch (const Json::exception& error) {
       const std::string_view message = error.what();
       Fail(message.substr(message.find(' ') + 1, 200));  // Without the exception's identifier.
     }
-  });
+  };
 }
 
 }  // namespace
 
 std::vector<SafetensorsEntry> ParseSafetensorsHeader(std::string_view text) {
   Json header;
-  WithinJson("the header is not valid JSON", [&] { header = Json::parse(text); });
+  Within("the header is not valid JSON", ThrowingErrors([&] { header = Json::parse(text); }));
   DOPPIO_CHECK(header.is_object(), "the header is a ", header.type_name(), ", not a JSON object");
   const Json metadata = std::move(header[kMetadata]);
   std::vector<SafetensorsEntry> entries;
   for (const auto& item : header.get_ref<const Json::object_t&>()) {
     if (item.first == kMetadata) continue;
-    WithinJson(Text("tensor ", Quoted(item.first)),
-               [&] { entries.push_back(ParseEntry(item.first, item.second, metadata)); });
+    Within("tensor", item.first, ThrowingErrors([&] { entries.push_back(ParseEntry(item.first, item.second, metadata)); }));
   }
   return entries;
 }
@@ -168,7 +167,7 @@ std::vector<SafetensorsEntry> ParseSafetensorsHeader(std::string_view text) {
 std::string FormatSafetensorsHeader(const std::vector<SafetensorsEntry>& entries) {
   Json header = Json::object();
   for (const SafetensorsEntry& entry : entries) {
-    WithinJson(Text("tensor ", Quoted(entry.name)), [&] { AddEntry(entry, header); });
+    Within("tensor", entry.name, ThrowingErrors([&] { AddEntry(entry, header); }));
   }
   return header.dump();
 }

@@ -2,18 +2,16 @@
 
 #include "core/io/file.h"
 #include "core/io/minidb.h"
+#include "core/io/npy.h"
 #include "core/io/safetensors.h"
+#include "core/io/signatures.h"
 #include "core/platform/platform.h"
 
 namespace doppio {
+namespace {
 
-bool IsTensorFile(const std::string& path) {
-  return io::LooksLikeTensors(io::AsText(platform::MapFile(path).bytes));
-}
-
-BlobMap ReadBlobs(const std::string& path, const ReadOptions& options) {
-  const platform::MappedFile file = platform::MapFile(path);
-  const std::string_view content = io::AsText(file.bytes);
+BlobMap ParseBlobs(const io::Input& file, const std::string& path, const ReadOptions& options) {
+  const std::string_view content = file.text();
   return io::Within(path, [&] {
     if (io::LooksLikeSafetensors(content)) return io::ParseSafetensors(file, options);
     if (io::LooksLikeMinidb(content)) return io::ParseMinidb(file, options);
@@ -24,6 +22,16 @@ BlobMap ReadBlobs(const std::string& path, const ReadOptions& options) {
         "the file is neither a safetensors file nor a minidb; if it is an init net, pass it with "
         "--init_net");
   });
+}
+
+}  // namespace
+
+bool IsTensorFile(const std::string& path) {
+  return io::LooksLikeTensors(platform::MapFile(path).text());
+}
+
+BlobMap ReadBlobs(const std::string& path, const ReadOptions& options) {
+  return ParseBlobs(platform::MapFile(path), path, options);
 }
 
 TensorMap ReadTensors(const std::string& path, const ReadOptions& options) {
@@ -37,8 +45,9 @@ TensorMap ReadTensors(const std::string& path, const ReadOptions& options) {
 }
 
 BlobMap ReadAnyTensorFile(const std::string& path) {
-  if (FormatOfPath(path) != FileFormat::kNpy) return ReadBlobs(path);
-  return {{"array", ReadNpy(path)}};
+  const io::Input file = platform::MapFile(path);
+  if (!io::LooksLikeNpy(file.text())) return ParseBlobs(file, path, {});
+  return {{"array", io::Within(path, [&] { return io::ParseNpy(file); })}};
 }
 
 void WriteBlobs(const std::string& path, const BlobMap& blobs, FileFormat format) {

@@ -27,7 +27,7 @@ Settings ReadSettings(const std::string& path) {
   if (!io::IsFile(path)) return {};
   const platform::MappedFile file = platform::MapFile(path);
   try {
-    const auto json = nlohmann::json::parse(io::AsText(file.bytes));
+    const auto json = nlohmann::json::parse(file.text());
     return {{json.value("atol", 0.0), json.value("rtol", 0.0),
              json.value("max_quant_step", int64_t{0})},
             json.value("expect_error", false),
@@ -42,9 +42,7 @@ void WriteSettings(const std::string& path, const Settings& settings) {
   const std::string text = Text("{\"atol\": ", tolerance.atol, ", \"rtol\": ", tolerance.rtol,
                                 ", \"max_quant_step\": ", tolerance.max_quant_step,
                                 ", \"expect_error\": false, \"seed\": ", settings.seed, "}\n");
-  platform::AtomicFile file(path);
-  file.Write(io::AsBytes(text));
-  file.Commit();
+  platform::WriteText(path, text);
 }
 
 BlobMap AsBlobs(const TensorMap& tensors) { return {tensors.begin(), tensors.end()}; }

@@ -4,18 +4,6 @@
 
 namespace doppio::io {
 
-uint64_t TakeVarint(std::string_view& data) {
-  uint64_t value = 0;
-  for (int shift = 0; shift < 64; shift += 7) {
-    DOPPIO_CHECK(!data.empty(), "it ends inside a number");
-    const auto byte = static_cast<uint8_t>(data.front());
-    data.remove_prefix(1);
-    value |= uint64_t{byte & 0x7fU} << shift;
-    if (byte < 0x80) return value;
-  }
-  Fail("a number has more than 64 bits");
-}
-
 WireField TakeField(std::string_view& data) {
   const std::string_view start = data;
   const uint64_t tag = TakeVarint(data);
@@ -47,18 +35,6 @@ WireField TakeField(std::string_view& data) {
   data.remove_prefix(size);
   field.whole = start.substr(0, start.size() - data.size());
   return field;
-}
-
-void AppendVarint(std::string& to, uint64_t value) {
-  for (; value >= 0x80; value >>= 7) to.push_back(static_cast<char>(value | 0x80));
-  to.push_back(static_cast<char>(value));
-}
-
-std::string FieldHeader(int number, size_t size) {
-  std::string header;
-  AppendVarint(header, static_cast<uint64_t>(number << 3 | static_cast<int>(WireType::kBytes)));
-  AppendVarint(header, size);
-  return header;
 }
 
 }  // namespace doppio::io

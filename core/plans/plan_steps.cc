@@ -4,7 +4,6 @@
 #include <set>
 
 #include "doppio/limits.h"
-#include "doppio/proto/doppio.pb.h"
 #include "doppio/schema.h"
 
 namespace doppio::internal {
@@ -28,17 +27,18 @@ class StepLoader {
     }
   }
 
-  PlanStep Load(const ExecutionStep& def, int depth) const {
-    PlanStep step;
-    try {
+  PlanStep Load(const ExecutionStep& def, const io::Provenance& from, int depth) const {
+    std::string description = Text(from.Position(), "step ", Quoted(def.name()));
+    PlanStep step = io::Within(description, [&] {
       DOPPIO_CHECK(depth <= kMaxNesting, "steps are nested more than ", kMaxNesting, " deep");
-      step = LoadOwnFields(def);
-    } catch (const Error& error) {
-      Fail("step ", Quoted(def.name()), ": ", error.what());
-    }
-    for (const ExecutionStep& substep : def.substep()) {
+      return LoadOwnFields(def);
+    });
+    step.description = std::move(description);
+    for (int i = 0; i < def.substep_size(); ++i) {
+      const ExecutionStep& substep = def.substep(i);
       (substep.has_run_every_ms() ? step.reporters : step.substeps)
-          .push_back(Load(substep, depth + 1));
+          .push_back(Load(substep, from.OfField(def, ExecutionStep::kSubstepFieldNumber, i),
+                          depth + 1));
     }
     if (def.num_concurrent_instances() > 1 ||
         (def.concurrent_substeps() && step.substeps.size() > 1)) {
@@ -52,7 +52,6 @@ class StepLoader {
     DOPPIO_CHECK(def.network().empty() || def.substep().empty(),
                  "it may have nets or substeps, but not both");
     PlanStep step;
-    step.name = def.name();
     step.own_workspace = def.create_workspace();
     for (const std::string& name : def.network()) step.nets.push_back(FindNet(name));
     if (def.has_should_stop_blob()) {
@@ -68,7 +67,6 @@ class StepLoader {
     if (def.has_run_every_ms()) step.interval = Interval("run_every_ms", def.run_every_ms(), 1);
     if (def.has_report_net()) {
       PlanStep& report = step.reporters.emplace_back();
-      report.name = def.name();
       report.nets = {FindNet(def.report_net())};
       report.rounds = 1;
       report.interval = Interval("report_interval", def.report_interval(), 1000);
@@ -97,17 +95,24 @@ class StepLoader {
 
 }  // namespace
 
-std::vector<PlanStep> LoadPlan(const PlanDef& plan, Workspace& workspace, PlanNets& nets) {
-  for (const NetDef& net : plan.network()) {
-    DOPPIO_CHECK(!nets.contains(net.name()), "the plan has two nets named ", Quoted(net.name()));
+std::vector<PlanStep> LoadPlan(const PlanDef& plan, const io::Provenance& from,
+                               Workspace& workspace, PlanNets& nets) {
+  for (int i = 0; i < plan.network_size(); ++i) {
+    const io::Provenance inner = from.OfField(plan, PlanDef::kNetworkFieldNumber, i);
+    NetSpec net = io::ToSpec(plan.network(i), inner);
+    const std::string name = net.name;
+    DOPPIO_CHECK(!nets.contains(name), inner.Position(), "the plan has two nets named ",
+                 Quoted(name));
     // Caffe2's NetBuilder gives its first net the empty name, which a workspace cannot keep.
-    nets.emplace(net.name(), net.name().empty()
-                                 ? Net(ToSpec(net), {.pool = workspace.options().pool})
-                                 : workspace.CreateNet(net, true));
+    nets.emplace(name, name.empty() ? Net(std::move(net), {.pool = workspace.options().pool})
+                                    : workspace.CreateNet(std::move(net), true));
   }
   const StepLoader loader(nets, workspace);
   std::vector<PlanStep> steps;
-  for (const ExecutionStep& step : plan.execution_step()) steps.push_back(loader.Load(step, 1));
+  for (int i = 0; i < plan.execution_step_size(); ++i) {
+    steps.push_back(loader.Load(plan.execution_step(i),
+                                from.OfField(plan, PlanDef::kExecutionStepFieldNumber, i), 1));
+  }
   return steps;
 }
 

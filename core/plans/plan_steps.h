@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/io/net_proto.h"
 #include "doppio/workspace.h"
 
 namespace doppio::internal {
@@ -16,7 +17,7 @@ inline constexpr int kMaxPlanThreads = 1024;
 
 // A checked ExecutionStep.
 struct PlanStep {
-  std::string name;
+  std::string description;  // For messages: `file:line: step "name"`.
   // One round runs the nets or the substeps; the other list is empty.
   std::vector<const Net*> nets;
   std::vector<PlanStep> substeps;
@@ -34,6 +35,6 @@ using PlanNets = std::map<std::string, Net>;
 
 // Checks the plan, creates its nets in the workspace and in `nets`, and returns its steps, which
 // point into `nets`.
-std::vector<PlanStep> LoadPlan(const PlanDef& plan, Workspace& workspace, PlanNets& nets);
+std::vector<PlanStep> LoadPlan(const PlanDef& plan, const io::Provenance& from, Workspace& workspace, PlanNets& nets);
 
 }  // namespace doppio::internal

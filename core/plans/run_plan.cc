@@ -7,6 +7,7 @@
 #include "core/executor/scheduler.h"
 #include "core/plans/plan_steps.h"
 #include "core/plans/workspace_sharing.h"
+#include "doppio/model_file.h"
 
 namespace doppio {
 namespace {
@@ -140,7 +141,7 @@ class PlanRunner {
     const Blob* blob = place.workspace->FindBlob(*step.stop_blob);
     if (blob == nullptr || blob->empty()) return false;
     const Tensor& flag = blob->tensor();
-    DOPPIO_CHECK(flag.dtype() == DType::kBool && flag.size() == 1, "step ", Quoted(step.name),
+    DOPPIO_CHECK(flag.dtype() == DType::kBool && flag.size() == 1, step.description,
                  ": its should_stop_blob ", Quoted(*step.stop_blob), " must be one bool but holds ",
                  blob->Describe());
     return flag.values<bool>()[0];
@@ -155,14 +156,24 @@ class PlanRunner {
   std::exception_ptr failure_;
 };
 
+void LoadAndRun(const PlanDef& plan, const io::Provenance& from, Workspace& workspace,
+                const RunOptions& options) {
+  internal::PlanNets nets;
+  const std::vector<PlanStep> steps = internal::LoadPlan(plan, from, workspace, nets);
+  PlanRunner(options).Run(steps, workspace);
+}
+
 }  // namespace
 
 void Workspace::RunPlan(const PlanDef& plan) { RunPlan(plan, RunOptions()); }
 
 void Workspace::RunPlan(const PlanDef& plan, const RunOptions& options) {
-  internal::PlanNets nets;
-  const std::vector<PlanStep> steps = internal::LoadPlan(plan, *this, nets);
-  PlanRunner(options).Run(steps, *this);
+  LoadAndRun(plan, {}, *this, options);
+}
+
+void RunPlan(const ModelFile& file, Workspace& workspace, const RunOptions& options) {
+  DOPPIO_CHECK(file.plan, file.net.source, ": the file holds a net, not a plan");
+  LoadAndRun(*file.plan, {file.net.source, file.plan_locations.get()}, workspace, options);
 }
 
 }  // namespace doppio

@@ -25,15 +25,18 @@ void File::Check(bool succeeded, const char* action) const {
   Fail("cannot ", action, " ", path_, ": ", reason);
 }
 
-std::string File::NameAside(int64_t process) const {
+std::string File::TargetFolder() const {
 #ifdef _WIN32
   constexpr const char* kSeparators = "/\\:";
 #else
   constexpr const char* kSeparators = "/";
 #endif
+  return target_.substr(0, target_.find_last_of(kSeparators) + 1);
+}
+
+std::string File::NameAside(int64_t process) const {
   static std::atomic<uint64_t> names_used = 0;  // A counter only; it orders nothing.
-  return Text(target_.substr(0, target_.find_last_of(kSeparators) + 1), ".doppio-", process, "-",
-              names_used++, ".tmp");
+  return Text(TargetFolder(), ".doppio-", process, "-", names_used++, ".tmp");
 }
 
 MappedFile MapFile(const std::string& path) {
@@ -57,6 +60,16 @@ MappedFile MapFile(const std::string& path) {
 
 struct AtomicFile::Data : File {
   using File::File;
+
+  void WriteAll(std::span<const std::byte> bytes) {
+    while (!bytes.empty()) bytes = bytes.subspan(WriteSome(bytes));
+  }
+  void WriteGathered() {
+    WriteAll(gathered);
+    gathered.clear();
+  }
+
+  std::vector<std::byte> gathered;
 };
 
 AtomicFile::AtomicFile(const std::string& path)
@@ -68,13 +81,27 @@ void AtomicFile::Write(std::span<const std::byte> bytes) {
   DOPPIO_CHECK(data_, "cannot write to a file that was committed or has failed");
   // A failure drops the replacement, so that a part of it can never be committed.
   std::unique_ptr<Data> file = std::move(data_);
-  while (!bytes.empty()) bytes = bytes.subspan(file->WriteSome(bytes));
+  constexpr size_t kMostGathered = size_t{1} << 16;
+  if (file->gathered.size() + bytes.size() > kMostGathered) file->WriteGathered();
+  if (bytes.size() > kMostGathered) {
+    file->WriteAll(bytes);
+  } else {
+    file->gathered.insert(file->gathered.end(), bytes.begin(), bytes.end());
+  }
   data_ = std::move(file);
 }
 
 void AtomicFile::Commit() {
   DOPPIO_CHECK(data_, "cannot commit a file that was committed or has failed");
-  std::exchange(data_, nullptr)->Commit();
+  const std::unique_ptr<Data> file = std::move(data_);
+  file->WriteGathered();
+  file->Commit();
+}
+
+void WriteText(const std::string& path, std::string_view text) {
+  AtomicFile file(path);
+  file.Write(text);
+  file.Commit();
 }
 
 }  // namespace doppio::platform

@@ -39,12 +39,13 @@ class File {
 
   // Unless `succeeded`, throws "cannot ACTION PATH: " and the reason for the system's last failure.
   void Check(bool succeeded, const char* action) const;
-  // A name in the target's folder that this process has not used before.
+  // The target's path up to its name, and a name there that this process has not used before.
+  std::string TargetFolder() const;
   std::string NameAside(int64_t process) const;
 
   std::string path_;
-  std::string target_;  // `path_` with links resolved.
-  std::string aside_;   // Empty unless a replacement is being written.
+  std::string target_;  // `path_` with links resolved. Empty unless that is being replaced.
+  std::string aside_;   // The replacement's own name, while it has one.
   intptr_t handle_ = kClosed;
 };
 

@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "doppio/export.h"
@@ -23,6 +24,8 @@ inline constexpr size_t kHugePageBytes = size_t{2} << 20;
 // Memory straight from the system, in huge pages where it has them. Null if there is none.
 void* AllocatePages(size_t bytes);
 void FreePages(void* pages, size_t bytes);
+// Asks for huge pages in memory from elsewhere, or in a mapped file, before it is first touched.
+void PreferHugePages(const void* start, size_t bytes);
 // Gives the allocator's free memory back to the system, where it would otherwise keep it.
 void ReturnFreeMemory();
 
@@ -33,6 +36,10 @@ struct MappedFile {
   std::shared_ptr<const void> owner{};
   // If not null, stops a part of `bytes` counting as the process's memory until it is read again.
   void (*release)(std::span<const std::byte> part) = nullptr;
+
+  std::string_view text() const {
+    return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+  }
 };
 DOPPIO_API MappedFile MapFile(const std::string& path);
 
@@ -45,13 +52,18 @@ class DOPPIO_API AtomicFile {
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
 
+  // Short writes are gathered, so a failure may show only in a later call.
   void Write(std::span<const std::byte> bytes);
+  void Write(std::string_view text) { Write(std::as_bytes(std::span(text))); }
   void Commit();
 
  private:
   struct Data;
   std::unique_ptr<Data> data_;
 };
+
+// Writes a whole file through an AtomicFile.
+DOPPIO_API void WriteText(const std::string& path, std::string_view text);
 
 // Loads a shared library for the rest of the process's life, and returns its handle.
 DOPPIO_API void* LoadPlugin(const std::string& path);

@@ -34,7 +34,7 @@ struct Load : DbLocation {
 
   void Run(OpContext& ctx) const {
     std::vector<std::string> stored;
-    const BlobMap blobs = ReadAll(ctx, stored);
+    BlobMap blobs = ReadAll(ctx, stored);
     for (int i = 0; i < std::ssize(outputs); ++i) {
       const std::string& name = source_blob_names[i];
       const auto found = blobs.find(name);
@@ -44,8 +44,8 @@ struct Load : DbLocation {
     }
     if (!load_all) return;
     const std::set<std::string_view> listed(outputs.begin(), outputs.end());
-    for (const auto& [name, blob] : blobs) {
-      if (!listed.contains(name)) ctx.workspace().CreateBlob(name) = blob;
+    for (auto& [name, blob] : blobs) {
+      if (!listed.contains(name)) ctx.workspace().CreateBlob(name) = std::move(blob);
     }
   }
 
@@ -66,9 +66,12 @@ struct Load : DbLocation {
                               }};
     BlobMap blobs;
     for (const std::string& path : dbs) {
-      for (const auto& [name, blob] : ReadBlobs(Resolve(ctx, path), options)) {
-        DOPPIO_CHECK(blobs.emplace(Renamed(name), blob).second,
-                     "more than one stored blob is named ", Quoted(Renamed(name)));
+      for (BlobMap read = ReadBlobs(Resolve(ctx, path), options); !read.empty();) {
+        BlobMap::node_type blob = read.extract(read.begin());
+        blob.key() = Renamed(blob.key());
+        const auto result = blobs.insert(std::move(blob));
+        DOPPIO_CHECK(result.inserted, "more than one stored blob is named ",
+                     Quoted(result.position->first));
       }
     }
     return blobs;

@@ -13,14 +13,17 @@ struct Save : DbLocation {
   std::vector<std::string> blob_name_overrides{};
   std::optional<int64_t> chunk_size{};
 
-  std::vector<std::string> names{};
-  std::map<std::string, MinidbLayout> layouts{};
+  struct Stored {
+    int input = 0;
+    MinidbLayout layout{};
+  };
+  std::map<std::string, Stored> stored{};
   FileFormat format = FileFormat::kUnknown;
 
   void Configure(Setup& setup) {
     DOPPIO_CHECK(!db.empty(), "db must name a file");
     format = Format() != FileFormat::kUnknown ? Format() : FormatOfPath(db);
-    names = StoredNames(setup.spec().inputs);
+    const std::vector<std::string> names = StoredNames(setup.spec().inputs);
     MinidbLayout common;
     if (chunk_size && *chunk_size != -1) {
       DOPPIO_CHECK(*chunk_size >= 0, "chunk_size must be -1, 0 or positive, but is ", *chunk_size);
@@ -28,7 +31,7 @@ struct Save : DbLocation {
     }
     const std::vector<MinidbLayout> chosen = io::ChooseLayouts(options, names, common);
     for (size_t i = 0; i < names.size(); ++i) {
-      DOPPIO_CHECK(layouts.emplace(names[i], chosen[i]).second, "two blobs would be saved as ",
+      DOPPIO_CHECK(stored.emplace(names[i], Stored{static_cast<int>(i), chosen[i]}).second, "two blobs would be saved as ",
                    Quoted(names[i]));
       DOPPIO_CHECK(format == FileFormat::kMinidb || !chosen[i].bfloat16,
                    "options can ask for bfloat16 only with db_type minidb");
@@ -50,12 +53,14 @@ struct Save : DbLocation {
 
   void Write(const OpContext& ctx, const std::string& file) const {
     BlobMap blobs;
-    for (int i = 0; i < ctx.input_count(); ++i) blobs[names[i]] = ctx.InputBlob(i);
+    for (const auto& [name, how] : stored) {
+ blobs.emplace_hint(blobs.end(), name, ctx.InputBlob(how.input));
+}
     const std::string path = Resolve(ctx, file);
     if (format != FileFormat::kMinidb) return WriteSafetensors(path, blobs);
     WriteMinidb(path, blobs, [&](const std::string& name) {
       ctx.CheckCancelled();
-      return layouts.at(name);
+      return stored.at(name).layout;
     });
   }
 };

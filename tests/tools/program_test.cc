@@ -101,6 +101,21 @@ TEST_F(CommandTest, RunTakesPlans) {
   Fails("bench plan.pbtxt", "holds a plan");
 }
 
+TEST_F(CommandTest, RunLocatesMistakesInPlans) {
+  const auto fails = [&](const std::string& more, const char* message) {
+    Write("plan.pbtxt", Text("network { name: 'n' ", kClip, "}\n", more));
+    Fails("run plan.pbtxt --input=x=x.npy", message);
+  };
+  fails("network { name: 'n' }", "plan.pbtxt:5: the plan has two nets named \"n\"");
+  fails("network {\n op { type: 'Clpi' } }", "plan.pbtxt:6: Clpi (operator 0)");
+  fails("network { name: 'm' op { type: 'Clip' input: 'a' output: 'b'\n arg { name: 'mxa' } } }",
+        "plan.pbtxt:6: Clip (operator 0 of \"m\"): it has no argument");
+  fails("execution_step { substep { network: 'n' }\n substep { name: 's' network: 'm' } }",
+        "plan.pbtxt:6: step \"s\": the plan has no net \"m\"");
+  fails("execution_step { network: 'n' should_stop_blob: 'y' }",
+        "plan.pbtxt:5: step \"\": its should_stop_blob \"y\" must be one bool");
+}
+
 TEST_F(CommandTest, BenchReportsOrderedQuantiles) {
   const std::string json = Succeeds("bench clip.pbtxt --input=x=x.npy --seconds=0.01 --json");
   EXPECT_TRUE(json.starts_with('{') && json.ends_with("}\n")) << json;
@@ -186,6 +201,7 @@ TEST_F(CommandTest, TestPassesWhatItRecordedUntilThatChanges) {
   ExpectContains(Succeeds("test cases/random --json"), R"({"passed": 1, "failed": 0)");
   Fails("test absent", "absent");
   Fails("test cases --atol=1", "only with --record");
+  Fails("test cases --input_shapes=x=1", "only with --record");
 }
 
 }  // namespace

@@ -10,12 +10,15 @@
 
 namespace doppio {
 
+struct TextLocations;
+
 // What a file that can be run holds: a net, a plan, or a predictor that Caffe2 exported as a
 // MetaNetDef in a minidb.
 struct ModelFile {
   // For a plan, this has only the source, and the external outputs of the plan's nets.
   NetSpec net{};
   std::shared_ptr<const PlanDef> plan{};
+  std::shared_ptr<const TextLocations> plan_locations{};  // Its lines, for messages.
   // The other parts of an exported predictor.
   NetSpec init_net{};
   BlobMap weights{};
@@ -26,6 +29,10 @@ DOPPIO_API ModelFile ReadModelFile(const std::string& path);
 
 // As the other MakeModel, with the file's inputs added to those of the options. Throws for a plan.
 DOPPIO_API Model MakeModel(ModelFile file, PredictorOptions options = {});
+
+// As Workspace::RunPlan, with the file and the line in errors. Throws unless the file holds a plan.
+DOPPIO_API void RunPlan(const ModelFile& file, Workspace& workspace,
+                        const RunOptions& options = {});
 
 // `format` is kText or kBinary.
 DOPPIO_API void WriteNet(const std::string& path, const NetSpec& net, FileFormat format);

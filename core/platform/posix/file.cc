@@ -16,6 +16,8 @@
 namespace doppio::platform {
 namespace {
 
+constexpr size_t kFlushedPiece = size_t{2} << 20;
+
 // Repeats a system call for as long as a signal interrupts it.
 template <class Call>
 auto Uninterrupted(Call call) {
@@ -33,6 +35,30 @@ int Open(const std::string& path, int flags) {
 std::string RegularFileAt(const std::string& path, struct stat& status) {
   const std::unique_ptr<char, void (*)(void*)> name(realpath(path.c_str(), nullptr), std::free);
   return name && stat(name.get(), &status) == 0 && S_ISREG(status.st_mode) ? name.get() : "";
+}
+
+// A path to an open file, on Linux.
+std::string PathOfHandle(intptr_t handle) { return "/proc/self/fd/" + std::to_string(handle); }
+
+// A file that has no name until it is linked, so that a kill leaves nothing of it. Returns -1 where
+// the system cannot make one.
+int OpenUnnamed([[maybe_unused]] const std::string& folder) {
+#ifdef O_TMPFILE
+  const int handle = Open(folder + ".", O_WRONLY | O_TMPFILE);
+  if (handle < 0 || access(PathOfHandle(handle).c_str(), F_OK) == 0) return handle;
+  close(handle);
+#endif
+  return -1;
+}
+
+// Has the disk start on each whole piece among the last `bytes` written, which shortens the flush.
+void StartFlushing([[maybe_unused]] int handle, [[maybe_unused]] off_t bytes) {
+#ifdef SYNC_FILE_RANGE_WRITE
+  constexpr auto kPiece = static_cast<off_t>(kFlushedPiece);
+  const off_t end = lseek(handle, 0, SEEK_CUR);
+  const off_t from = (end - bytes) / kPiece * kPiece, to = end / kPiece * kPiece;
+  if (to > from) sync_file_range(handle, from, to - from, SYNC_FILE_RANGE_WRITE);
+#endif
 }
 
 void ReleasePages(std::span<const std::byte> part) {
@@ -56,7 +82,7 @@ File::File(std::string path, Use use) : path_(std::move(path)) {
   target_ = exists ? RegularFileAt(path_, status) : path_;
   if (target_.empty()) {
     handle_ = Open(path_, O_WRONLY | O_CREAT | O_TRUNC);
-  } else {
+  } else if (handle_ = OpenUnnamed(TargetFolder()); handle_ == kClosed) {
     do {
       aside_ = NameAside(getpid());
       handle_ = Open(aside_, O_WRONLY | O_CREAT | O_EXCL);
@@ -64,7 +90,7 @@ File::File(std::string path, Use use) : path_(std::move(path)) {
   }
   Check(handle_ != kClosed, "write");
   // Not every file system has permissions, so a failure to keep them is no error.
-  if (exists && !aside_.empty()) fchmod(static_cast<int>(handle_), status.st_mode & 0777);
+  if (exists && !target_.empty()) fchmod(static_cast<int>(handle_), status.st_mode & 0777);
 }
 
 File::~File() {
@@ -94,15 +120,24 @@ size_t File::ReadSome(std::span<std::byte> bytes) {
 
 size_t File::WriteSome(std::span<const std::byte> bytes) {
   const auto count = Uninterrupted([&] {
-    return write(static_cast<int>(handle_), bytes.data(), std::min(bytes.size(), kMaxTransfer));
+    return write(static_cast<int>(handle_), bytes.data(), std::min(bytes.size(), kFlushedPiece));
   });
   Check(count > 0, "write");
+  if (!target_.empty()) StartFlushing(static_cast<int>(handle_), count);
   return static_cast<size_t>(count);
 }
 
 void File::Commit() {
-  if (!aside_.empty()) {
+  if (!target_.empty()) {
     Check(Uninterrupted([&] { return fsync(static_cast<int>(handle_)); }) == 0, "write");
+    // A link cannot take the target's place, so an unnamed file gets a name of its own first.
+    while (aside_.empty()) {
+      std::string name = NameAside(getpid());
+      const bool linked = linkat(AT_FDCWD, PathOfHandle(handle_).c_str(), AT_FDCWD, name.c_str(),
+                                 AT_SYMLINK_FOLLOW) == 0;
+      Check(linked || errno == EEXIST, "write");
+      if (linked) aside_ = std::move(name);
+    }
   }
   Check(close(static_cast<int>(std::exchange(handle_, kClosed))) == 0, "write");
   if (aside_.empty()) return;

@@ -30,6 +30,10 @@ int64_t CpusAllowed() {
   return sysconf(_SC_NPROCESSORS_ONLN);
 }
 
+size_t BytesToHugePage(const void* from) {
+  return (0 - reinterpret_cast<uintptr_t>(from)) % kHugePageBytes;
+}
+
 }  // namespace
 
 int CpuCount() {
@@ -53,17 +57,24 @@ void* AllocatePages(size_t bytes) {
   void* const block = mmap(nullptr, bytes + kHugePageBytes, PROT_READ | PROT_WRITE,
                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (block == MAP_FAILED) return nullptr;
-  const size_t lead = (0 - reinterpret_cast<uintptr_t>(block)) % kHugePageBytes;
+  const size_t lead = BytesToHugePage(block);
   std::byte* const pages = static_cast<std::byte*>(block) + lead;
   if (lead != 0) munmap(block, lead);
   munmap(pages + bytes, kHugePageBytes - lead);
-#ifdef MADV_HUGEPAGE
-  madvise(pages, bytes, MADV_HUGEPAGE);
-#endif
+  PreferHugePages(pages, bytes);
   return pages;
 }
 
 void FreePages(void* pages, size_t bytes) { munmap(pages, bytes); }
+
+void PreferHugePages([[maybe_unused]] const void* start, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  const size_t lead = BytesToHugePage(start);
+  if (bytes < lead + kHugePageBytes) return;
+  madvise(static_cast<char*>(const_cast<void*>(start)) + lead,
+          (bytes - lead) / kHugePageBytes * kHugePageBytes, MADV_HUGEPAGE);
+#endif
+}
 
 void* LoadPlugin(const std::string& path) {
   // Without a slash, dlopen would search the system's folders and not the current one.

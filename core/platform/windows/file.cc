@@ -35,7 +35,7 @@ std::string LastFailure() {
   return Narrow(message.substr(0, message.find_last_not_of(L". \r\n") + 1));
 }
 
-File::File(std::string path, Use use) : path_(std::move(path)), target_(path_) {
+File::File(std::string path, Use use) : path_(std::move(path)) {
   std::wstring name = WidePath(path_);
   if (use == Use::kRead) {
     handle_ = Open(name, GENERIC_READ, OPEN_EXISTING);
@@ -46,6 +46,7 @@ File::File(std::string path, Use use) : path_(std::move(path)), target_(path_) {
   if (name.starts_with(LR"(\\.\)")) {
     handle_ = Open(name, GENERIC_WRITE, OPEN_EXISTING);
   } else {
+    target_ = path_;
     do {
       aside_ = NameAside(GetCurrentProcessId());
       name = WidePath(aside_);

@@ -132,6 +132,32 @@ TEST_F(NetFileTest, ReadsLargeFloatListsInAnyLayout) {
   }
 }
 
+TEST_F(NetFileTest, WritesTheBinaryNetThatProtobufWould) {
+  NetSpec net = ParseNet(kNet);
+  net.args = {Argument::Int("i", -3), Argument::Float("f", 0.5)};
+  OpSpec& op = net.ops[0];
+  op.name = "first";
+  op.random_seed = UINT32_MAX;
+  // Lengths take one to three bytes, and long values are not copied.
+  for (const int size : {1, 127, 128, 20000}) {
+    std::vector<int64_t> ints(size);
+    for (int i = 0; i < size; ++i) ints[i] = (int64_t{i} - 5) * (int64_t{1} << i / 50 % 40);
+    op.args.push_back(Argument::Ints("ints", ints));
+    op.args.push_back(Argument::Floats("floats", std::vector<float>(size, 1.5)));
+    op.args.push_back(Argument::String("s", std::string(size, 's')));
+    op.args.push_back(Argument::Strings("one", {std::string(size, 'o')}));
+    op.args.push_back(Argument::Strings("many", {std::string(size, 'a'), "", "b"}));
+  }
+  net.ops[1].args.push_back(Argument::Net("inner", {.ops = {op}}));
+  WriteNet(Path("net.pb"), net, FileFormat::kBinary);
+  NetDef def;
+  ASSERT_TRUE(def.ParseFromString(Read("net.pb")));
+  const std::string expected = Binary(net);
+  EXPECT_TRUE(def.SerializeAsString() == expected);
+  EXPECT_TRUE(Binary(ReadNet(Path("net.pb"))) == expected);
+  EXPECT_TRUE(Binary(ParseNet(expected)) == expected);
+}
+
 TEST_F(NetFileTest, SaysWhatAWrongFileIs) {
   ExpectRefused("", "f: the file is empty");
   ExpectRefused(" # Nothing\n", "f: the file is empty");

@@ -2,10 +2,13 @@
 
 #include <google/protobuf/text_format.h>
 
+#include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "doppio/compare.h"
 #include "doppio/proto/doppio.pb.h"
+#include "doppio/simd.h"
 #include "doppio/testing/op_tester.h"
 #include "tests/scratch_folder.h"
 
@@ -179,6 +182,32 @@ TEST_F(TensorFileTest, MinidbKeepsEveryTypeInChunksOfAnySize) {
   }
 }
 
+// Protobuf is the reference, for runs of numbers of every length among shorter ones.
+TEST_F(TensorFileTest, MinidbAgreesWithProtobufOnIntegersOfEveryLength) {
+  for (const std::string& target : SimdTargets()) {
+    UseSimdTarget(target);
+    for (int bits = 6; bits <= 32; ++bits) {
+      const double bound = std::ldexp(1, bits);
+      Tensor tensor = RandomTensor({DType::kInt32, {1200 + bits}}, bits == 32 ? -bound : 0, bound, bits);
+      const std::span<int32_t> values = tensor.mutable_values<int32_t>();
+      for (size_t i = 0; i < values.size(); i += 3) values[i] >>= i % bits;
+      values[1100] = -1;
+      WriteMinidb(Path("f"), {{"t", tensor}});
+      BlobProto blob;
+      ASSERT_TRUE(blob.ParseFromString(Read("f").substr(8 + std::strlen("t#%0"))));
+      EXPECT_TRUE(std::ranges::equal(blob.tensor().int32_data(), values)) << target << bits;
+      EXPECT_EQ(Read("f").size(), 8 + std::strlen("t#%0") + blob.ByteSizeLong());
+      ExpectSame(ReadBlobs(Path("f")), {{"t", tensor}});
+    }
+  }
+  UseSimdTarget("");
+}
+
+TEST_F(TensorFileTest, ReadsNpyUnderAnyName) {
+  WriteNpy(Path("f.bin"), Tensor::From<float>({1, 2}, {2}));
+  ExpectSame(ReadAnyTensorFile(Path("f.bin")), {{"array", Tensor::From<float>({1, 2}, {2})}});
+}
+
 TEST_F(TensorFileTest, ReadsMinidbAsCaffe2WritesIt) {
   const std::string file =
       TensorRecord("dims: 3 data_type: INT8 int32_data: -128 segment { begin: 2 end: 3 }", "t#%1") +
@@ -210,6 +239,10 @@ TEST_F(TensorFileTest, RefusesMinidbRecordsThatDoNotFit) {
   expect(TensorRecord("data_type: UINT8 int32_data: 256"), "256 does not fit");
   expect(TensorRecord("data_type: FLOAT raw_data: 'abcd'"), "cannot have raw_data");
   expect(TensorRecord("float_data: 1"), "no known data_type");
+  expect(first + Record("t", "type: 'std::string'"), "of different kinds");
+  std::string mistyped = TensorRecord("dims: 3 data_type: INT32 int32_data: [0, 0, 0]");
+  mistyped[mistyped.size() - 5] = '\x25';  // The same field, as one 32-bit number.
+  expect(mistyped, "field 4 of a tensor has the wrong type");
   expect(Record("queue", "type: 'BlobsQueue'"), "\"queue\": it has the type \"BlobsQueue\"");
 }
 

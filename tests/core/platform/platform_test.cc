@@ -12,6 +12,7 @@
 #include "doppio/testing/op_tester.h"
 
 #ifndef _WIN32
+#include <fcntl.h>
 #include <unistd.h>
 #endif
 
@@ -23,16 +24,6 @@ namespace fs = std::filesystem;
 std::string Utf8(const fs::path& path) {
   const std::u8string text = path.u8string();
   return {text.begin(), text.end()};
-}
-
-std::string_view TextOf(const MappedFile& file) {
-  return {reinterpret_cast<const char*>(file.bytes.data()), file.bytes.size()};
-}
-
-void Save(const std::string& path, std::string_view text) {
-  AtomicFile file(path);
-  file.Write(std::as_bytes(std::span(text)));
-  file.Commit();
 }
 
 class PlatformTest : public testing::Test {
@@ -54,52 +45,77 @@ class PlatformTest : public testing::Test {
 TEST_F(PlatformTest, WritesAndMapsFilesWithNonAsciiNames) {
   const fs::path name = u8"caff\u00e8 \u91cd\u307f \U0001F600.bin";
   const std::string_view content("a\r\n\0\x1a", 5);
-  Save(Path(name), content);
+  WriteText(Path(name), content);
   EXPECT_EQ(fs::file_size(folder_ / name), content.size());
-  EXPECT_EQ(TextOf(MapFile(Path(name))), content);
+  EXPECT_EQ(MapFile(Path(name)).text(), content);
 }
 
 TEST_F(PlatformTest, MapsAnEmptyFile) {
-  Save(Path("empty"), "");
+  WriteText(Path("empty"), "");
   EXPECT_TRUE(MapFile(Path("empty")).bytes.empty());
 }
 
 TEST_F(PlatformTest, ReplacingAMappedFileLeavesTheMappingWhole) {
-  Save(Path("file"), "old");
+  WriteText(Path("file"), "old");
   const MappedFile old = MapFile(Path("file"));
-  Save(Path("file"), "newer");
-  EXPECT_EQ(TextOf(old), "old");
-  EXPECT_EQ(TextOf(MapFile(Path("file"))), "newer");
+  WriteText(Path("file"), "newer");
+  EXPECT_EQ(old.text(), "old");
+  EXPECT_EQ(MapFile(Path("file")).text(), "newer");
 }
 
 TEST_F(PlatformTest, AnUncommittedWriteLeavesNoTrace) {
-  Save(Path("file"), "old");
-  AtomicFile(Path("file")).Write(std::as_bytes(std::span("new")));
-  EXPECT_EQ(TextOf(MapFile(Path("file"))), "old");
+  WriteText(Path("file"), "old");
+  AtomicFile(Path("file")).Write("new");
+  EXPECT_EQ(MapFile(Path("file")).text(), "old");
   EXPECT_EQ(FileCount(), 1);
 }
+
+TEST_F(PlatformTest, ShortAndLongWritesKeepTheirOrder) {
+  AtomicFile file(Path("file"));
+  std::string whole;
+  for (const size_t size : {3, 60'000, 60'000, 5'000'000, 0, 7}) {
+    const std::string part(size, static_cast<char>('a' + whole.size() % 23));
+    file.Write(part);
+    whole += part;
+  }
+  file.Commit();
+  EXPECT_TRUE(MapFile(Path("file")).text() == whole);
+}
+
+#ifdef O_TMPFILE
+TEST_F(PlatformTest, AnUnfinishedFileHasNoNameForAKillToLeave) {
+  const int unnamed = open(folder_.c_str(), O_WRONLY | O_TMPFILE, 0600);
+  if (unnamed < 0) GTEST_SKIP() << "this file system has no unnamed files";
+  close(unnamed);
+  AtomicFile file(Path("file"));
+  file.Write(std::string(100'000, 'x'));
+  EXPECT_EQ(FileCount(), 0);
+  file.Commit();
+  EXPECT_EQ(FileCount(), 1);
+}
+#endif
 
 TEST_F(PlatformTest, ErrorsNameThePath) {
   ExpectThrows([&] { MapFile(Path("absent")); }, "cannot open " + Path("absent") + ": ");
   ExpectThrows([&] { MapFile(Utf8(folder_)); }, Utf8(folder_));
-  ExpectThrows([&] { Save(Path("absent/file"), ""); }, "cannot write " + Path("absent/file"));
+  ExpectThrows([&] { WriteText(Path("absent/file"), ""); }, "cannot write " + Path("absent/file"));
   ExpectThrows([&] { LoadPlugin(Path("absent")); }, "cannot load the plugin " + Path("absent"));
-  ExpectThrows([&] { Save(Path("a") + '\0' + "b", ""); }, "expected a path");
-  ExpectThrows([&] { Save("", ""); }, "expected a path");
+  ExpectThrows([&] { WriteText(Path("a") + '\0' + "b", ""); }, "expected a path");
+  ExpectThrows([&] { WriteText("", ""); }, "expected a path");
   EXPECT_EQ(FileCount(), 0);
 }
 
 TEST_F(PlatformTest, AFolderIsNeverReplaced) {
   Plant("folder/file", "kept");
-  ExpectThrows([&] { Save(Path("folder"), "new"); }, Path("folder"));
-  EXPECT_EQ(TextOf(MapFile(Path("folder/file"))), "kept");
+  ExpectThrows([&] { WriteText(Path("folder"), "new"); }, Path("folder"));
+  EXPECT_EQ(MapFile(Path("folder/file")).text(), "kept");
   EXPECT_EQ(FileCount(), 1);
 }
 
 TEST_F(PlatformTest, AFileIsCommittedOnce) {
   AtomicFile file(Path("file"));
   file.Commit();
-  ExpectThrows([&] { file.Write({}); }, "committed");
+  ExpectThrows([&] { file.Write(""); }, "committed");
   ExpectThrows([&] { file.Commit(); }, "committed");
 }
 
@@ -108,18 +124,18 @@ TEST_F(PlatformTest, ReplacingKeepsLinksAndPermissions) {
   Plant("file", "old");
   fs::permissions(folder_ / "file", fs::perms::owner_all);
   fs::create_symlink("file", folder_ / "link");
-  Save(Path("link"), "new");
+  WriteText(Path("link"), "new");
   EXPECT_TRUE(fs::is_symlink(folder_ / "link"));
-  EXPECT_EQ(TextOf(MapFile(Path("file"))), "new");
+  EXPECT_EQ(MapFile(Path("file")).text(), "new");
   EXPECT_EQ(fs::status(folder_ / "file").permissions(), fs::perms::owner_all);
 }
 
 TEST_F(PlatformTest, PipesAreWrittenAndReadDirectly) {
   int ends[2];
   ASSERT_EQ(pipe(ends), 0);
-  Save(Text("/dev/fd/", ends[1]), "through");
+  WriteText(Text("/dev/fd/", ends[1]), "through");
   close(ends[1]);
-  EXPECT_EQ(TextOf(MapFile(Text("/dev/fd/", ends[0]))), "through");
+  EXPECT_EQ(MapFile(Text("/dev/fd/", ends[0])).text(), "through");
   close(ends[0]);
 }
 #endif

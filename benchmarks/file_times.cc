@@ -1,0 +1,73 @@
+#include <algorithm>
+#include <cmath>
+
+#include "benchmarks/measurement.h"
+#include "doppio/model_file.h"
+#include "doppio/tensor_file.h"
+
+// Doppio's side of benchmarks/peers/files.py. It reads the files that Caffe2 has left in the
+// current folder, writes its own beside them, and prints the milliseconds that each job takes.
+
+namespace doppio {
+namespace {
+
+// What the job returns is freed off the clock, as Caffe2's workspace is.
+template <class F>
+void Time(const char* name, const F& job) {
+  constexpr int kRounds = 3;
+  double best = INFINITY;
+  for (int round = 0; round < kRounds; ++round) {
+    decltype(job()) result{};
+    best = std::min(best, Microseconds([&] { result = job(); }));
+  }
+  Say(name, ": ", best / 1000);
+}
+
+std::vector<Argument> Minidb(const char* path) {
+  return {Argument::String("db", path), Argument::String("db_type", "minidb")};
+}
+
+Workspace Load() {
+  OpSpec load{.type = "Load", .args = Minidb("caffe2.minidb")};
+  load.SetArg(Argument::Int("load_all", 1));
+  Workspace workspace;
+  workspace.RunOperatorOnce(load);
+  return workspace;
+}
+
+void TimeNet(const char* kind, const std::string& extension) {
+  const std::string theirs = "caffe2" + extension, ours = "doppio" + extension;
+  const BlobMap blobs = ReadBlobs("caffe2.minidb");
+  const NetSpec net = MakeInitNet(blobs);
+  const auto write = [&](const NetSpec& spec) {
+    WriteNet(ours, spec, FormatOfPath(ours));
+    return true;
+  };
+  Time(Text(kind, " read").c_str(), [&] { return MakeModel(ReadNet(theirs), {}); });
+  Time(Text(kind, " write").c_str(), [&] { return write(net); });
+  Time(Text(kind, " export").c_str(), [&] { return write(MakeInitNet(blobs)); });
+}
+
+bool Binary() {
+  Time("minidb read", Load);
+  Workspace workspace = Load();
+  const OpSpec save{.type = "Save", .inputs = workspace.Blobs(), .args = Minidb("doppio.minidb")};
+  Time("minidb write", [&] {
+    workspace.RunOperatorOnce(save);
+    return true;
+  });
+  TimeNet("init net", ".pb");
+  return true;
+}
+
+bool AsText() {
+  TimeNet("text net", ".pbtxt");
+  return true;
+}
+
+}  // namespace
+}  // namespace doppio
+
+int main(int argc, char** argv) {
+  return doppio::RunChosen(argc, argv, {{"binary", doppio::Binary}, {"text", doppio::AsText}});
+}
