@@ -34,9 +34,14 @@ Tensor MakeRandom(std::vector<std::string> fields, uint64_t seed) {
   double high = type.dtype == DType::kUint8 ? 255 : 1;
   if (const size_t dots = fields.empty() ? 0 : fields.back().find("..");
       !fields.empty() && dots != std::string::npos) {
-    low = ParseNumber<float>(std::string_view(fields.back()).substr(0, dots));
-    high = ParseNumber<float>(std::string_view(fields.back()).substr(dots + 2));
+    const auto bound = [&](std::string_view text) -> double {
+      // A float would round the last row of a large table to one past it.
+      return is_index ? ParseNumber<double>(text) : ParseNumber<float>(text);
+    };
+    low = bound(fields.back().substr(0, dots));
+    high = bound(fields.back().substr(dots + 2));
     DOPPIO_CHECK(low <= high, "the range is reversed");
+    DOPPIO_CHECK(std::isfinite(high - low), "the range is too wide");
     fields.pop_back();
   }
   DOPPIO_CHECK(fields.size() <= 1, "it has too many parts");

@@ -20,7 +20,8 @@ DEFINE_int32(embedding_bits, 8, "The bits for each value of an embedding table: 
 namespace doppio::tools {
 namespace {
 
-constexpr double kSecondsToTime = 0.3;
+// Each model is timed for about this many runs, but no longer than this.
+constexpr double kRunsToTime = 100, kMostSecondsToTime = 0.3;
 constexpr size_t kLayersShown = 5;
 
 struct Figures {
@@ -36,7 +37,9 @@ std::vector<TensorMap> ReadSamples(const std::string& list) {
 
 double MedianMicroseconds(const Predictor& predictor, const TensorMap& inputs) {
   Workspace workspace = FedWorkspace(predictor, inputs);
-  return Measure(kSecondsToTime, [&] { predictor.Run(workspace); }).median_us;
+  const auto run = [&] { predictor.Run(workspace); };
+  const double estimate = Measure(0, run).median_us / 1e6;
+  return Measure(std::min(kRunsToTime * estimate, kMostSecondsToTime), run).median_us;
 }
 
 std::string Decimals(double value, int count) {

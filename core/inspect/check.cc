@@ -65,12 +65,13 @@ bool FoldAndInfer(Graph& graph, std::vector<Problem>& problems) {
   InferTypes(graph, &problems);
   if (failure.empty()) return true;
   if (std::ranges::count(problems, failure, &Problem::message) > 0) return false;
+  Problem problem{.message = failure};
   for (const Node* node : graph.Nodes()) {
-    if (failure.starts_with(graph.Describe(*node))) {
-      problems.push_back(
-          {Problem::Kind::kError, node->origins[0].position, node->spec.line, failure});
-    }
+    if (!failure.starts_with(graph.Describe(*node))) continue;
+    problem.position = node->origins[0].position;
+    problem.line = node->spec.line;
   }
+  problems.push_back(std::move(problem));
   return false;
 }
 

@@ -44,6 +44,8 @@ op { type: "LSTMUnitOfMine" input: "c" output: "y" })");
 TEST_F(InspectTest, CheckVerifiesChecksums) {
   Succeeds("convert init.pbtxt w.safetensors");
   ExpectContains(Succeeds("check net.pbtxt --weights=w.safetensors"), "checksums verified");
+  Write("0.safetensors", Read("w.safetensors"));
+  ExpectContains(Succeeds("check net.pbtxt --weights={rank}.safetensors"), "checksums verified");
   std::string damaged = Read("w.safetensors");
   damaged.back() ^= 1;
   Write("w.safetensors", damaged);
@@ -87,6 +89,8 @@ TEST_F(InspectTest, ProfileKeepsTheUsersNamesAfterFusion) {
 TEST_F(InspectTest, InputShapesTakeATypeAndARange) {
   Write("net.pbtxt", R"(op { type: "Copy" input: "x" output: "y" })");
   EXPECT_EQ(Succeeds("run net.pbtxt --input_shapes=x=int64:2:-7..-7"), "y: int64[2]\n  -7, -7\n");
+  EXPECT_EQ(Succeeds("run net.pbtxt --input_shapes=x=int32:1:19999999..19999999"),
+            "y: int32[1]\n  19999999\n");
   Fails("run net.pbtxt --input_shapes=x=2xq", "the form is NAME=");
   Fails("run net.pbtxt --input_shapes=x=2:5..1", "reversed");
 }
