@@ -19,6 +19,11 @@ struct Candidates {
   int64_t rows, classes, box_columns;
 };
 
+Ranking Rank(std::span<const Detection> found, const Scratch<float>& scores, int64_t limit) {
+  std::ranges::transform(found, scores.data(), &Detection::score);
+  return {scores.span(), limit};
+}
+
 // Each image's first row, and then the number of rows.
 void FindImages(const OpContext& ctx, std::span<int64_t> starts) {
   const int64_t rows = ctx.InputShape(0)[0];
@@ -59,7 +64,7 @@ struct BoxWithNMSLimit : BoxConvention {
       DOPPIO_CHECK(shape->rank() == 2 || (shape->rank() == 4 && shape->ProductFrom(2) == 1),
                    "expected a matrix but got the shape ", *shape);
     }
-    Ranked::CheckCount(std::max({scores.size(), scores[0], scores[1]}));
+    Ranking::CheckCount(std::max({scores.size(), scores[0], scores[1]}));
     const int64_t columns = BoxColumn(scores[1] - 1) + 4;
     DOPPIO_CHECK(scores[1] > 0 && boxes[0] == scores[0] && boxes[1] == columns,
                  "scores of the shape ", scores, " need boxes of the shape [", scores[0], ", ",
@@ -71,14 +76,14 @@ struct BoxWithNMSLimit : BoxConvention {
   // Both take one class's detections, and leave the survivors first, from best to worst.
   int64_t Suppress(const OpContext& ctx, const Candidates& in, std::span<Detection> found) const {
     const int64_t count = std::ssize(found);
-    const Scratch<Ranked> ranking(count);
-    for (int64_t i = 0; i < count; ++i) ranking.data()[i] = Ranked(found[i].score, found[i].row);
+    const Scratch<Detection> unranked(count);
+    std::ranges::copy(found, unranked.data());
+    const Scratch<float> scores(count);
+    const Ranking ranking = Rank(found, scores, 0);
     BoxList kept(count, *this);
-    const int32_t label = found[0].label;
-    for (const Ranked ranked : Best(ranking.span(), 0)) {
+    for (const int32_t position : ranking.positions()) {
       ctx.CheckCancelled();
-      const Detection next{label, static_cast<int32_t>(ranked.index()),
-                           in.scores[ranked.index() * in.classes + Column(label)]};
+      const Detection next = unranked.data()[position];
       if (!kept.AppendIfApart(BoxAt(Corners(in, next)), nms)) continue;
       found[kept.size() - 1] = next;
       if (kept.size() == detections_per_im) break;
@@ -115,12 +120,11 @@ struct BoxWithNMSLimit : BoxConvention {
   int64_t Limit(std::span<Detection> found) const {
     const int64_t count = std::ssize(found);
     if (detections_per_im <= 0 || count <= detections_per_im) return count;
-    const Scratch<Ranked> ranking(count);
-    for (int64_t i = 0; i < count; ++i) ranking.data()[i] = Ranked(found[i].score, i);
-    const Ranked last = Best(ranking.span(), detections_per_im).back();
-    for (int64_t i = 0, kept = 0; i < count; ++i) {
-      if (!(last < Ranked(found[i].score, i))) found[kept++] = found[i];
-    }
+    const Scratch<float> scores(count);
+    const Ranking ranking = Rank(found, scores, detections_per_im);
+    const std::span<int32_t> best = ranking.positions();
+    std::ranges::sort(best);
+    for (size_t i = 0; i < best.size(); ++i) found[i] = found[best[i]];
     return detections_per_im;
   }
 
@@ -186,8 +190,7 @@ using Op = BoxWithNMSLimit;
 DOPPIO_OPERATOR(BoxWithNMSLimit)
     .Doc(
         "Turns scored boxes into detections: suppresses overlapping boxes within each class but "
-        "the "
-        "background, and keeps each image's best. They come by image, class and falling score.")
+        "the background, and keeps each image's best. They come by image, class and falling score.")
     .With(DeclareBoxConvention<Op>)
     .Arg("score_thresh", &Op::score_thresh, "A detection's score must exceed this.")
     .Arg("nms", &Op::nms, "The greatest intersection over union.")

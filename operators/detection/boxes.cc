@@ -1,7 +1,8 @@
 #include "operators/detection/boxes.h"
 
 #include <algorithm>
-#include <bit>
+
+#include "operators/reduce/ranking.h"
 
 namespace doppio {
 
@@ -32,24 +33,13 @@ std::span<float> MakeFloats(const OpContext& ctx, int output, const Shape& shape
   return ctx.Output<float>(output);
 }
 
-// Comparing the bits orders NaN too, which keeps sorting well defined.
-Ranked::Ranked(float score, int64_t index) {
-  const auto bits = std::bit_cast<uint32_t>(score + 0.0F);  // Without negative zero.
-  const uint32_t descending = bits >> 31 != 0 ? bits : bits ^ INT32_MAX;
-  key_ = uint64_t{descending} << 32 | static_cast<uint64_t>(index);
-}
-
-void Ranked::CheckCount(int64_t count) {
+void Ranking::CheckCount(int64_t count) {
   DOPPIO_CHECK(count <= INT32_MAX, "at most ", INT32_MAX, " boxes can be ranked, not ", count);
 }
 
-std::span<Ranked> Best(std::span<Ranked> items, int64_t limit) {
-  if (limit > 0 && limit < std::ssize(items)) {
-    std::nth_element(items.begin(), items.begin() + limit, items.end());
-    items = items.first(static_cast<size_t>(limit));
-  }
-  std::sort(items.begin(), items.end());
-  return items;
+Ranking::Ranking(std::span<const float> scores, int64_t limit)
+    : positions_(limit > 0 ? std::min<int64_t>(limit, std::ssize(scores)) : std::ssize(scores)) {
+  kernels::FindLargest(scores, positions_.span());
 }
 
 void BoxList::Append(const Box& box) {

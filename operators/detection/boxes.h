@@ -62,23 +62,20 @@ float* WriteRoi(float image, const Box& box, float* row);
 // Gives a float output its shape, for operators without Infer.
 std::span<float> MakeFloats(const OpContext& ctx, int output, const Shape& shape);
 
-// An index and its score. In ascending order, higher scores come first, then lower indices.
-class Ranked {
+// The positions of the best scores, from the best down, in scratch memory. Among equal scores the
+// earlier comes first, and NaN is the best of all.
+class Ranking {
  public:
-  Ranked() = default;
-  Ranked(float score, int64_t index);
-  // Throws if there are too many indices to rank.
+  // Throws if that is too many to rank.
   static void CheckCount(int64_t count);
+  // Of at most `limit` scores, or of all unless it is positive.
+  Ranking(std::span<const float> scores, int64_t limit);
 
-  int64_t index() const { return static_cast<int64_t>(key_ & UINT32_MAX); }
-  bool operator<(Ranked other) const { return key_ < other.key_; }
+  std::span<int32_t> positions() const { return positions_.span(); }
 
  private:
-  uint64_t key_;
+  Scratch<int32_t> positions_;
 };
-
-// Sorts the best `limit` items to the front and returns them; all, unless the limit is positive.
-std::span<Ranked> Best(std::span<Ranked> items, int64_t limit);
 
 // A list of boxes in scratch memory, laid out for comparing one box with all of them.
 class BoxList {

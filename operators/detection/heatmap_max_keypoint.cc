@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "operators/detection/boxes.h"
+#include "operators/reduce/kernels.h"
 
 namespace doppio {
 namespace {
@@ -52,7 +53,9 @@ struct HeatmapMaxKeypoint {
     ctx.ParallelFor(shape[0] * keypoints, GrainForBytes(16 * side * side), [&](Range part) {
       for (int64_t i = part.begin; i < part.end; ++i) {
         const std::span<const float> map = Range{i, i + 1}.Of(ctx.Input<float>(0), side * side);
-        const int64_t region = i / keypoints, greatest = kernels::FirstGreatest(map);
+        const int64_t region = i / keypoints;
+        int64_t greatest = 0;
+        kernels::FindExtremes(map.data(), {1, side * side, 1}, 1, true, &greatest);
         const Peak peak = Refine(map.data(), side, greatest);
         const Box box = BoxAt(ctx.Input<float>(1).data() + region * ctx.InputShape(1)[1]);
         const auto place = [&](float low, float high, float pixel) {

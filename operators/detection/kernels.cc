@@ -105,23 +105,6 @@ void Overlaps(const Box& box, float area, const BoxTable& table, float* y) {
   });
 }
 
-int64_t FirstGreatest(std::span<const float> x) {
-  const int64_t whole = std::ssize(x) / kFloatLanes * kFloatLanes;
-  FloatVector greatest = Splat(std::numeric_limits<float>::lowest());
-  for (int64_t i = 0; i < whole; i += kFloatLanes) {
-    greatest = AtLeast(hn::LoadU(kFloatTag, x.data() + i), greatest);
-  }
-  float best = hn::GetLane(hn::MaxOfLanes(kFloatTag, greatest));
-  for (const float value : x.subspan(whole)) best = std::max(best, value);
-  int64_t i = 0;
-  while (i < whole &&
-         hn::AllFalse(kFloatTag, hn::Eq(hn::LoadU(kFloatTag, x.data() + i), Splat(best)))) {
-    i += kFloatLanes;
-  }
-  const auto found = std::find(x.begin() + i, x.end(), best);
-  return found == x.end() ? 0 : found - x.begin();
-}
-
 float SumOfExponentials(std::span<const float> x, float offset) {
   FloatVector sum = Splat(0);
   ForVectors(std::ssize(x), [&](int64_t i, auto lanes) HWY_ATTR {
@@ -191,7 +174,6 @@ namespace doppio::kernels {
 HWY_EXPORT(DecodeBoxes);
 HWY_EXPORT(OverlapsAny);
 HWY_EXPORT(Overlaps);
-HWY_EXPORT(FirstGreatest);
 HWY_EXPORT(SumOfExponentials);
 HWY_EXPORT(SampleInterleaved);
 HWY_EXPORT(SampleQuantized);
@@ -206,7 +188,6 @@ bool OverlapsAny(const Box& box, float area, const BoxTable& table, float limit)
 void Overlaps(const Box& box, float area, const BoxTable& table, float* y) {
   HWY_DYNAMIC_DISPATCH(Overlaps)(box, area, table, y);
 }
-int64_t FirstGreatest(std::span<const float> x) { return HWY_DYNAMIC_DISPATCH(FirstGreatest)(x); }
 float SumOfExponentials(std::span<const float> x, float offset) {
   return HWY_DYNAMIC_DISPATCH(SumOfExponentials)(x, offset);
 }

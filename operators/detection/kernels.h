@@ -33,8 +33,6 @@ struct BoxTable {
 bool OverlapsAny(const Box& box, float area, const BoxTable& table, float limit);
 void Overlaps(const Box& box, float area, const BoxTable& table, float* y);
 
-// The index of the first greatest value that is not NaN, or 0.
-int64_t FirstGreatest(std::span<const float> x);
 // The sum of exp(x - offset).
 float SumOfExponentials(std::span<const float> x, float offset);
 

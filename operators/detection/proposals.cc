@@ -31,7 +31,7 @@ struct GenerateProposals : BoxConvention {
     expect(3, {scores[1], 4});
     expect(2, {scores[0], 3});
     expect(1, {scores[0], 4 * scores[1], scores[2], scores[3]});
-    Ranked::CheckCount(scores.size());
+    Ranking::CheckCount(scores.size());
   }
 
   // Returns how many of `proposals` it has filled.
@@ -45,13 +45,12 @@ struct GenerateProposals : BoxConvention {
         {1, 1, 1, 1}, std::trunc(info[1]), std::trunc(info[0]), margin(), 1};
     const float stride = 1 / spatial_scale, least = min_size * info[2];
 
-    const Scratch<Ranked> ranking(count);
-    for (int64_t i = 0; i < count; ++i) ranking.data()[i] = Ranked(scores[i], i);
+    const Ranking ranking({scores, scores + count}, pre_nms_top);
     BoxList kept(std::ssize(proposals), *this);
-    for (const Ranked ranked : Best(ranking.span(), pre_nms_top)) {
+    for (const int32_t position : ranking.positions()) {
       if (kept.size() == std::ssize(proposals)) break;
       ctx.CheckCancelled();
-      const int64_t anchor = ranked.index() / places, place = ranked.index() % places;
+      const int64_t anchor = position / places, place = position % places;
       const int64_t row = place / width;
       const float x = static_cast<float>(place % width) * stride;
       const float y = static_cast<float>(row) * stride;
@@ -63,7 +62,7 @@ struct GenerateProposals : BoxConvention {
       const Box box = BoxAt(values.data());
       if (Width(box) >= least && Height(box) >= least && box.x1 + Width(box) / 2 < info[1] &&
           box.y1 + Height(box) / 2 < info[0] && kept.AppendIfApart(box, nms_thresh)) {
-        proposals[kept.size() - 1] = {box, scores[ranked.index()]};
+        proposals[kept.size() - 1] = {box, scores[position]};
       }
     }
     return kept.size();
@@ -147,9 +146,8 @@ constexpr const char* kInfoDoc = "Each image's height, width and scale, as [N, 3
 DOPPIO_OPERATOR(GenerateProposals)
     .Doc(
         "The proposals of a region proposal network. Moves the best-scored anchors by their "
-        "deltas, "
-        "clips them to the image, and drops small ones and those that overlap a better one. Among "
-        "equal scores, the earlier element counts as better.")
+        "deltas, clips them to the image, and drops small ones and those that overlap a better "
+        "one. Among equal scores, the earlier element counts as better.")
     .With(DeclareBoxConvention<GenerateProposals>)
     .Arg("spatial_scale", &GenerateProposals::spatial_scale, "The map's size over the image's.")
     .Arg("pre_nms_topN", &GenerateProposals::pre_nms_top, "Anchors tried per image; 0 for all.")

@@ -1,3 +1,5 @@
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -46,20 +48,21 @@ struct Pyramid : BoxConvention {
                    rois);
       total += rois[0];
     }
-    Ranked::CheckCount(total);
-    const Scratch<Ranked> ranking(total);
+    Ranking::CheckCount(total);
+    const Scratch<float> scores(total);
     const Scratch<const float*> rows(total);
     for (int level = 0, i = 0; level < levels; ++level) {
       const float* row = ctx.Input<float>(level).data();
       for (const float score : ctx.Input<float>(levels + level)) {
-        ranking.data()[i] = Ranked(score, i);
+        scores.data()[i] = score;
         rows.data()[i++] = std::exchange(row, row + 5);
       }
     }
-    const std::span<const Ranked> best = Best(ranking.span(), limit);
+    const Ranking ranking(scores.span(), limit);
+    const std::span<const int32_t> best = ranking.positions();
     const std::span<float> rois = MakeFloats(ctx, 0, {std::ssize(best), 5});
     float* to = rois.data();
-    for (const Ranked ranked : best) to = std::copy_n(rows.data()[ranked.index()], 5, to);
+    for (const int32_t position : best) to = std::copy_n(rows.data()[position], 5, to);
     return rois;
   }
 
@@ -73,7 +76,7 @@ struct Pyramid : BoxConvention {
   }
 
   void Distribute(const OpContext& ctx, const Rois& rois, int first_output) const {
-    Ranked::CheckCount(rois.count());
+    Ranking::CheckCount(rois.count());
     const Scratch<int> levels(rois.count());
     for (int64_t i = 0; i < rois.count(); ++i) levels.data()[i] = LevelOf(rois.box(i));
     const int last_output = ctx.output_count() - 1;
@@ -107,18 +110,25 @@ struct BatchPermutation {
   }
 
   void Run(OpContext& ctx) const {
-    const std::span<const float> x = ctx.Input<float>(0);
-    const std::span<const int32_t> indices = ctx.Input<int32_t>(1);
-    if (indices.empty()) return;
-    const int64_t count = std::ssize(indices), width = std::ssize(x) / count;
-    float* const y = ctx.Output<float>(0).data();
-    ctx.ParallelFor(count, GrainForBytes(8 * width), [=](Range part) {
-      for (int64_t i = part.begin; i < part.end; ++i) {
-        DOPPIO_CHECK(indices[i] >= 0 && indices[i] < count, "index ", indices[i],
-                     " is out of range for ", count, " items");
-        ShortCopy(x.data() + indices[i] * width, width * sizeof(float), y + i * width);
-      }
+    const int64_t count = ctx.Input(1).size();
+    if (count == 0) return;
+    const int64_t width = ctx.Input(0).size() / count;
+    ctx.ParallelFor(count, GrainForBytes(8 * width), [&](Range part) {
+      Permute(ctx.Input<float>(0).data(), width, ctx.Input<int32_t>(1), part,
+              ctx.Output<float>(0).data());
     });
+  }
+
+  static void Permute(const float* x, int64_t width, std::span<const int32_t> indices, Range part,
+                      float* y) {
+    const int64_t ahead = width < 16 ? 32 : 2;  // In items.
+    for (int64_t i = part.begin; i < part.end; ++i) {
+      const int64_t index = indices[i], later = indices[std::min(i + ahead, part.end - 1)];
+      DOPPIO_CHECK(index >= 0 && index < std::ssize(indices), "index ", index,
+                   " is out of range for ", indices.size(), " items");
+      if (static_cast<uint64_t>(later) < indices.size()) hwy::Prefetch(x + later * width);
+      ShortCopy(x + index * width, width * sizeof(float), y + i * width);
+    }
   }
 };
 

@@ -10,31 +10,19 @@
 #include <hwy/foreach_target.h>
 
 #include "operators/common/lanes-inl.h"
-#include "operators/common/math-inl.h"
+#include "operators/common/row_loop-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
 namespace {
 
-struct Greatest {
+struct Greatest : Selecting<true, true> {
   static constexpr float kIdentity = -std::numeric_limits<float>::infinity();
   static constexpr float kOfNothing = std::numeric_limits<float>::lowest();
-
-  // A NaN wins, on either side.
-  static HWY_INLINE FloatVector Join(FloatVector a, FloatVector b) {
-    return hn::IfThenElse(hn::Eq(a, a), AtLeast(a, b), a);
-  }
-  static HWY_INLINE float Fold(FloatVector v) {
-    return hn::AllFalse(kFloatTag, hn::IsNaN(v)) ? hn::GetLane(hn::MaxOfLanes(kFloatTag, v))
-                                                 : std::numeric_limits<float>::quiet_NaN();
-  }
 };
 
-struct Total {
+struct Total : Summing {
   static constexpr float kIdentity = 0, kOfNothing = 0;
-
-  static HWY_INLINE FloatVector Join(FloatVector a, FloatVector b) { return hn::Add(a, b); }
-  static HWY_INLINE float Fold(FloatVector v) { return hn::GetLane(hn::SumOfLanes(kFloatTag, v)); }
 };
 
 // The inputs that window i covers, without the padding.
@@ -50,31 +38,50 @@ struct Rows {
   int64_t depth, height, depth_step, height_step;
 };
 
-// Joins `count` values from each of `taps` neighbouring places in each of the rows.
-template <class Op>
-HWY_INLINE void JoinTaps(const Rows& rows, int64_t offset, int64_t taps, int64_t count,
-                         float factor, float* y) {
-  ForVectors<4>(count, [&](int64_t i, auto lanes) HWY_ATTR {
-    constexpr int kVectors = decltype(lanes)::kVectors;
-    FloatVector joined[kVectors];
-    HWY_UNROLL(4)
-    for (int v = 0; v < kVectors; ++v) joined[v] = Splat(Op::kIdentity);
-    for (int64_t d = 0; d < rows.depth; ++d) {
-      for (int64_t h = 0; h < rows.height; ++h) {
-        const float* row = rows.first + d * rows.depth_step + h * rows.height_step + offset + i;
-        for (int64_t tap = 0; tap < taps; ++tap) {
-          HWY_UNROLL(4)
-          for (int v = 0; v < kVectors; ++v) {
-            joined[v] = Op::Join(joined[v], lanes.Load(row + tap * count + v * kFloatLanes));
-          }
+// JoinTaps for the kVectors vectors from value `first` on. The last may overlap its neighbour.
+template <class Op, int kVectors, class Lanes>
+HWY_INLINE void JoinVectors(const Rows& rows, int64_t taps, int64_t count, int64_t first,
+                            Lanes lanes, float factor, float* y) {
+  const int64_t last =
+      std::clamp<int64_t>(count - kFloatLanes, 0, first + (kVectors - 1) * kFloatLanes);
+  const auto at = [=](int v) { return v == kVectors - 1 ? last : first + v * kFloatLanes; };
+  FloatVector joined[kVectors];
+  HWY_UNROLL(4)
+  for (int v = 0; v < kVectors; ++v) joined[v] = Splat(Op::kIdentity);
+  for (int64_t d = 0; d < rows.depth; ++d) {
+    for (int64_t h = 0; h < rows.height; ++h) {
+      const float* place = rows.first + d * rows.depth_step + h * rows.height_step;
+      for (int64_t tap = 0; tap < taps; ++tap, place += count) {
+        HWY_UNROLL(4)
+        for (int v = 0; v < kVectors; ++v) {
+          joined[v] = Op::Combine(joined[v], lanes.Load(place + at(v)));
         }
       }
     }
-    HWY_UNROLL(4)
-    for (int v = 0; v < kVectors; ++v) {
-      lanes.Store(hn::Mul(joined[v], Splat(factor)), y + i + v * kFloatLanes);
-    }
-  });
+  }
+  HWY_UNROLL(4)
+  for (int v = 0; v < kVectors; ++v) lanes.Store(hn::Mul(joined[v], Splat(factor)), y + at(v));
+}
+
+// Joins `count` values from each of `taps` neighbouring places in each of the rows.
+template <class Op>
+HWY_INLINE void JoinTaps(const Rows& rows, int64_t taps, int64_t count, float factor, float* y) {
+  if (count < kFloatLanes) {
+    const PartialVector lanes{static_cast<size_t>(count)};
+    return JoinVectors<Op, 1>(rows, taps, count, 0, lanes, factor, y);
+  }
+  const WholeVectors<1> lanes;
+  int64_t i = 0;
+  for (; count - i > 3 * kFloatLanes; i += 4 * kFloatLanes) {
+    JoinVectors<Op, 4>(rows, taps, count, i, lanes, factor, y);
+  }
+  if (count - i > 2 * kFloatLanes) {
+    JoinVectors<Op, 3>(rows, taps, count, i, lanes, factor, y);
+  } else if (count - i > kFloatLanes) {
+    JoinVectors<Op, 2>(rows, taps, count, i, lanes, factor, y);
+  } else if (count > i) {
+    JoinVectors<Op, 1>(rows, taps, count, i, lanes, factor, y);
+  }
 }
 
 HWY_INLINE float Factor(const PoolTask& task, int64_t covered) {
@@ -91,7 +98,9 @@ void PoolInterleaved(const PoolTask& task, const Rows& rows, float* y) {
     if (taps.size() == 0) {
       std::fill_n(y, task.channels, Op::kOfNothing);
     } else {
-      JoinTaps<Op>(rows, taps.begin * task.channels, taps.size(), task.channels,
+      Rows window = rows;
+      window.first += taps.begin * task.channels;
+      JoinTaps<Op>(window, taps.size(), task.channels,
                    Factor(task, rows.depth * rows.height * taps.size()), y);
     }
   }
@@ -137,8 +146,9 @@ HWY_INLINE void PoolLines(const PoolTask& task, const float* lines, int64_t pitc
     for (int64_t line = 0; line < std::ssize(taps_down); ++line) {
       const float* from = lines + line * pitch + w * width.stride;
       FloatVector joined = load(from, steps);
-      for (int64_t tap = 1; tap < width.kernel; ++tap)
-        joined = Op::Join(joined, load(from + tap, steps));
+      for (int64_t tap = 1; tap < width.kernel; ++tap) {
+        joined = Op::Combine(joined, load(from + tap, steps));
+      }
       lanes.Store(pooling == Pooling::kMean
                       ? hn::Div(joined, hn::Mul(taps_along, Splat(taps_down[line])))
                       : hn::Mul(joined, factor),
@@ -169,18 +179,12 @@ void PoolLines(const PoolTask& task, const float* lines, int64_t pitch,
 template <class Op>
 void PoolWholePlanes(const PoolTask& task, Range planes) {
   const int64_t size = task.geometry.input_size();
-  const FloatVector identity = Splat(Op::kIdentity);
-  const auto rest = static_cast<size_t>(size % kFloatLanes);
   const float factor = Factor(task, size);
-  for (int64_t plane = planes.begin; plane < planes.end; ++plane) {
-    const float* x = task.x + plane * size;
-    FloatVector joined =
-        hn::IfThenElse(hn::FirstN(kFloatTag, rest), LoadFirst(kFloatTag, x, rest), identity);
-    for (auto i = static_cast<int64_t>(rest); i < size; i += kFloatLanes) {
-      joined = Op::Join(joined, hn::LoadU(kFloatTag, x + i));
+  WithVectorFor<float>(size, [=, x = task.x, y = task.y](auto d) HWY_ATTR {
+    for (int64_t plane = planes.begin; plane < planes.end; ++plane) {
+      y[plane] = FoldRow<Op>(d, size, Itself(), x + plane * size) * factor;
     }
-    task.y[plane] = Op::Fold(joined) * factor;
-  }
+  });
 }
 
 template <class Op>
@@ -221,7 +225,7 @@ void PoolRowsWith(const PoolTask& task, Range part) {
       if (lines.count == 0) {
         PoolInterleaved<Op>(task, rows, y);
       } else {
-        JoinTaps<Op>(rows, 0, 1, width.input, 1,
+        JoinTaps<Op>(rows, 1, width.input, 1,
                      padded.data() + waiting * lines.pitch + width.pad_begin);
         taps_down[waiting++] = static_cast<float>(rows.depth * rows.height);
         if (waiting == lines.count || row + 1 == part.end) finish_before(row + 1);

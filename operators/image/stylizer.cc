@@ -64,16 +64,19 @@ struct Preprocess {
 
   void Run(OpContext& ctx) const {
     const std::span<const float> noise = Noise(ctx), mean = ctx.Input<float>(1);
-    const Scratch<float> planar_noise(kColors * noise_size);
-    for (int64_t i = 0; i < kColors * noise_size; ++i) {
-      planar_noise.data()[i % kColors * noise_size + i / kColors] = noise[i % noise_size];
+    const int64_t pixels = ctx.InputShape(0).Product(1, 3), period = std::min(noise_size, pixels);
+    const Scratch<float> planar_noise(kColors * period);
+    for (int64_t pixel = 0, next = 0; pixel < period; ++pixel) {
+      for (int color = 0; color < kColors; ++color) {
+        planar_noise.data()[color * period + pixel] = noise[next];
+        if (++next == noise_size) next = 0;
+      }
     }
-    const int64_t pixels = ctx.InputShape(0).Product(1, 3);
     ForEachRun(ctx, ctx.InputShape(0)[0], pixels, noise_size, [&](int64_t image, Range run) {
       const uint8_t* x = ctx.Input<uint8_t>(0).data() + (image * pixels + run.begin) * kPixelBytes;
       for (int color = 0; color < kColors; ++color) {
         kernels::UnpackColor(
-            x, color, mean[color], planar_noise.data() + color * noise_size,
+            x, color, mean[color], planar_noise.data() + color * period,
             run.Of(ctx.Output<float>(0).subspan((image * kColors + color) * pixels)));
       }
     });

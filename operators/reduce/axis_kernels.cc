@@ -5,10 +5,11 @@
 #include <hwy/foreach_target.h>
 
 #include "operators/reduce/kernels.h"
-#include "operators/reduce/row_loop-inl.h"
+#include "operators/reduce/rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
+namespace {
 
 // Walking down the columns of rows this long would defeat the hardware's prefetcher.
 constexpr size_t kLeastWideBytes = 1024;
@@ -35,10 +36,9 @@ void ReduceMiddle(const std::byte* from, const Extent& extent, int64_t columns, 
   T* y = reinterpret_cast<T*>(to);
   const size_t outer = extent.outer, n = extent.n, inner = extent.inner;
   if (inner == 1) {
-    WithVectorFor<T>(n, [=](auto d) HWY_ATTR {
-      for (size_t o = 0; o < outer; ++o) y[o] = FoldRow<Op>(d, n, Term(), x + o * n);
+    return ForRows<T>(outer, n, [=](auto rows) HWY_ATTR {
+      hn::StoreU(rows.template Fold<Op>(Term(), x), rows.kTag, y + rows.first);
     });
-    return;
   }
   if (columns * sizeof(T) >= kLeastWideBytes) {
     for (size_t o = 0; o < outer; ++o) {
@@ -50,7 +50,10 @@ void ReduceMiddle(const std::byte* from, const Extent& extent, int64_t columns, 
     for (size_t o = 0; o < outer; ++o) {
       ForEachColumnVector(d, columns, [&](size_t column) HWY_ATTR {
         const T* top = x + o * n * inner + column;
-        const auto row = [&](size_t i) HWY_ATTR { return Term()(hn::LoadU(d, top + i * inner)); };
+        const auto row = [&](size_t i) HWY_ATTR {
+          PrefetchAhead(top + i * inner, n * inner * sizeof(T));
+          return Term()(hn::LoadU(d, top + i * inner));
+        };
         hn::StoreU(FoldVectors<Op>(n, row), d, y + o * inner + column);
       });
     }
@@ -116,21 +119,18 @@ void RootInPlace(std::span<float> y, float floor) {
 
 void DivideByNorms(const float* x, const Extent& extent, const float* norms, float* y) {
   const size_t outer = extent.outer, n = extent.n, inner = extent.inner;
-  WithVectorFor<float>(inner == 1 ? n : inner, [=](auto d) HWY_ATTR {
-    const auto divide = [&](auto v, auto norm) HWY_ATTR {
-      return hn::IfThenZeroElse(hn::Eq(norm, hn::Zero(d)), hn::Div(v, norm));
-    };
-    for (size_t o = 0; o < outer; ++o) {
-      if (inner == 1) {
-        const auto norm = hn::Set(d, norms[o]);
-        MapRow(d, n, y + o * n, [&](auto v) HWY_ATTR { return divide(v, norm); }, x + o * n);
-        continue;
-      }
-      for (size_t row = o * n; row < (o + 1) * n; ++row) {
-        MapRow(d, inner, y + row * inner, divide, x + row * inner, norms + o * inner);
-      }
-    }
-  });
+  const auto divide = [](auto v, auto norm) HWY_ATTR {
+    return hn::IfThenZeroElse(hn::Eq(norm, hn::Zero(hn::DFromV<decltype(v)>())), hn::Div(v, norm));
+  };
+  if (inner == 1) {
+    return ForRows(outer, n, [=](auto rows) HWY_ATTR {
+      const auto norm = rows.Spread(hn::LoadU(rows.kTag, norms + rows.first));
+      rows.Map(y, [&](auto v) HWY_ATTR { return divide(v, norm); }, x);
+    });
+  }
+  for (size_t o = 0; o < outer; ++o, x += n * inner, y += n * inner, norms += inner) {
+    ForRows(n, inner, [=](auto rows) HWY_ATTR { rows.Map(y, divide, x, PerColumn{norms}); });
+  }
 }
 
 // The next two find the largest of sign * x.
@@ -151,14 +151,14 @@ HWY_INLINE int64_t FindInRow(D d, const float* x, size_t n, float sign) {
   return static_cast<int64_t>(last) + hn::FindFirstTrue(d, hn::Eq(hn::LoadU(d, x + last), best));
 }
 
-template <class D>
-HWY_INLINE void FindInColumns(D d, const float* x, size_t n, size_t stride, float sign,
-                              int64_t* y) {
+// In each lane of `at(0)` to `at(n - 1)`.
+template <class D, class F>
+HWY_INLINE void FindInLanes(D d, size_t n, const F& at, float sign, int64_t* y) {
   const hn::RebindToSigned<D> di;
-  auto best = hn::Mul(hn::LoadU(d, x), hn::Set(d, sign));
+  auto best = hn::Mul(at(0), hn::Set(d, sign));
   auto position = hn::Zero(di);
   for (size_t i = 1; i < n; ++i) {
-    const auto key = hn::Mul(hn::LoadU(d, x + i * stride), hn::Set(d, sign));
+    const auto key = hn::Mul(at(i), hn::Set(d, sign));
     const auto better = hn::Gt(key, best);
     best = hn::IfThenElse(better, key, best);
     position =
@@ -172,19 +172,33 @@ HWY_INLINE void FindInColumns(D d, const float* x, size_t n, size_t stride, floa
 void FindExtremes(const float* x, const Extent& extent, int64_t columns, bool largest, int64_t* y) {
   const size_t outer = extent.outer, n = extent.n, inner = extent.inner;
   const float sign = largest ? 1.0f : -1.0f;
-  WithVectorFor<float>(inner == 1 ? n : static_cast<size_t>(columns), [=](auto d) HWY_ATTR {
-    for (size_t o = 0; o < outer; ++o) {
-      if (inner == 1 && hn::Lanes(d) > 1) {
-        y[o] = FindInRow(d, x + o * n, n, sign);
-        continue;
+  if (inner == 1) {
+    return ForRows(outer, n, [=]<class Rows>(Rows rows) HWY_ATTR {
+      const float* const row = x + rows.first * n;
+      if constexpr (Rows::kNarrow) {
+        const auto all = rows.Load(x);
+        const auto at = [&](size_t i) HWY_ATTR { return all.at[i]; };
+        FindInLanes(rows.kTag, std::size(all.at), at, sign, y + rows.first);
+      } else if constexpr (hn::MaxLanes(Rows::kAlong) == 1) {
+        const auto at = [&](size_t i) HWY_ATTR { return hn::LoadU(rows.kTag, row + i); };
+        FindInLanes(rows.kTag, n, at, sign, y + rows.first);
+      } else {
+        y[rows.first] = FindInRow(rows.kAlong, row, n, sign);
       }
+    });
+  }
+  WithVectorFor<float>(columns, [=](auto d) HWY_ATTR {
+    for (size_t o = 0; o < outer; ++o) {
       ForEachColumnVector(d, columns, [&](size_t column) HWY_ATTR {
-        FindInColumns(d, x + o * n * inner + column, n, inner, sign, y + o * inner + column);
+        const float* const top = x + o * n * inner + column;
+        const auto at = [&](size_t i) HWY_ATTR { return hn::LoadU(d, top + i * inner); };
+        FindInLanes(d, n, at, sign, y + o * inner + column);
       });
     }
   });
 }
 
+}  // namespace
 }  // namespace doppio::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "doppio/operator.h"
@@ -56,7 +57,10 @@ struct RowDistance {
       const float* const begin = sums.data() + which * chunks;
       return static_cast<float>(std::accumulate(begin, begin + chunks, 0.0));
     };
-    return cosine ? Cosine(total(0), total(1), total(2)) : total(0);
+    const auto norm = [&](int64_t which) {
+      return std::sqrt(std::max(total(which), kLeastSquaredNorm));
+    };
+    return cosine ? total(0) / (norm(1) * norm(2)) : total(0);
   }
 };
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -20,11 +18,8 @@ enum class Reduction : uint8_t { kSum, kMax, kMin, kSumOfMagnitudes, kSumOfSquar
 
 enum class Distance : uint8_t { kDot, kL1, kHalfSquaredL2, kCosine };
 
-// From the dot products of a with b, and of each with itself.
-inline float Cosine(float ab, float aa, float bb) {
-  constexpr float kLeastSquare = 1e-12f;
-  return ab / (std::sqrt(std::max(aa, kLeastSquare)) * std::sqrt(std::max(bb, kLeastSquare)));
-}
+// In a cosine, a row's dot product with itself counts as at least this.
+inline constexpr float kLeastSquaredNorm = 1e-12f;
 
 // Every kernel here needs all its sizes to be positive.
 namespace kernels {
@@ -47,7 +42,7 @@ void RootInPlace(std::span<float> y, float floor);
 void DivideByNorms(const float* x, const Extent& extent, const float* norms, float* y);
 
 // The first position of the largest or the smallest value, for the first `columns` of the inner
-// ones. NaN counts only in position 0, where it wins. n must fit an int32.
+// ones. NaN counts only in position 0, where it wins. Unless `inner` is 1, n must fit an int32.
 void FindExtremes(const float* x, const Extent& extent, int64_t columns, bool largest, int64_t* y);
 
 // The rest take `x` as rows of `width` values, and `y` may be `x`.

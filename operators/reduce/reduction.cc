@@ -14,11 +14,41 @@ Reduction Joining(Reduction reduction) {
   return reduction == Reduction::kMax || reduction == Reduction::kMin ? reduction : Reduction::kSum;
 }
 
+// A reducer, and the one that joins its results.
+class TileReducer {
+ public:
+  TileReducer(DType dtype, Reduction reduction)
+      : reduce_(kernels::ReducerFor(dtype, reduction)), dtype_(dtype), reduction_(reduction) {}
+
+  // As a kernels::Reducer. Many narrow rows are first reduced as fewer and wider ones.
+  void operator()(const std::byte* x, const Extent& extent, int64_t columns, std::byte* y) const {
+    const auto [outer, n, inner] = extent;
+    if (inner == 1 || inner >= kJoined || n < 8 * kJoined) return reduce_(x, extent, columns, y);
+    const kernels::Reducer join = kernels::ReducerFor(dtype_, Joining(reduction_));
+    const int64_t row_bytes = inner * static_cast<int64_t>(SizeOf(dtype_)), rest = n % kJoined;
+    alignas(64) std::byte rows[(kJoined + 1) * kJoined * sizeof(int64_t)];
+    for (int64_t o = 0; o < outer; ++o, x += n * row_bytes, y += row_bytes) {
+      reduce_(x, {1, n / kJoined, kJoined * inner}, kJoined * inner, rows);
+      if (rest > 0) {
+        reduce_(x + (n - rest) * row_bytes, {1, rest, inner}, inner, rows + kJoined * row_bytes);
+      }
+      join(rows, {1, kJoined + (rest > 0 ? 1 : 0), inner}, inner, y);
+    }
+  }
+
+ private:
+  static constexpr int64_t kJoined = 16;  // Rows that make whole vectors, on every target.
+
+  kernels::Reducer reduce_;
+  DType dtype_;
+  Reduction reduction_;
+};
+
 }  // namespace
 
 void ReduceExtent(const WorkContext& ctx, DType dtype, Reduction reduction, const std::byte* x,
                   const Extent& extent, std::byte* y) {
-  const kernels::Reducer reduce = kernels::ReducerFor(dtype, reduction);
+  const TileReducer reduce(dtype, reduction);
   const auto element = static_cast<int64_t>(SizeOf(dtype));
   const int64_t n = extent.n, inner = extent.inner;
   if (n <= 2 * kPieceRows || n * inner <= 2 * kPieceValues) {

@@ -4,100 +4,99 @@
 #define HWY_TARGET_INCLUDE "operators/reduce/row_kernels.cc"
 #include <hwy/foreach_target.h>
 
-#include <cmath>
-
 #include "operators/common/math-inl.h"
 #include "operators/reduce/kernels.h"
-#include "operators/reduce/row_loop-inl.h"
+#include "operators/reduce/rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
+namespace {
 
 // Short rows are taken in blocks that stay in the first cache, so that exp works on whole vectors.
 void SoftmaxRows(std::span<const float> x, int64_t width, float* y) {
   constexpr size_t kBlockValues = 2048;
-  const size_t n = width;
-  const size_t block = x.size() <= kBlockValues ? x.size() : (kBlockValues / n + 1) * n;
-  for (size_t begin = 0; begin < x.size(); begin += block) {
-    const size_t end = std::min(begin + block, x.size());
-    WithVectorFor<float>(n, [=](auto d) HWY_ATTR {
-      for (size_t at = begin; at < end; at += n) {
-        const auto top = hn::Set(d, FoldRow<Selecting<true, false>>(d, n, Itself(), &x[at]));
-        MapRow(d, n, y + at, [&](auto v) HWY_ATTR { return hn::Sub(v, top); }, &x[at]);
-      }
+  const size_t n = width, count = x.size() / n;
+  const size_t block = x.size() <= kBlockValues ? count : kBlockValues / n + 1;
+  for (size_t first = 0; first < count; first += block) {
+    const size_t some = std::min(block, count - first);
+    const float* const from = x.data() + first * n;
+    float* const to = y + first * n;
+    ForRows(some, n, [=](auto rows) HWY_ATTR {
+      const auto top = rows.Spread(rows.template Fold<Selecting<true, false>>(Itself(), from));
+      rows.Map(to, [&](auto v) HWY_ATTR { return hn::Sub(v, top); }, from);
     });
     const auto exp = [](auto d, auto v) HWY_ATTR { return ExpOfBounded(d, v); };
-    Map(std::span(y + begin, y + end), Stores::kCached, exp, y + begin);
-    WithVectorFor<float>(n, [=](auto d) HWY_ATTR {
-      for (size_t at = begin; at < end; at += n) {
-        const auto scale = hn::Set(d, 1 / FoldRow<Summing>(d, n, Itself(), y + at));
-        MapRow(d, n, y + at, [&](auto v) HWY_ATTR { return hn::Mul(v, scale); }, y + at);
-      }
+    Map(std::span(to, some * n), Stores::kCached, exp, to);
+    ForRows(some, n, [=](auto rows) HWY_ATTR {
+      const auto sum = rows.template Fold<Summing>(Itself(), to);
+      const auto scale = rows.Spread(hn::Div(hn::Set(rows.kTag, 1.0f), sum));
+      rows.Map(to, [&](auto v) HWY_ATTR { return hn::Mul(v, scale); }, to);
     });
   }
 }
 
 void ScaleColumns(std::span<const float> x, int64_t width, const float* scale, const float* bias,
                   float* y) {
-  WithVectorFor<float>(width, [=](auto d) HWY_ATTR {
-    const auto affine = [](auto v, auto a, auto b) HWY_ATTR { return hn::MulAdd(v, a, b); };
-    for (size_t at = 0; at < x.size(); at += width) {
-      MapRow(d, width, y + at, affine, &x[at], scale, bias);
-    }
+  const auto affine = [](auto v, auto a, auto b) HWY_ATTR { return hn::MulAdd(v, a, b); };
+  ForRows(x.size() / width, width, [=](auto rows) HWY_ATTR {
+    rows.Map(y, affine, x.data(), PerColumn{scale}, PerColumn{bias});
   });
 }
 
 void NormalizeRows(std::span<const float> x, int64_t width, const RowNorm& norm, float* y) {
-  const float share = 1 / static_cast<float>(width);
-  WithVectorFor<float>(width, [=](auto d) HWY_ATTR {
-    for (size_t row = 0, at = 0; at < x.size(); ++row, at += width) {
-      float mean = 0;
-      if (norm.means != nullptr) {
-        mean = FoldRow<Summing>(d, width, Itself(), &x[at]) / static_cast<float>(width);
-        norm.means[row] = mean;
-      }
-      const auto centred = [&](auto v) HWY_ATTR { return hn::Sub(v, hn::Set(d, mean)); };
-      const auto square = [&](auto v) HWY_ATTR { return Squared()(centred(v)); };
-      const float deviation =
-          std::sqrt(FoldRow<Summing>(d, width, square, &x[at]) * share + norm.epsilon);
-      const float inverse = 1 / deviation;
-      norm.deviations[row] = norm.means != nullptr ? deviation : inverse;
+  const auto size = static_cast<float>(width);
+  ForRows(x.size() / width, width, [=, share = 1 / size](auto rows) HWY_ATTR {
+    const auto d = rows.kTag;
+    auto mean = hn::Zero(d);
+    if (norm.means != nullptr) {
+      mean = hn::Div(rows.template Fold<Summing>(Itself(), x.data()), hn::Set(d, size));
+      hn::StoreU(mean, d, norm.means + rows.first);
+    }
+    const auto centre = rows.Spread(mean);
+    const auto square = [&](auto v) HWY_ATTR { return Squared()(hn::Sub(v, centre)); };
+    const auto variance = hn::Mul(rows.template Fold<Summing>(square, x.data()), hn::Set(d, share));
+    const auto deviation = hn::Sqrt(hn::Add(variance, hn::Set(d, norm.epsilon)));
+    const auto inverse = hn::Div(hn::Set(d, 1.0f), deviation);
+    hn::StoreU(norm.means != nullptr ? deviation : inverse, d, norm.deviations + rows.first);
 
-      const auto plain = [&](auto v) HWY_ATTR { return hn::Mul(centred(v), hn::Set(d, inverse)); };
-      const auto affine = [&](auto v, auto gamma, auto beta)
-                              HWY_ATTR { return hn::MulAdd(plain(v), gamma, beta); };
-      if (norm.gamma == nullptr) {
-        MapRow(d, width, y + at, plain, &x[at]);
-      } else {
-        MapRow(d, width, y + at, affine, &x[at], norm.gamma, norm.beta);
-      }
+    const auto scale = rows.Spread(inverse);
+    const auto plain = [&](auto v) HWY_ATTR { return hn::Mul(hn::Sub(v, centre), scale); };
+    const auto affine = [&](auto v, auto gamma, auto beta)
+                            HWY_ATTR { return hn::MulAdd(plain(v), gamma, beta); };
+    if (norm.gamma == nullptr) {
+      rows.Map(y, plain, x.data());
+    } else {
+      rows.Map(y, affine, x.data(), PerColumn{norm.gamma}, PerColumn{norm.beta});
     }
   });
 }
 
-template <class D>
-HWY_INLINE float CompareRow(D d, Distance distance, const float* a, const float* b, size_t n) {
-  const auto sum = [&](auto term) HWY_ATTR { return FoldRow<Summing>(d, n, term, a, b); };
+template <class Rows>
+HWY_INLINE auto Compare(const Rows& rows, Distance distance, const float* a, const float* b) {
+  const auto sum = [&](auto term, auto... x)
+                       HWY_ATTR { return rows.template Fold<Summing>(term, x...); };
   if (distance == Distance::kL1) {
-    return sum([](auto u, auto v) HWY_ATTR { return hn::Abs(hn::Sub(u, v)); });
+    return sum([](auto u, auto v) HWY_ATTR { return hn::Abs(hn::Sub(u, v)); }, a, b);
   }
   if (distance == Distance::kHalfSquaredL2) {
-    return 0.5f * sum([](auto u, auto v) HWY_ATTR { return Squared()(hn::Sub(u, v)); });
+    const auto square = [](auto u, auto v) HWY_ATTR { return Squared()(hn::Sub(u, v)); };
+    return hn::Mul(sum(square, a, b), hn::Set(rows.kTag, 0.5f));
   }
-  const float dot = sum([](auto u, auto v) HWY_ATTR { return hn::Mul(u, v); });
+  const auto dot = sum([](auto u, auto v) HWY_ATTR { return hn::Mul(u, v); }, a, b);
   if (distance == Distance::kDot) return dot;
-  return Cosine(dot, FoldRow<Summing>(d, n, Squared(), a), FoldRow<Summing>(d, n, Squared(), b));
+  const auto least = hn::Set(rows.kTag, kLeastSquaredNorm);
+  return hn::Div(dot, hn::Mul(hn::Sqrt(AtLeast(least, sum(Squared(), a))),
+                              hn::Sqrt(AtLeast(least, sum(Squared(), b)))));
 }
 
 void CompareRows(Distance distance, const float* a, const float* b, int64_t width,
                  std::span<float> y) {
-  WithVectorFor<float>(width, [=](auto d) HWY_ATTR {
-    for (size_t row = 0; row < y.size(); ++row) {
-      y[row] = CompareRow(d, distance, a + row * width, b + row * width, width);
-    }
+  ForRows(y.size(), width, [=](auto rows) HWY_ATTR {
+    hn::StoreU(Compare(rows, distance, a, b), rows.kTag, y.data() + rows.first);
   });
 }
 
+}  // namespace
 }  // namespace doppio::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

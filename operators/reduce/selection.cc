@@ -1,9 +1,8 @@
 #include <algorithm>
-#include <bit>
-#include <functional>
 #include <limits>
 
 #include "doppio/operator.h"
+#include "operators/reduce/ranking.h"
 #include "operators/reduce/reduction.h"
 
 namespace doppio {
@@ -85,46 +84,6 @@ DOPPIO_OPERATOR_AS(ArgMin, ArgExtreme{false})
     .Doc("The position of the smallest value along an axis.")
     .With(OfExtremes);
 
-// A value and its position as one integer, larger for the one that TopK lists first.
-uint64_t RankKey(float value, int64_t position) {
-  const auto bits = std::bit_cast<uint32_t>(value + 0.0f);  // The sum turns -0 into 0.
-  const uint32_t order = value != value ? ~0U : (bits >> 31 != 0 ? ~bits : bits | 1U << 31);
-  return uint64_t{order} << 32 | ~static_cast<uint32_t>(position);
-}
-int64_t PositionOf(uint64_t key) { return ~static_cast<uint32_t>(key); }
-
-// Up to this many are kept in order by insertion, which beats selecting in batches.
-constexpr int64_t kMostInserted = 16;
-
-// Leaves the keys of the k <= n largest of x[0], x[stride], ... at the start of `keys`, in order.
-// `keys` has room for min(2k, n). Most values cost one comparison with the k-th best so far.
-void SelectLargest(const float* x, int64_t n, int64_t stride, int64_t k, uint64_t* keys) {
-  float threshold = std::numeric_limits<float>::quiet_NaN();  // Turns nothing away.
-  int64_t count = 0;
-  for (int64_t i = 0; i < n; ++i) {
-    if (x[i * stride] <= threshold) [[likely]] {
-      continue;
-    }
-    const uint64_t key = RankKey(x[i * stride], i);
-    int64_t place = count++;
-    if (k <= kMostInserted) {
-      for (; place > 0 && keys[place - 1] < key; --place) keys[place] = keys[place - 1];
-      keys[place] = key;
-      if (count < k) continue;
-    } else {
-      keys[place] = key;
-      if (count < 2 * k) continue;
-      std::nth_element(keys, keys + k - 1, keys + count, std::greater<>());
-    }
-    count = k;
-    threshold = x[PositionOf(keys[k - 1]) * stride];
-  }
-  if (k > kMostInserted) {
-    std::nth_element(keys, keys + k - 1, keys + count, std::greater<>());
-    std::sort(keys, keys + k, std::greater<>());
-  }
-}
-
 struct TopK {
   std::optional<int64_t> k;
   int64_t axis = -1;
@@ -163,18 +122,23 @@ struct TopK {
     const float* x = ctx.Input<float>(0).data();
     int64_t* indices = ctx.Output<int64_t>(1).data();
     int64_t* flat = ctx.OutputIsUsed(2) ? ctx.Output<int64_t>(2).data() : nullptr;
-    const int64_t grain = GrainForBytes(32 * n + 256 * count);
+    const int64_t grain = GrainForBytes(16 * n + 256 * count);
     ctx.ParallelFor(selection.extent.outer * inner, grain, [&](Range part) {
-      const Scratch<uint64_t> keys(std::min(2 * found, n));
+      const Scratch<int32_t> positions(found);
+      const Scratch<float> gathered(inner == 1 ? 0 : n);
+      int64_t slab = part.begin / inner, column = part.begin % inner;
       for (int64_t line = part.begin; line < part.end; ++line) {
-        const int64_t from = line / inner * n * inner + line % inner;
-        if (found > 0) SelectLargest(x + from, n, inner, found, keys.data());
-        int64_t to = line / inner * count * inner + line % inner;
-        for (int64_t i = 0; i < count; ++i, to += inner) {
-          indices[to] = i < found ? PositionOf(keys.data()[i]) : -1;
-          values[to] = i < found ? x[from + indices[to] * inner] : 0;
-          if (flat != nullptr) flat[to] = i < found ? from + indices[to] * inner : -1;
+        const int64_t from = slab * n * inner + column;
+        for (int64_t i = 0; inner != 1 && i < n; ++i) gathered.data()[i] = x[from + i * inner];
+        const float* const candidates = inner == 1 ? x + from : gathered.data();
+        kernels::FindLargest({candidates, static_cast<size_t>(n)}, positions.span());
+        for (int64_t i = 0, to = slab * count * inner + column; i < count; ++i, to += inner) {
+          const int64_t position = i < found ? positions.data()[i] : -1;
+          indices[to] = position;
+          values[to] = i < found ? candidates[position] : 0;
+          if (flat != nullptr) flat[to] = i < found ? from + position * inner : -1;
         }
+        if (++column == inner) column = 0, ++slab;
       }
     });
   }

@@ -48,6 +48,7 @@ std::vector<Maps> AwkwardMaps() {
     all.push_back({nhwc, 2, 1, 5, 37});
     all.push_back({nhwc, 2, 6, 7, 4});
     all.push_back({nhwc, 1, 87, 4, 5});
+    all.push_back({nhwc, 1, 57, 4, 16});
     all.push_back({nhwc, 3, 3, 25, 90});
     all.push_back({nhwc, 0, 3, 4, 4});
   }

@@ -68,7 +68,7 @@ constexpr int64_t kWidths[] = {1, 2, 3, 4, 7, 8, 15, 16, 17, 33, 64, 70, 270};
 TEST(ReduceTest, MatchesReferenceAlongInnerAndOuterAxes) {
   for (const int64_t width : kWidths) {
     for (const int64_t axis : {1, 2}) {
-      ExpectReductions<float>({2, 9, width}, {axis});
+      ExpectReductions<float>({2, 19, width}, {axis});
       ExpectReductions<double>({2, 5, width}, {axis});
       ExpectReductions<int32_t>({2, 3, width}, {axis});
       ExpectReductions<int64_t>({2, 4, width}, {axis});
@@ -84,6 +84,19 @@ TEST(ReduceTest, MatchesReferenceOnEverySetOfAxes) {
     }
     ExpectReductions<float>({3, 2, 1, 5, 4}, axes);
   }
+}
+
+TEST(ReduceTest, MatchesReferenceDownManyNarrowRows) {
+  for (const Shape& shape : {Shape{2, 128, 2}, Shape{2, 143, 3}, Shape{1, 130, 15}}) {
+    ExpectReductions<float>(shape, {1});
+    ExpectReductions<int64_t>(shape, {1});
+  }
+}
+
+TEST(ReduceTest, NanWinsInNarrowRows) {
+  std::vector<float> x(3 * 35, 1), want(35, 1);
+  for (const int row : {0, 1, 2, 33}) want[row] = x[3 * row + row % 3] = kNan;
+  OpTester("ReduceBackMax").Input<float>("X", {35, 3}, x).Expect<float>("Y", {35}, want);
 }
 
 TEST(ReduceTest, CutsLongAxesTheSameWayOnAnyThreads) {
@@ -190,7 +203,7 @@ TEST(NormalizationTest, MatchesReferenceAtEveryWidth) {
     const Tensor gamma = RandomTensor({DType::kFloat, {width}}, -2, 2, 7);
     const Tensor beta = RandomTensor({DType::kFloat, {width}}, -2, 2, 8);
     const auto rows = [&](const char* type) {
-      return OpTester(type).RandomInput<float>("X", {width == 33 ? 70 : 3, width}, -5, 5);
+      return OpTester(type).RandomInput<float>("X", {width <= 33 ? 70 : 3, width}, -5, 5);
     };
     const auto affine = [&](double v, size_t i) {
       return v * gamma.values<float>()[i] + beta.values<float>()[i];
@@ -251,13 +264,14 @@ TEST(NormalizationTest, ScalesVectorsAlongAnOuterAxis) {
 }
 
 TEST(DistanceTest, ComparesRowsAtEveryWidth) {
+  constexpr int64_t kRows = 19;
   for (const int64_t width : kWidths) {
-    const Tensor x = RandomTensor({DType::kFloat, {3, width}}, -1, 1, 1);
-    const Tensor y = RandomTensor({DType::kFloat, {3, width}}, -1, 1, 2);
+    const Tensor x = RandomTensor({DType::kFloat, {kRows, width}}, -1, 1, 1);
+    const Tensor y = RandomTensor({DType::kFloat, {kRows, width}}, -1, 1, 2);
     Shape kept;
     const std::vector<Line> a = LinesOf<float>(x, {1}, kept), b = LinesOf<float>(y, {1}, kept);
     std::map<std::string, std::vector<float>> want;
-    for (size_t r = 0; r < 3; ++r) {
+    for (int64_t r = 0; r < kRows; ++r) {
       Line difference(width);
       std::ranges::transform(a[r], b[r], difference.begin(), std::minus());
       const double dot = std::inner_product(a[r].begin(), a[r].end(), b[r].begin(), 0.0);
@@ -267,7 +281,7 @@ TEST(DistanceTest, ComparesRowsAtEveryWidth) {
       want["CosineSimilarity"].push_back(static_cast<float>(dot / L2(a[r]) / L2(b[r])));
     }
     for (const auto& [type, z] : want) {
-      OpTester(type).Within(1e-5, 1e-5).Input("X", x).Input("Y", y).Expect<float>("Z", {3}, z);
+      OpTester(type).Within(1e-5, 1e-5).Input("X", x).Input("Y", y).Expect<float>("Z", {kRows}, z);
     }
   }
   OpTester("DotProduct")
@@ -312,28 +326,54 @@ TEST(SelectionTest, PassesOverNanUnlessItIsFirst) {
   OpTester("ArgMin").Input<float>("X", {2, 0}, {}).ExpectError("has no values");
 }
 
+void ExpectTopK(const Tensor& x, int axis, int64_t k) {
+  SCOPED_TRACE(Text("the top ", k, " along axis ", axis, " of ", x.type()));
+  Shape shape;
+  const std::vector<Line> lines = LinesOf<float>(x, {axis}, shape);
+  shape[axis] = k;
+  std::vector<float> values(shape.size());
+  std::vector<int64_t> indices(shape.size());
+  for (int64_t l = 0; l < std::ssize(lines); ++l) {
+    const Line& line = lines[l];
+    std::vector<int64_t> order(line.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, [&](int64_t a, int64_t b) {
+      return std::isnan(line[a]) ? !std::isnan(line[b]) : line[a] > line[b];
+    });
+    for (int64_t i = 0; i < k; ++i) {
+      const int64_t at = axis == 0 ? i * std::ssize(lines) + l : l * k + i;
+      indices[at] = order[i];
+      values[at] = static_cast<float>(line[order[i]]);
+    }
+  }
+  OpTester("TopK")
+      .Arg("k", k)
+      .Arg("axis", axis)
+      .Input("X", x)
+      .Outputs({"values", "indices"})
+      .Expect<float>("values", shape, values)
+      .Expect<int64_t>("indices", shape, indices);
+}
+
 TEST(SelectionTest, TopKMatchesAStableSort) {
-  const Tensor x = TiedValues({3, 200}, 40);
-  for (const int64_t k : {1, 2, 16, 17, 60, 150, 200}) {
-    Shape kept;
-    std::vector<float> values;
-    std::vector<int64_t> indices;
-    for (const Line& line : LinesOf<float>(x, {1}, kept)) {
-      std::vector<int64_t> order(line.size());
-      std::iota(order.begin(), order.end(), 0);
-      std::ranges::stable_sort(order, [&](int64_t a, int64_t b) { return line[a] > line[b]; });
-      for (int64_t i = 0; i < k; ++i) {
-        indices.push_back(order[i]);
-        values.push_back(static_cast<float>(line[order[i]]));
+  for (const int64_t size : {1, 3, 4, 8, 16, 17, 67, 200, 2500}) {
+    for (const double most : {0.4, 40.0, 1e6}) {  // The first leaves only 0 and -0.
+      for (const int64_t k : {int64_t{1}, int64_t{2}, int64_t{9}, size / 5 + 1, size}) {
+        if (k <= size) ExpectTopK(TiedValues({2, size}, most), 1, k);
       }
     }
-    OpTester("TopK")
-        .Arg("k", k)
-        .Input("X", x)
-        .Outputs({"values", "indices"})
-        .Expect<float>("values", {3, k}, values)
-        .Expect<int64_t>("indices", {3, k}, indices);
+    ExpectTopK(TiedValues({size, 3}, 40), 0, size / 9 + 1);
   }
+}
+
+TEST(SelectionTest, TopKOrdersNanAndInfinitiesInLongRows) {
+  Tensor x = TiedValues({1, 301}, 40);
+  const std::span<float> values = x.mutable_values<float>();
+  values[7] = values[300] = -kNan;
+  values[99] = kNan;
+  values[0] = kInf;
+  values[1] = values[200] = -kInf;
+  for (const int64_t k : {1, 3, 5, 301}) ExpectTopK(x, 1, k);
 }
 
 TEST(SelectionTest, TopKPadsShortAxesAndPutsNanFirst) {

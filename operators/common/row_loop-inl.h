@@ -1,5 +1,5 @@
-// Loops over one row, for this family's kernels. They never mask a load: a row is read with the
-// widest vector that fits in it, and its last vector overlaps the one before.
+// Loops over one row. They never mask a load: a row is read with the widest vector that fits in it,
+// and its last vector overlaps the one before. See vector_loop-inl.h for the guard.
 #if defined(DOPPIO_ROW_LOOP_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef DOPPIO_ROW_LOOP_INL_H_
 #undef DOPPIO_ROW_LOOP_INL_H_
