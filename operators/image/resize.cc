@@ -3,6 +3,7 @@
 
 #include "doppio/operator.h"
 #include "operators/common/short_copy.h"
+#include "operators/common/stated_quantization.h"
 #include "operators/common/window.h"
 #include "operators/image/kernels.h"
 
@@ -126,14 +127,12 @@ struct UpsampleNearest : ResizeNearest {
 };
 
 struct Int8ResizeNearest : ResizeNearest {
-  std::optional<float> scale{};
-  std::optional<int64_t> zero_point{};
+  StatedQuantization stated{};
 
   void Infer(InferContext& ctx) const {
-    const Quantization& given = ctx.InputType(0).quantization;
-    DOPPIO_CHECK(!given.per_channel() && scale.value_or(given.scale()) == given.scale() &&
-                     zero_point.value_or(given.zero_point()) == given.zero_point(),
-                 "Y_scale and Y_zero_point must be those of the input, ", ctx.InputType(0));
+    const TensorType& x = ctx.InputType(0);
+    DOPPIO_CHECK(!x.quantization.per_channel(), "expected one scale but got ", x);
+    stated.Check(x);
     Resize::Infer(ctx);
   }
 };
@@ -170,9 +169,10 @@ struct UpsampleBilinear : Resize {
     const int64_t band = std::min(kBandValues / output_row + 2, height.input);
     const auto widen = [&](Range some, float* to) {
       const std::span<const float> from = some.Of(x, input_row);
-      if (channels == 1)
+      if (channels == 1) {
         return kernels::BlendNeighbours(from, input_row, columns.before.span(),
                                         columns.weights.data(), to);
+      }
       for (int64_t row = 0; row < some.size(); ++row, to += output_row) {
         kernels::BlendRows(Range{row, row + 1}.Of(from, input_row), channels, columns.before.span(),
                            0, columns.weights.data(), to);
@@ -231,8 +231,7 @@ DOPPIO_OPERATOR_AS(Int8ResizeNearest, Int8ResizeNearest{{{Order::kNhwc}}})
     .Doc("ResizeNearest for quantized images, which keep their quantization.")
     .With(DeclareScales<Int8ResizeNearest>)
     .Arg("output_size", &Resize::output_size, "The height and width, in place of the factors.")
-    .Arg("Y_scale", &Int8ResizeNearest::scale, "Must be the input's.")
-    .Arg("Y_zero_point", &Int8ResizeNearest::zero_point, "Must be the input's.")
+    .With(&Int8ResizeNearest::stated, StatedQuantization::Declare)
     .Input("X", types::kQuantizedUint8 | types::kQuantizedInt8, "A batch of images.");
 
 }  // namespace

@@ -54,9 +54,22 @@ class AxisPieces {
     if (rows_ == 1) {
       for (int i = 0; i < count; ++i) {
         if (width(i) == 0) continue;
-        if (const Ends ends = locate(i); ends.from != nullptr)
+        if (const Ends ends = locate(i); ends.from != nullptr) {
           std::memcpy(ends.to, ends.from, width(i));
+        }
       }
+      return;
+    }
+    if (SuitsRowByRow()) {
+      kernels::RowCopy copies[kMostInTurn];
+      size_t used = 0;
+      for (int i = 0; i < count; ++i) {
+        const auto [from, to] = locate(i);
+        const kernels::CopyAxis rows = rows_of(i, rows_);
+        if (from != nullptr) copies[used++] = {from, to, width(i), rows.from, rows.to};
+      }
+      ctx.ParallelFor(rows_, grain_,
+                      [&](Range part) { kernels::CopyRowByRow({copies, used}, part); });
       return;
     }
     // All pieces of a few rows at a time, so that the whole passes through the cache once.
@@ -78,6 +91,17 @@ class AxisPieces {
  private:
   static constexpr int64_t kBandBytes = 16 << 10, kLongRowBytes = 128 << 10;
 
+  // The hardware's prefetcher follows about this many arrays at once.
+  static constexpr int kMostInTurn = 8;
+
+  // Going through the whole in order is fastest if the pieces are few and none is narrow.
+  bool SuitsRowByRow() const {
+    const auto narrow = [](int64_t begin, int64_t end) {
+      return end - begin < kernels::RowCopy::kLeastBytes;
+    };
+    return stores_ == Stores::kCached && rows_ > grain_ && offsets_.size() <= kMostInTurn + 1 &&
+           std::ranges::adjacent_find(offsets_, narrow) == offsets_.end();
+  }
   int64_t element() const { return static_cast<int64_t>(SizeOf(dtype_)); }
   void CopyAlone(const OpContext& ctx, Ends ends, int64_t bytes, kernels::CopyAxis rows) const {
     if (ends.from == nullptr) return;

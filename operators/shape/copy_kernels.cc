@@ -38,7 +38,7 @@ HWY_INLINE void ForEachRun(const CopyLoops& loops, const uint8_t* from, uint8_t*
 
 // Runs of at least kWidth bytes and fewer than twice that, as one move or two that overlap.
 template <int64_t kWidth>
-void CopyShortRuns(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
+HWY_INLINE void CopyShortRuns(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
   const int64_t rest = loops.bytes - kWidth;
   if (rest == 0) {
     ForEachRun(loops, from, to, [](const uint8_t* source, uint8_t* destination) HWY_ATTR {
@@ -57,28 +57,32 @@ HWY_INLINE int64_t BytesToBoundary(const uint8_t* address, int64_t alignment) {
   return static_cast<int64_t>((0 - reinterpret_cast<uintptr_t>(address)) % alignment);
 }
 
-// Runs of at least a vector. All stores but a run's first and last are aligned.
-void CopyVectorRuns(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
-  const int64_t last = loops.bytes - kVectorBytes;
-  ForEachRun(loops, from, to, [last](const uint8_t* source, uint8_t* destination) HWY_ATTR {
-    const Bytes d;
-    hn::StoreU(hn::LoadU(d, source), d, destination);
-    for (int64_t i = 1 + BytesToBoundary(destination + 1, kVectorBytes); i < last;
-         i += kVectorBytes) {
-      hn::Store(hn::LoadU(d, source + i), d, destination + i);
-    }
-    if (last != 0) hn::StoreU(hn::LoadU(d, source + last), d, destination + last);
+// A run of at least a vector. All stores but the first and the last are aligned.
+HWY_INLINE void CopyVectors(const uint8_t* from, int64_t bytes, uint8_t* to) {
+  const Bytes d;
+  const int64_t last = bytes - kVectorBytes;
+  hn::StoreU(hn::LoadU(d, from), d, to);
+  for (int64_t i = 1 + BytesToBoundary(to + 1, kVectorBytes); i < last; i += kVectorBytes) {
+    hn::Store(hn::LoadU(d, from + i), d, to + i);
+  }
+  if (last != 0) hn::StoreU(hn::LoadU(d, from + last), d, to + last);
+}
+
+HWY_INLINE void CopyVectorRuns(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
+  const int64_t bytes = loops.bytes;
+  ForEachRun(loops, from, to, [bytes](const uint8_t* source, uint8_t* destination) HWY_ATTR {
+    CopyVectors(source, bytes, destination);
   });
 }
 
-void CopyLongRuns(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
+HWY_INLINE void CopyLongRuns(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
   ForEachRun(loops, from, to, [&](const uint8_t* source, uint8_t* destination) HWY_ATTR {
     std::memcpy(destination, source, loops.bytes);
   });
 }
 
 // Whole cache lines are streamed. No other store may touch them, as that would read them first.
-void StreamRuns(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
+HWY_INLINE void StreamRuns(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
   constexpr int64_t kLineBytes = 64;
   const int64_t bytes = loops.bytes;
   ForEachRun(loops, from, to, [bytes](const uint8_t* source, uint8_t* destination) HWY_ATTR {
@@ -95,7 +99,7 @@ void StreamRuns(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
 // Fills each of a dense plane's rows with one element. A row's last vector spills into the rows
 // after it, which are written later; those too near the plane's end are filled element by element.
 template <class D>
-void FillRows(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
+HWY_INLINE void FillRows(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
   using T = hn::TFromD<D>;
   constexpr int64_t kSize = sizeof(T), kStep = hn::MaxLanes(D()) * kSize;
   const hn::Repartition<uint8_t, D> bytes;
@@ -121,7 +125,7 @@ void FillRows(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
 
 // FillRows for rows no longer than a vector, of four-byte elements that are dense in the source.
 // One vector of those is spread over as many vectors as there are columns.
-void SpreadRows(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
+HWY_INLINE void SpreadRows(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
   const hn::ScalableTag<int32_t> d;
   const hn::RebindToFloat<decltype(d)> df;
   constexpr int64_t kLanes = kVectorBytes / 4;
@@ -141,40 +145,51 @@ void SpreadRows(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
 
 // The way to copy a plane whose runs are of T's size.
 template <class T>
-PlaneCopy ChooseForElements(const CopyLoops& loops) {
+Copier ChooseForElements(const CopyLoops& loops) {
   const CopyAxis &columns = loops.columns, &rows = loops.rows;
   if (columns.to == loops.bytes) {
     const int64_t width = columns.size * loops.bytes;
     if (columns.from == 0 && (rows.size == 1 || rows.to == width)) {
       if (sizeof(T) == 4 && rows.from == 4 && width <= kVectorBytes && rows.size >= 16) {
-        return SpreadRows;
+        return EachPlane<SpreadRows>;
       }
-      return width <= 32 ? FillRows<hn::Full128<T>> : FillRows<hn::ScalableTag<T>>;
+      return width <= 32 ? EachPlane<FillRows<hn::Full128<T>>>
+                         : EachPlane<FillRows<hn::ScalableTag<T>>>;
     }
     if (rows.from == loops.bytes) {
-      if (const PlaneCopy transpose = ChooseTransposition<T>(loops)) return transpose;
+      if (const Copier transpose = ChooseTransposition<T>(loops)) return transpose;
     }
   }
-  return CopyShortRuns<sizeof(T)>;
+  return EachPlane<CopyShortRuns<sizeof(T)>>;
 }
 
-PlaneCopy Choose(const CopyLoops& loops, Stores stores) {
+Copier Choose(const CopyLoops& loops, Stores stores) {
   const int64_t bytes = loops.bytes;
   // The two ends of a run go through the cache, which would spoil the gain for a short one.
-  if (stores == Stores::kStreaming && bytes >= 1024) return StreamRuns;
-  if (bytes >= 64) return bytes >= 8192 ? CopyLongRuns : CopyVectorRuns;
-  if (bytes >= 32) return CopyShortRuns<32>;
-  if (bytes >= 16) return CopyShortRuns<16>;
-  if (bytes >= 8) return bytes == 8 ? ChooseForElements<uint64_t>(loops) : CopyShortRuns<8>;
-  if (bytes >= 4) return bytes == 4 ? ChooseForElements<uint32_t>(loops) : CopyShortRuns<4>;
-  if (bytes >= 2) return bytes == 2 ? ChooseForElements<uint16_t>(loops) : CopyShortRuns<2>;
+  if (stores == Stores::kStreaming && bytes >= 1024) return EachPlane<StreamRuns>;
+  if (bytes >= 64) return bytes >= 8192 ? EachPlane<CopyLongRuns> : EachPlane<CopyVectorRuns>;
+  if (bytes >= 32) return EachPlane<CopyShortRuns<32>>;
+  if (bytes >= 16) return EachPlane<CopyShortRuns<16>>;
+  if (bytes >= 8)
+    return bytes == 8 ? ChooseForElements<uint64_t>(loops) : EachPlane<CopyShortRuns<8>>;
+  if (bytes >= 4)
+    return bytes == 4 ? ChooseForElements<uint32_t>(loops) : EachPlane<CopyShortRuns<4>>;
+  if (bytes >= 2)
+    return bytes == 2 ? ChooseForElements<uint16_t>(loops) : EachPlane<CopyShortRuns<2>>;
   return ChooseForElements<uint8_t>(loops);
 }
 
 void CopyPlanes(const CopyLoops& loops, const uint8_t* from, uint8_t* to, Stores stores) {
-  const PlaneCopy copy = Choose(loops, stores);
-  const CopyAxis planes = loops.planes;
-  for (int64_t i = 0; i < planes.size; ++i) copy(loops, from + i * planes.from, to + i * planes.to);
+  Choose(loops, stores)(loops, from, to);
+}
+
+void CopyRowByRow(std::span<const RowCopy> copies, Range rows) {
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    for (const RowCopy& copy : copies) {
+      CopyVectors(reinterpret_cast<const uint8_t*>(copy.from + row * copy.from_stride), copy.bytes,
+                  reinterpret_cast<uint8_t*>(copy.to + row * copy.to_stride));
+    }
+  }
 }
 
 }  // namespace
@@ -185,10 +200,15 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::kernels {
 
 HWY_EXPORT(CopyPlanes);
+HWY_EXPORT(CopyRowByRow);
 
 void CopyRuns(const CopyLoops& loops, const std::byte* from, std::byte* to, Stores stores) {
   const auto copy = HWY_DYNAMIC_DISPATCH(CopyPlanes);
   copy(loops, reinterpret_cast<const uint8_t*>(from), reinterpret_cast<uint8_t*>(to), stores);
+}
+
+void CopyRowByRow(std::span<const RowCopy> copies, Range rows) {
+  HWY_DYNAMIC_DISPATCH(CopyRowByRow)(copies, rows);
 }
 
 void FinishCopies(Stores stores) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "operators/common/stores.h"
 
@@ -23,6 +24,18 @@ struct CopyLoops {
 // with the destination dense along the columns and the source along the rows.
 void CopyRuns(const CopyLoops& loops, const std::byte* from, std::byte* to,
               Stores stores = Stores::kCached);
+
+// Rows of at least kLeastBytes, between separate arrays.
+struct RowCopy {
+  static constexpr int64_t kLeastBytes = 64;
+  const std::byte* from;
+  std::byte* to;
+  int64_t bytes, from_stride, to_stride;
+};
+
+// Takes one row of each copy in turn, so that an array of which they are the columns is passed
+// through from its start to its end.
+void CopyRowByRow(std::span<const RowCopy> copies, Range rows);
 
 // A thread calls this after its last CopyRuns, so that other threads see what was streamed.
 void FinishCopies(Stores stores);

@@ -1,9 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
-#include <span>
-#include <vector>
 
 #include "doppio/operator.h"
 
@@ -22,15 +19,5 @@ TensorType WithAxisChanged(const TensorType& x, int axis, int64_t size);
 // The values of an int32 or int64 input that holds at most one for each axis, and that the
 // declaration lists in ShapeReads.
 Shape ReadPerAxis(const InferContext& ctx, int input);
-
-// The Int8 operators that only move data may state their output's quantization, which must then be
-// the input's.
-struct StatedQuantization {
-  std::optional<float> scale{};
-  std::optional<int64_t> zero_point{};
-
-  void Check(const TensorType& x) const;
-  static void Declare(const Declaration<StatedQuantization>& args);
-};
 
 }  // namespace doppio

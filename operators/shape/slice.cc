@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "operators/common/stated_quantization.h"
 #include "operators/shape/shape_rules.h"
 #include "operators/shape/strided_copy.h"
 

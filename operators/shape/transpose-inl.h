@@ -20,8 +20,17 @@ namespace doppio::kernels::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// Copies the rows and columns of one plane.
-using PlaneCopy = void (*)(const CopyLoops& loops, const uint8_t* from, uint8_t* to);
+using Copier = void (*)(const CopyLoops& loops, const uint8_t* from, uint8_t* to);
+
+// Makes a whole copy of one for the rows and columns of a plane. Planes may be tiny, so that is
+// inlined, and given loops that no store of bytes can be thought to change.
+template <Copier kCopyPlane>
+void EachPlane(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
+  const CopyLoops local = loops;
+  for (int64_t i = 0; i < local.planes.size; ++i) {
+    kCopyPlane(local, from + i * local.planes.from, to + i * local.planes.to);
+  }
+}
 
 // A vector whose 16-byte blocks lie `stride` bytes apart in memory.
 template <class D>
@@ -39,7 +48,7 @@ HWY_INLINE hn::Vec<D> LoadBlocks(D d, const uint8_t* from, [[maybe_unused]] int6
 // A tile has a vector's lanes as columns and one block's as rows. Loading by blocks leaves a square
 // to transpose within each block, so that no shuffle has to cross between them.
 template <class D>
-void TransposeTiles(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
+HWY_INLINE void TransposeTiles(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
   constexpr int64_t kSize = sizeof(hn::TFromD<D>), kColumns = hn::MaxLanes(D());
   constexpr int64_t kRows = std::min(kColumns, 16 / kSize);
   const D d;
@@ -77,7 +86,7 @@ void TransposeTiles(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
 
 // For a dense destination of 2 to 4 columns, such as an image's colours.
 template <class T, int64_t kColumns>
-void Interleave(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
+HWY_INLINE void Interleave(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
   constexpr int64_t kSize = sizeof(T), kLanes = 16 / kSize;
   const hn::Full128<T> d;
   const int64_t rows = loops.rows.size, stride = loops.columns.from;
@@ -96,7 +105,7 @@ void Interleave(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
 
 // For a dense source of 2 to 4 rows.
 template <class T, int64_t kRows>
-void Deinterleave(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
+HWY_INLINE void Deinterleave(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
   constexpr int64_t kSize = sizeof(T), kLanes = 16 / kSize;
   const hn::Full128<T> d;
   const hn::Full128<uint8_t> bytes;
@@ -117,32 +126,32 @@ void Deinterleave(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
 
 // Null if the plane is too narrow for all of the above.
 template <class T>
-PlaneCopy ChooseTransposition(const CopyLoops& loops) {
+Copier ChooseTransposition(const CopyLoops& loops) {
   constexpr int64_t kSize = sizeof(T), kSide = 16 / kSize;
   const int64_t columns = loops.columns.size, rows = loops.rows.size;
   if constexpr (kSize == 1 || kSize == 4) {
     if (rows >= kSide && loops.rows.to == columns * kSize) {
-      if (columns == 2) return Interleave<T, 2>;
-      if (columns == 3) return Interleave<T, 3>;
+      if (columns == 2) return EachPlane<Interleave<T, 2>>;
+      if (columns == 3) return EachPlane<Interleave<T, 3>>;
       if constexpr (kSize == 1) {
-        if (columns == 4) return Interleave<T, 4>;
+        if (columns == 4) return EachPlane<Interleave<T, 4>>;
       }
     }
     if (columns >= kSide && loops.columns.from == rows * kSize) {
-      if (rows == 2) return Deinterleave<T, 2>;
-      if (rows == 3) return Deinterleave<T, 3>;
+      if (rows == 2) return EachPlane<Deinterleave<T, 2>>;
+      if (rows == 3) return EachPlane<Deinterleave<T, 3>>;
       if constexpr (kSize == 1) {
-        if (rows == 4) return Deinterleave<T, 4>;
+        if (rows == 4) return EachPlane<Deinterleave<T, 4>>;
       }
     }
   }
   if (columns >= kSide && rows >= kSide) {
     using Wide = hn::ScalableTag<T>;
-    return columns >= int64_t{hn::MaxLanes(Wide())} ? TransposeTiles<Wide>
-                                                    : TransposeTiles<hn::Full128<T>>;
+    return columns >= int64_t{hn::MaxLanes(Wide())} ? EachPlane<TransposeTiles<Wide>>
+                                                    : EachPlane<TransposeTiles<hn::Full128<T>>>;
   }
   if constexpr (kSize == 1) {
-    if (columns >= 8 && rows >= 8) return TransposeTiles<hn::Full64<T>>;
+    if (columns >= 8 && rows >= 8) return EachPlane<TransposeTiles<hn::Full64<T>>>;
   }
   return nullptr;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "operators/common/stated_quantization.h"
 #include "operators/shape/shape_rules.h"
 
 namespace doppio {

@@ -256,6 +256,7 @@ TEST(ConcatTest, IsTheInverseOfSplit) {
     ExpectSplitAndConcat(x, axis, {first, second, x.dim(axis) - first - second});
   }
   ExpectSplitAndConcat(RandomTensor({DType::kInt64, {3, 20001}}, 0, 1e9), 1, {20000, 1});
+  ExpectSplitAndConcat(RandomTensor({DType::kUint8, {300, 500}}, 0, 255), 1, {64, 65, 243, 128});
 }
 
 TEST(ConcatTest, StreamsAnOutputLargerThanTheCache) {
