@@ -1,5 +1,6 @@
 // The kernels that cost a few instructions for each vector.
 
+#include <cmath>
 #include <cstring>
 #include <limits>
 
@@ -39,14 +40,26 @@ HWY_INLINE hn::Vec<D> ToDoubles(D d, V integers) {
   }
 }
 
-// With a dividend below 2^52, the quotient in double is never rounded up to a whole number.
+template <class D, class V>
+HWY_INLINE hn::Vec<D> ToIntegers(D d, V doubles) {
+  if constexpr (sizeof(hn::TFromD<D>) == 4) {
+    return hn::DemoteTo(d, doubles);
+  } else {
+    return hn::ConvertTo(d, doubles);
+  }
+}
+
+// Below this, a dividend's quotient in double is never rounded up to a whole number, and fits T.
+template <class T>
+constexpr double kDividendLimit = sizeof(T) == 4 ? 0x1p31 : 0x1p52;
+
 template <class T>
 void DivideThroughDoubles(const void* a, const void* b, const void* c, void* y, size_t size,
                           const Coefficients& coefficients) {
   const hn::ScalableTag<double> wide;
   const hn::Rebind<T, decltype(wide)> d;
   const size_t lanes = hn::Lanes(d);
-  const auto limit = hn::Set(wide, sizeof(T) == 4 ? 0x1p31 : 0x1p52);
+  const auto limit = hn::Set(wide, kDividendLimit<T>);
   const auto *dividends = static_cast<const T*>(a), *divisors = static_cast<const T*>(b);
   auto* const quotients = static_cast<T*>(y);
   size_t i = 0;
@@ -55,13 +68,27 @@ void DivideThroughDoubles(const void* a, const void* b, const void* c, void* y, 
     const auto divisor = ToDoubles(wide, hn::LoadU(d, divisors + i));
     const auto fits = hn::AndNot(hn::Eq(divisor, hn::Zero(wide)), hn::Lt(hn::Abs(dividend), limit));
     if (!hn::AllTrue(wide, fits)) break;
-    if constexpr (sizeof(T) == 4) {
-      hn::StoreU(hn::DemoteTo(d, hn::Div(dividend, divisor)), d, quotients + i);
-    } else {
-      hn::StoreU(hn::ConvertTo(d, hn::Div(dividend, divisor)), d, quotients + i);
-    }
+    hn::StoreU(ToIntegers(d, hn::Div(dividend, divisor)), d, quotients + i);
   }
   DivideIntegers<T>(dividends + i, divisors + i, c, quotients + i, size - i, coefficients);
+}
+
+// Mod for as many whole vectors as have small dividends. Returns how many elements that were.
+template <class T, bool kSignOfDivisor>
+size_t ModThroughDoubles(const T* x, int64_t integer, T* y, size_t size) {
+  const hn::ScalableTag<double> wide;
+  const hn::Rebind<T, decltype(wide)> d;
+  if (std::abs(static_cast<double>(integer)) >= kDividendLimit<T>) return 0;
+  const auto divisor = hn::Set(wide, static_cast<double>(integer));
+  size_t i = 0;
+  for (; i + hn::Lanes(d) <= size; i += hn::Lanes(d)) {
+    const auto dividend = ToDoubles(wide, hn::LoadU(d, x + i));
+    if (!hn::AllTrue(wide, hn::Lt(hn::Abs(dividend), hn::Set(wide, kDividendLimit<T>)))) break;
+    const auto quotient = hn::Div(dividend, divisor);
+    const auto whole = kSignOfDivisor ? hn::Floor(quotient) : hn::Trunc(quotient);
+    hn::StoreU(ToIntegers(d, hn::NegMulAdd(whole, divisor, dividend)), d, y + i);
+  }
+  return i;
 }
 
 // Multiplies by the divisor's reciprocal, which gives the quotient or one less.
@@ -73,15 +100,21 @@ void Mod(const void* a, const void*, const void*, void* y, size_t size,
   const uint64_t divisor_sign = sign_of(coefficients.integer);
   const uint64_t modulus = (divisor ^ divisor_sign) - divisor_sign;
   const uint64_t reciprocal = UINT64_MAX / modulus;
-  for (size_t i = 0; i < size; ++i) {
+  size_t i = 0;
+  if constexpr (sizeof(T) == 4 || !kEmulatesInt64) {
+    i = ModThroughDoubles<T, kSignOfDivisor>(static_cast<const T*>(a), coefficients.integer,
+                                             static_cast<T*>(y), size);
+  }
+  for (; i < size; ++i) {
     const int64_t x = static_cast<const T*>(a)[i];
     const uint64_t sign = sign_of(x), magnitude = (static_cast<uint64_t>(x) ^ sign) - sign;
     uint64_t quotient = 0;
     hwy::Mul128(magnitude, reciprocal, &quotient);
     uint64_t rest = magnitude - quotient * modulus;
     rest = (std::min(rest, rest - modulus) ^ sign) - sign;
-    if constexpr (kSignOfDivisor)
+    if constexpr (kSignOfDivisor) {
       rest += divisor & (sign ^ divisor_sign) & (0 - uint64_t{rest != 0});
+    }
     static_cast<T*>(y)[i] = static_cast<T>(rest);
   }
 }
@@ -202,6 +235,8 @@ ElementKernel FindForNumbers(ElementFunction function) {
       return KernelOf<U, U, U>(kMinus);
     case kMul:
       return KernelOf<U, U, U>(kTimes);
+    case kCube:
+      return KernelOf<U, U>([](auto, auto x) HWY_ATTR { return hn::Mul(hn::Mul(x, x), x); });
     case kSign:
       return KernelOf<T, T>([](auto d, auto x) HWY_ATTR {
         return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), hn::Set(d, T{-1}),

@@ -142,7 +142,7 @@ struct Pow : Binary {
     const Term x = f.Input(0);
     if (exponent == 1.0f) return x;
     if (exponent == 2.0f) return f.Apply(kMul, x, x);
-    if (exponent == 3.0f) return f.Apply(kMul, f.Apply(kMul, x, x), x);
+    if (exponent == 3.0f) return f.Apply(kCube, x);
     if (exponent == -1.0f) return f.Apply(kReciprocal, x);
     if (exponent == 0.5f) return f.Apply(kSqrt, x);
     if (exponent == -0.5f) return f.Apply(kRsqrt, x);

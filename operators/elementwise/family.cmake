@@ -1,1 +1,1 @@
-set(needs shape)
+set(needs shape)  # For writing out broadcast inputs.

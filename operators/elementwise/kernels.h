@@ -28,6 +28,7 @@ enum class ElementFunction : uint8_t {
   kMul,
   kDiv,  // Throws for an integer 0.
   kNegative,
+  kCube,
   kSign,
   // On those and bool, giving bool.
   kEqual,

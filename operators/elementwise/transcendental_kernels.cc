@@ -138,8 +138,7 @@ HWY_INLINE V Power(V x, V y) {
 
 constexpr double kLeastBoxCoxInput = 1e-6;
 
-// (exp(z) - 1) / lambda with z = lambda * log(x), in a form that passes smoothly through lambda =
-// 0.
+// (exp(z) - 1) / lambda with z = lambda * log(x), in a form that is smooth where lambda is 0.
 HWY_INLINE V BoxCox(V data, V lambda, V offset) {
   const D d;
   const V least = hn::Set(d, static_cast<float>(kLeastBoxCoxInput));
@@ -153,8 +152,8 @@ using DD = hn::ScalableTag<double>;
 using VD = hn::Vec<DD>;
 constexpr double kDoubleShift = 0x1.8p52;  // As kRoundingShift.
 
-// log(x) for normal x > 0, infinity and NaN. With x = m * 2^n, log(m) is 2 atanh((m - 1) / (m +
-// 1)).
+// log(x) for normal x > 0, infinity and NaN.
+// With x = m * 2^n, log(m) is 2 atanh((m - 1) / (m + 1)).
 HWY_INLINE VD LogOfDoubles(VD x) {
   const DD d;
   const hn::RebindToUnsigned<DD> du;

@@ -134,18 +134,12 @@ DOPPIO_ELEMENTWISE(Gelu, Gelu{})
     .Arg("fast_gelu", &Gelu::fast_gelu, "Approximate that function with tanh.")
     .With(OneInput(kFloat));
 
-struct WholePower {
-  int exponent = 1;
-
-  Term Write(Formula& f) const {
-    Term power = f.Input(0);
-    for (int i = 1; i < exponent; ++i) power = f.Apply(kMul, power, f.Input(0));
-    return power;
-  }
+struct Sqr {
+  Term Write(Formula& f) const { return f.Apply(kMul, f.Input(0), f.Input(0)); }
 };
 
-DOPPIO_ELEMENTWISE(Sqr, WholePower{2}).Doc("Computes x * x.").With(OneInput(kNumber));
-DOPPIO_ELEMENTWISE(Cube, WholePower{3}).Doc("Computes x * x * x.").With(OneInput(kNumber));
+DOPPIO_ELEMENTWISE(Sqr, Sqr{}).Doc("Computes x * x.").With(OneInput(kNumber));
+DOPPIO_ELEMENTWISE(Cube, Unary{kCube}).Doc("Computes x * x * x.").With(OneInput(kNumber));
 
 struct Mod {
   int64_t divisor = 0;

@@ -139,20 +139,36 @@ TEST(PowTest, MatchesTheCLibraryForEachKindOfExponent) {
   OpTester("Pow").Input<float>("X", {1}, {9}).ExpectLoadError("the exponent must be given");
 }
 
+// The values grow, so that each way of computing the remainder gets some before the next takes
+// over.
+template <class T>
+void ExpectRemainders(int64_t divisor, bool follow) {
+  std::vector<T> values;
+  for (T i = -20; i <= 20; ++i) values.push_back(i);
+  for (int bit = 5; bit < std::numeric_limits<T>::digits; ++bit) {
+    const T power = T{1} << bit, ones = power - 1 + power;
+    values.insert(values.end(), {power, -power, power + 1, -power - 1, ones, -ones, 1, -1});
+  }
+  values.insert(values.end(), 9, std::numeric_limits<T>::min());
+  OpTester("Mod")
+      .Arg("divisor", divisor)
+      .Arg("sign_follow_divisor", follow)
+      .Input("X", {std::ssize(values)}, values)
+      .template ExpectEach<T>("Y", [&](int64_t x) {
+        const int64_t rest = divisor == -1 ? 0 : x % divisor;
+        return static_cast<T>(follow && rest != 0 && (rest < 0) != (divisor < 0) ? rest + divisor
+                                                                                 : rest);
+      });
+}
+
 TEST(ModTest, MatchesTheRemainderForEitherSign) {
-  std::vector<int64_t> values = {INT64_MIN, INT64_MIN + 1, INT64_MAX, 1 << 30};
-  for (int64_t i = -20; i <= 20; ++i) values.push_back(i);
-  for (const int64_t divisor : {int64_t{1}, int64_t{-1}, int64_t{2}, int64_t{7}, int64_t{-7},
-                                int64_t{1'000'003}, int64_t{INT64_MAX}, int64_t{INT64_MIN}}) {
+  constexpr int64_t kDivisors[] = {
+      1,         -1,       2, 7, -7, 1'000'003, INT32_MAX, INT32_MIN, (int64_t{1} << 52) - 1,
+      INT64_MAX, INT64_MIN};
+  for (const int64_t divisor : kDivisors) {
     for (const bool follow : {false, true}) {
-      OpTester("Mod")
-          .Arg("divisor", divisor)
-          .Arg("sign_follow_divisor", follow)
-          .Input("X", {std::ssize(values)}, values)
-          .ExpectEach<int64_t>("Y", [&](int64_t x) {
-            const int64_t rest = divisor == -1 ? 0 : x % divisor;
-            return follow && rest != 0 && (rest < 0) != (divisor < 0) ? rest + divisor : rest;
-          });
+      ExpectRemainders<int32_t>(divisor, follow);
+      ExpectRemainders<int64_t>(divisor, follow);
     }
   }
   OpTester("Mod").Arg("divisor", 3).Input<int32_t>("X", {1}, {-7}).Expect<int32_t>("Y", {1}, {-1});
