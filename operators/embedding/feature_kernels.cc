@@ -192,6 +192,39 @@ void MatchInt64(const int64_t* x, std::span<const int32_t> lengths, std::span<co
   MatchValuesOf(x, lengths, values, y);
 }
 
+// A vector of indices is spread over as many vectors as there are columns.
+int64_t EncodeNarrowOneHot(std::span<const std::byte> indices, size_t index_bytes, int64_t width,
+                           float* y) {
+  constexpr int64_t kWidest = 16;
+  if (width < 1 || width > kWidest) return 0;
+  const hn::ScalableTag<float> d;
+  const Ints limit = hn::Set(kIntTag, static_cast<int32_t>(width));
+  Ints rows[kWidest], columns[kWidest];
+  for (int64_t k = 0; k < width; ++k) {
+    const Ints places = hn::Iota(kIntTag, static_cast<int32_t>(k * int64_t{kLanes}));
+    rows[k] = hn::ConvertTo(kIntTag, hn::Div(hn::ConvertTo(d, places), hn::ConvertTo(d, limit)));
+    columns[k] = hn::Sub(places, hn::Mul(rows[k], limit));
+  }
+  const auto* const words = reinterpret_cast<const int32_t*>(indices.data());
+  size_t i = 0;
+  for (; (i + kLanes) * index_bytes <= indices.size(); i += kLanes) {
+    Ints low = hn::LoadU(kIntTag, words + i * (index_bytes / 4)), high = hn::Zero(kIntTag);
+    if (index_bytes == 8) {
+      const Ints next = hn::LoadU(kIntTag, words + 2 * i + kLanes);
+      high = hn::ConcatOdd(kIntTag, next, low);
+      low = hn::ConcatEven(kIntTag, next, low);
+    }
+    const auto small = hn::Eq(hn::Or(high, hn::BroadcastSignBit(low)), hn::Zero(kIntTag));
+    if (!hn::AllTrue(kIntTag, hn::And(small, hn::Lt(low, limit)))) break;
+    for (int64_t k = 0; k < width; ++k, y += kLanes) {
+      const Ints own = hn::TableLookupLanes(low, hn::IndicesFromVec(kIntTag, rows[k]));
+      const auto hot = hn::RebindMask(d, hn::Eq(own, columns[k]));
+      hn::StoreU(hn::IfThenElseZero(hot, hn::Set(d, 1.0f)), d, y);
+    }
+  }
+  return static_cast<int64_t>(i);
+}
+
 void FillWith(float value, std::span<float> y) {
   Map(y, Stores::kCached, [value](auto d) HWY_ATTR { return hn::Set(d, value); });
 }
@@ -289,6 +322,12 @@ HWY_EXPORT(MatchInt64);
 void MatchValues(const int64_t* x, std::span<const int32_t> lengths,
                  std::span<const int64_t> values, std::span<int64_t> y) {
   HWY_DYNAMIC_DISPATCH(MatchInt64)(x, lengths, values, y);
+}
+
+HWY_EXPORT(EncodeNarrowOneHot);
+int64_t EncodeNarrowOneHot(std::span<const std::byte> indices, size_t index_bytes, int64_t width,
+                           float* y) {
+  return HWY_DYNAMIC_DISPATCH(EncodeNarrowOneHot)(indices, index_bytes, width, y);
 }
 
 HWY_EXPORT(FillWith);

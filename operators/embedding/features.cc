@@ -63,10 +63,15 @@ struct OneHot {
   void Run(OpContext& ctx) const {
     const std::span<float> y = ctx.Output<float>(0);
     const int64_t width = ctx.OutputShape(0)[1];
-    std::ranges::fill(ctx.OutputBytes(0), std::byte{0});
-    IntegerList(ctx.Input(0)).Visit([=](auto indices) {
-      for (int64_t i = 0; i < std::ssize(indices); ++i)
-        y[i * width + CheckedIndex(indices, i, width)] = 1;
+    IntegerList(ctx.Input(0)).Visit([&](auto indices) {
+      ctx.ParallelFor(std::ssize(indices), GrainForBytes(4 * width + 8), [=](Range part) {
+        part.begin += kernels::EncodeNarrowOneHot(
+            std::as_bytes(part.Of(indices)), sizeof indices[0], width, part.Of(y, width).data());
+        std::ranges::fill(std::as_writable_bytes(part.Of(y, width)), std::byte{0});
+        for (int64_t i = part.begin; i < part.end; ++i) {
+          y[i * width + CheckedIndex(indices, i, width)] = 1;
+        }
+      });
     });
   }
 };

@@ -77,4 +77,10 @@ void ReplaceNan(std::span<const double> x, double value, std::span<double> y);
 // y = the number of boundaries below x. They must be in order.
 void Bucketize(std::span<const float> x, std::span<const float> boundaries, std::span<int32_t> y);
 
+// Writes a row of `width` for each of the first int32 or int64 indices, with 1 in that column and 0
+// in the others, and returns their number. It stops before any that is out of range, and does none
+// if the rows are wide enough to be cleared first.
+int64_t EncodeNarrowOneHot(std::span<const std::byte> indices, size_t index_bytes, int64_t width,
+                           float* y);
+
 }  // namespace doppio::kernels

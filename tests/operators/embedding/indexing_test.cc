@@ -222,6 +222,34 @@ TEST(FeaturesTest, BucketizeCountsTheBoundariesBelow) {
   OpTester("Bucketize").Floats("boundaries", {2, 1}).ExpectLoadError("1 follows 2");
 }
 
+template <class Index>
+void ExpectOneHot(int64_t width) {
+  constexpr int64_t kRows = 53;
+  std::vector<Index> indices;
+  std::vector<float> want(kRows * width);
+  for (int64_t row = 0; row < kRows; ++row) {
+    indices.push_back(static_cast<Index>(row * row / 3 % width));
+    want[row * width + indices.back()] = 1;
+  }
+  const auto op = [&] {
+    return OpTester("OneHot")
+        .Input("indices", {kRows}, indices)
+        .template Input<int64_t>("size", {}, {width});
+  };
+  op().Expect("Y", {kRows, width}, want);
+  for (const int64_t wrong : {int64_t{-1}, width, int64_t{1} << (8 * sizeof(Index) - 2)}) {
+    indices[21] = static_cast<Index>(wrong);
+    op().ExpectError(Text("index ", wrong));
+  }
+}
+
+TEST(FeaturesTest, EncodesManyRowsOneHotAndChecksEachIndex) {
+  for (const int64_t width : {1, 2, 3, 7, 16, 17}) {
+    ExpectOneHot<int32_t>(width);
+    ExpectOneHot<int64_t>(width);
+  }
+}
+
 TEST(FeaturesTest, EncodesOneHot) {
   const OpTester op = OpTester("OneHot").Input<int64_t>("indices", {2}, {2, 0});
   OpTester(op).Input<int64_t>("size", {}, {3}).Expect<float>("Y", {2, 3}, {0, 0, 1, 1, 0, 0});
