@@ -12,6 +12,8 @@ from workloads import Builder
 SIZES = {"small": 1 << 12, "large": 1 << 20}
 # A matrix's width. With 0, it has one row.
 WIDTHS: dict[str, Any] = {"wide": 256, "odd": 67, "rows_of_3": 3, "one_row": 0}
+# An Int8 operator's output quantization, where it is that of a random input.
+KEPT: dict[str, Any] = {"Y_scale": 0.02, "Y_zero_point": 128}
 # An image's layout and channels.
 LAYOUTS: dict[str, Any] = {"nchw": ("NCHW", 32), "nhwc": ("NHWC", 32), "nhwc_3": ("NHWC", 3)}
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from cases import LAYOUTS, Case, case
+from cases import KEPT, LAYOUTS, Case, case
 
-KEPT: dict[str, Any] = {"Y_scale": 0.02, "Y_zero_point": 128}
 RESCALED: dict[str, Any] = {"Y_scale": 0.05, "Y_zero_point": 128}
 FRACTIONS: dict[str, Any] = {"Y_scale": 1 / 256, "Y_zero_point": 0}
 ORDERS: dict[str, Any] = {"nchw": "NCHW", "nhwc": "NHWC"}

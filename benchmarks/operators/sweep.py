@@ -37,7 +37,9 @@ from sides import (
 UNTIMED = {
     "checkpoint/*": "the file system sets their time",
     "collective/*": "they need several processes",
-    "control/*": "they run other nets or update one counter, and have no input to scale",
+    "control/Create[CM]*": "the rows of the operators that use their results include them",
+    **{f"control/{op}": "a Graph cannot hold nested nets" for op in ("Do", "If", "While")},
+    "control/*Scope": "they serve Do",
     "*/Onnxifi": "it runs a whole model in another library",
     "elementwise/Print": "it writes to the log",
     "fill/*Given*Fill": "a Predictor runs them once, when it loads",
@@ -136,17 +138,22 @@ def summarize(rows: dict[str, Row]) -> None:
         )
 
 
+def check_coverage(families: dict[str, str]) -> None:
+    """Lists the operators that have no case, and exits if one has no reason either."""
+    rest = {f"{families[op]}/{op}" for op in families.keys() - {r.operator for r in RECIPES}}
+    for pattern, reason in UNTIMED.items():
+        if names := sorted(fnmatch.filter(rest, pattern)):
+            print(f"Not timed, as {reason}:", *(name.split("/")[1] for name in names))
+            rest.difference_update(names)
+    if rest:
+        sys.exit(f"add a case, or a reason to UNTIMED, for: {' '.join(sorted(rest))}")
+
+
 def choose_rows(doppio: str, patterns: list[str]) -> dict[str, Recipe]:
     for path in sorted(Path(__file__).parent.glob("*_cases.py")):
         importlib.import_module(path.stem)
     families = registry(doppio)
-    missing = [
-        operator
-        for operator in sorted(families.keys() - {recipe.operator for recipe in RECIPES})
-        if not any(fnmatch.fnmatch(f"{families[operator]}/{operator}", p) for p in UNTIMED)
-    ]
-    if missing:
-        sys.exit(f"add a case, or a reason to UNTIMED, for: {' '.join(missing)}")
+    check_coverage(families)
     rows = {
         f"{families[r.operator]}/{r.operator}/{r.variant}/{r.size}": r
         for r in sorted(RECIPES, key=lambda r: (families.get(r.operator, ""), r.operator))

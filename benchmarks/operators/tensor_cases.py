@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from cases import LAYOUTS, WIDTHS, Case, case, each
+from cases import KEPT, LAYOUTS, WIDTHS, Case, case, each
 
-KEPT: dict[str, Any] = {"Y_scale": 0.02, "Y_zero_point": 128}
 AXES: dict[str, Any] = {"first_axis": 0, "middle_axis": 1, "last_axis": 2}
 
 
