@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "core/base/edit_distance.h"
 #include "core/io/file.h"
 #include "core/io/signatures.h"
 #include "core/io/wire.h"
@@ -65,6 +66,8 @@ std::string FirstTextField(std::string_view text) {
   pb::io::Tokenizer tokens(&stream, &ignored);
   tokens.set_comment_style(pb::io::Tokenizer::SH_COMMENT_STYLE);
   DOPPIO_CHECK(tokens.Next(), "the file is empty, but for spaces or comments");
+  DOPPIO_CHECK(tokens.current().text != "{",
+               "the file looks like JSON, but a text net is in protobuf's text format");
   do {
     const pb::io::Tokenizer::Token& token = tokens.current();
     if (token.type == pb::io::Tokenizer::TYPE_IDENTIFIER && token.text != "name") return token.text;
@@ -84,7 +87,9 @@ Syntax InspectText(std::string_view text) {
     DOPPIO_CHECK(field != name, kCaffe1);
   }
   DOPPIO_CHECK(field != "ir_version", kOnnx);
-  return {.is_text = true, .is_plan = field == "network" || field == "execution_step"};
+  // A slip in the name of a plan's field is then explained in terms of plans.
+  const auto is_near = [&](std::string_view name) { return EditDistance(field, name, 2) <= 2; };
+  return {.is_text = true, .is_plan = is_near("network") || is_near("execution_step")};
 }
 
 bool IsNetField(const WireField& field) {
@@ -152,15 +157,23 @@ bool IsText(std::string_view content) {
   // A binary net has control characters among its first tags, unless it has no operators.
   const auto control = std::ranges::find_if(content, IsControl);
   if (control == content.end()) return !HasOnlyFields(content, IsNameField);
-  // Text can have them inside strings, and so after its own punctuation.
-  const std::string_view before(content.begin(), control);
-  return before.find_first_of("{\"") != std::string_view::npos &&
-         !HasOnlyFields(content, IsNetField);
+  // Text can have them inside strings, or by accident, and is then known by its punctuation.
+  const std::string_view before(content.begin(), control), start = content.substr(0, 4096);
+  const bool punctuated = before.find_first_of("{\"") != std::string_view::npos ||
+                          start.find(": \"") != std::string_view::npos ||
+                          start.find(": '") != std::string_view::npos;
+  return punctuated && !HasOnlyFields(content, [](const WireField&) { return true; });
 }
 
-// Adds a suggestion to protobuf's `Message type "T" has no field named "F".`
+// Rewords protobuf's message where it hides the cause, and adds a suggestion to its
+// `Message type "T" has no field named "F".`
 std::string Explain(std::string message) {
   if (message.ends_with('.')) message.pop_back();
+  if (message.starts_with("Interpreting non ascii")) {
+    return "a character outside quotes is not ASCII; look for curly quotes, dashes or no-break "
+           "spaces";
+  }
+  if (message.ends_with("got: /")) return message + "; a comment starts with #";
   constexpr std::string_view kBefore = "Message type \"", kBetween = "\" has no field named \"";
   const size_t between = message.find(kBetween);
   if (!message.starts_with(kBefore) || between == std::string::npos) return message;

@@ -88,6 +88,7 @@ TEST_F(NetFileTest, TellsBinaryFromTextWhateverTheLengthOfTheName) {
     EXPECT_EQ(ParseNet(Binary(net)).name, net.name);
     net.ops.push_back({.type = "Relu"});
     EXPECT_EQ(ParseNet(Binary(net)).ops.size(), 1U);
+    EXPECT_EQ(ParseNet(Binary(net) + "\x78\x01").ops.size(), 1U);  // With a field of a newer net.
   }
   EXPECT_EQ(ParseNet("op { arg { name: 's' s: '\x01' } }").ops[0].args[0].s, "\x01");
 }
@@ -169,6 +170,7 @@ TEST_F(NetFileTest, SaysWhatAWrongFileIs) {
   ExpectRefused("\x0a\x01n\x12\x02\x28\x04", "Caffe 1");
   ExpectRefused("\x08\x07\x12\x07pytorch", "ONNX");
   ExpectRefused("ir_version: 7", "ONNX");
+  ExpectRefused(R"({"op": [{"type": "Relu"}]})", "looks like JSON");
   ExpectRefused("version https://git-lfs.github.com/spec/v1\n", "Git LFS");
   ExpectRefused("\n\n<!DOCTYPE html>", "web page");
   ExpectRefused("\x02\0\0\0\0\0\0\0{}"s, "holds tensors");
@@ -179,6 +181,10 @@ TEST_F(NetFileTest, LocatesMistakesInText) {
   ExpectRefused("op {\n  inptu: 'x'\n}",
                 "f:2: OperatorDef has no field \"inptu\"; did you mean \"input\"?");
   ExpectRefused("op {\n  type: 'Relu'\n", "truncated");
+  ExpectRefused("op {}\n// A net", "f:2: Expected identifier, got: /; a comment starts with #");
+  ExpectThrows([&] { ReadModelFile(Write("plan", "netwrok {}")); }, "did you mean \"network\"?");
+  ExpectRefused("# A net\n\x1b[1mop { type: 'Relu' }", "f:2: Invalid control characters");
+  ExpectRefused("op {\n  type: “Relu” }", "f:2: a character outside quotes is not ASCII");
   ExpectRefused("op {\n arg { name: 'a' i: 1 f: 2 } }",
                 "f:2: the argument \"a\" has both `f` and `i`");
 }
