@@ -142,13 +142,6 @@ std::string ForPeople(const NetReport& report, const std::string& path,
   return text + Partitions(report) + Problems(report, path);
 }
 
-template <class T, class F>
-std::string JsonList(const std::vector<T>& items, const F& format) {
-  std::vector<std::string> texts;
-  for (const T& item : items) texts.push_back(format(item));
-  return Text('[', Join(texts), ']');
-}
-
 std::string JsonBlobs(const std::vector<BlobInfo>& blobs) {
   return JsonList(blobs, [](const BlobInfo& blob) {
     return Text("{\"name\": ", JsonString(blob.name),
@@ -189,9 +182,9 @@ std::string ForScripts(const NetReport& report, const std::string& checksums) {
 int Check(Operands operands) {
   // Reading the weights, as opposed to mapping them, verifies what checksums they have.
   Job job = JobFromFlags(operands[0]);
-  const std::string checksums = FLAGS_weights.empty()         ? ""
+  const std::string checksums = FLAGS_weights.empty()                  ? ""
                                 : HasChecksums(ForRank(FLAGS_weights)) ? "verified"
-                                                              : "absent";
+                                                                       : "absent";
   const NetReport report = CheckNet(std::move(job.model), InspectOptionsOf(job));
   Print(FLAGS_json ? ForScripts(report, checksums) : ForPeople(report, operands[0], checksums));
   DOPPIO_CHECK(report.ok(), operands[0], " has errors");

@@ -47,15 +47,13 @@ std::string Table(const char* title, const std::vector<Row>& rows, int64_t runs)
 }
 
 std::string JsonRows(const std::vector<Row>& rows, int64_t runs) {
-  std::vector<std::string> items;
-  for (const Row& row : rows) {
-    items.push_back(Text("{\"type\": ", JsonString(row.type),
-                         row.name.empty() ? "" : ", \"name\": " + JsonString(row.name),
-                         ", \"us\": ", Microseconds(row, runs),
-                         ", \"gflops\": ", BillionsPerSecond(row.flops, row),
-                         ", \"gbps\": ", BillionsPerSecond(row.bytes, row), '}'));
-  }
-  return Text('[', Join(items), ']');
+  return JsonList(rows, [&](const Row& row) {
+    return Text("{\"type\": ", JsonString(row.type),
+                row.name.empty() ? "" : ", \"name\": " + JsonString(row.name),
+                ", \"us\": ", Microseconds(row, runs),
+                ", \"gflops\": ", BillionsPerSecond(row.flops, row),
+                ", \"gbps\": ", BillionsPerSecond(row.bytes, row), '}');
+  });
 }
 
 }  // namespace

@@ -47,21 +47,18 @@ std::string Decimals(double value, int count) {
   return std::isfinite(value) ? Text(std::round(value * factor) / factor) : "null";
 }
 
-std::string JsonList(const std::vector<Deviation>& deviations) {
-  std::vector<std::string> items;
-  for (const Deviation& d : deviations) {
-    items.push_back(Text("{\"name\": ", JsonString(d.name), ", \"cosine\": ", Decimals(d.cosine, 8),
-                         ", \"relative_error\": ", Decimals(d.relative, 8),
-                         ", \"largest_error\": ", Decimals(d.largest, 12), "}"));
-  }
-  return Text("[", Join(items), "]");
+std::string JsonDeviation(const Deviation& d) {
+  return Text("{\"name\": ", JsonString(d.name), ", \"cosine\": ", Decimals(d.cosine, 8),
+              ", \"relative_error\": ", Decimals(d.relative, 8),
+              ", \"largest_error\": ", Decimals(d.largest, 12), "}");
 }
 
 void PrintJson(const QuantizedModel& result, const Figures& figures) {
   Print(Text("{\"bytes_before\": ", result.bytes_before, ", \"bytes_after\": ", result.bytes_after,
-             ", \"median_us_before\": ", Decimals(figures.float_us, 4), ", \"median_us_after\": ",
-             Decimals(figures.quantized_us, 4), ", \"outputs\": ", JsonList(figures.outputs),
-             ", \"layers\": ", JsonList(result.layers), "}\n"));
+             ", \"median_us_before\": ", Decimals(figures.float_us, 4),
+             ", \"median_us_after\": ", Decimals(figures.quantized_us, 4),
+             ", \"outputs\": ", JsonList(figures.outputs, JsonDeviation),
+             ", \"layers\": ", JsonList(result.layers, JsonDeviation), "}\n"));
 }
 
 void PrintDeviations(std::string_view title, std::span<const Deviation> deviations) {

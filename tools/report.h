@@ -3,6 +3,9 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "doppio/text.h"
 
 // Output for scripts, and for people who wait.
 
@@ -10,6 +13,14 @@ namespace doppio::tools {
 
 // In quotes and escaped. Bytes that are not UTF-8 become U+FFFD.
 std::string JsonString(std::string_view text);
+
+// `format` gives the JSON of an item.
+template <class T, class F>
+std::string JsonList(const std::vector<T>& items, const F& format) {
+  std::vector<std::string> texts;
+  for (const T& item : items) texts.push_back(format(item));
+  return Text('[', Join(texts), ']');
+}
 
 // Shows "label done/total" on standard error while it lives, if that is a terminal.
 class Progress {
