@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "core/io/element.h"
+#include "core/platform/platform.h"
 #include "doppio/tensor_file.h"
 #include "tools/model_flags.h"
 #include "tools/ranks.h"
@@ -62,6 +63,7 @@ BlobMap Outputs(ModelFile file) {
 }
 
 int Run(Operands operands) {
+  platform::GrowHeapInHugePages();  // Not in `bench`, which shows what a host would get.
   JoinRanks();
   const BlobMap outputs = Outputs(ReadModelFile(ForRank(operands[0])));
   if (FLAGS_output.empty()) {

@@ -58,6 +58,7 @@ Tensor ReadEntry(const Input& input, const SafetensorsEntry& entry, std::string_
                " bytes, but has ", data.size());
   if (map && !entry.bfloat16 && dtype != DType::kBool &&
       reinterpret_cast<uintptr_t>(data.data()) % item_bytes == 0) {
+    platform::PreferHugePages(data.data(), data.size());
     return Tensor::Adopt(AsBytes(data), entry.type, input.owner);
   }
   Tensor tensor(entry.type);

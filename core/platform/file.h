@@ -47,6 +47,9 @@ class File {
   std::string target_;  // `path_` with links resolved. Empty unless that is being replaced.
   std::string aside_;   // The replacement's own name, while it has one.
   intptr_t handle_ = kClosed;
+#ifndef _WIN32
+  uint64_t written_ = 0;
+#endif
 };
 
 // The system's words for this thread's last failure.

@@ -26,6 +26,9 @@ void* AllocatePages(size_t bytes);
 void FreePages(void* pages, size_t bytes);
 // Asks for huge pages in memory from elsewhere, or in a mapped file, before it is first touched.
 void PreferHugePages(const void* start, size_t bytes);
+// Has the allocator take the main thread's next 128 MB from huge pages, where it can. That spares
+// most of the page faults of loading a model. It acts on the whole process, so it is for programs.
+DOPPIO_API void GrowHeapInHugePages();
 // Gives the allocator's free memory back to the system, where it would otherwise keep it.
 void ReturnFreeMemory();
 

@@ -16,8 +16,6 @@
 namespace doppio::platform {
 namespace {
 
-constexpr size_t kFlushedPiece = size_t{2} << 20;
-
 // Repeats a system call for as long as a signal interrupts it.
 template <class Call>
 auto Uninterrupted(Call call) {
@@ -51,13 +49,11 @@ int OpenUnnamed([[maybe_unused]] const std::string& folder) {
   return -1;
 }
 
-// Has the disk start on each whole piece among the last `bytes` written, which shortens the flush.
-void StartFlushing([[maybe_unused]] int handle, [[maybe_unused]] off_t bytes) {
+// Has the disk start on the piece that ends here, which shortens the flush.
+void StartFlushing([[maybe_unused]] int handle, [[maybe_unused]] uint64_t end) {
 #ifdef SYNC_FILE_RANGE_WRITE
-  constexpr auto kPiece = static_cast<off_t>(kFlushedPiece);
-  const off_t end = lseek(handle, 0, SEEK_CUR);
-  const off_t from = (end - bytes) / kPiece * kPiece, to = end / kPiece * kPiece;
-  if (to > from) sync_file_range(handle, from, to - from, SYNC_FILE_RANGE_WRITE);
+  sync_file_range(handle, static_cast<off_t>(end - kHugePageBytes), kHugePageBytes,
+                  SYNC_FILE_RANGE_WRITE);
 #endif
 }
 
@@ -118,12 +114,16 @@ size_t File::ReadSome(std::span<std::byte> bytes) {
   return static_cast<size_t>(count);
 }
 
+// Whole, aligned pieces let the system cache the file in huge pages, which a mapping then gets.
 size_t File::WriteSome(std::span<const std::byte> bytes) {
-  const auto count = Uninterrupted([&] {
-    return write(static_cast<int>(handle_), bytes.data(), std::min(bytes.size(), kFlushedPiece));
-  });
+  const size_t size = std::min<size_t>(bytes.size(), kHugePageBytes - written_ % kHugePageBytes);
+  const auto count =
+      Uninterrupted([&] { return write(static_cast<int>(handle_), bytes.data(), size); });
   Check(count > 0, "write");
-  if (!target_.empty()) StartFlushing(static_cast<int>(handle_), count);
+  written_ += static_cast<uint64_t>(count);
+  if (!target_.empty() && written_ % kHugePageBytes == 0) {
+    StartFlushing(static_cast<int>(handle_), written_);
+  }
   return static_cast<size_t>(count);
 }
 

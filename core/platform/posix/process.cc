@@ -8,6 +8,7 @@
 #endif
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "core/platform/cgroup.h"
@@ -73,6 +74,22 @@ void PreferHugePages([[maybe_unused]] const void* start, [[maybe_unused]] size_t
   if (bytes < lead + kHugePageBytes) return;
   madvise(static_cast<char*>(const_cast<void*>(start)) + lead,
           (bytes - lead) / kHugePageBytes * kHugePageBytes, MADV_HUGEPAGE);
+#endif
+}
+
+void GrowHeapInHugePages() {
+#if defined(__GLIBC__) && defined(MADV_HUGEPAGE)
+  constexpr int kBytes = 128 << 20, kUsualPad = 128 << 10, kLargestFromHeap = 32 << 20;
+  if (MemoryAvailable() / 8 < kBytes) return;
+  mallopt(M_MMAP_THRESHOLD, kLargestFromHeap);
+  mallopt(M_TRIM_THRESHOLD, 2 * kBytes);
+  // A block that the heap has no room for makes it grow by the pad, which stays untouched.
+  mallopt(M_TOP_PAD, kBytes);
+  const auto* const old_end = static_cast<char*>(sbrk(0));
+  void* volatile const block = std::malloc(kHugePageBytes);
+  PreferHugePages(old_end, static_cast<size_t>(static_cast<char*>(sbrk(0)) - old_end));
+  std::free(block);
+  mallopt(M_TOP_PAD, kUsualPad);
 #endif
 }
 

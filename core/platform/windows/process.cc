@@ -48,6 +48,8 @@ void FreePages(void* pages, size_t) { VirtualFree(pages, 0, MEM_RELEASE); }
 
 void PreferHugePages(const void*, size_t) {}
 
+void GrowHeapInHugePages() {}
+
 void* LoadPlugin(const std::string& path) {
   const std::wstring file = WidePath(path);
   // The flag makes Windows look beside the plugin for the libraries that it needs.
