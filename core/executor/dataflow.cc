@@ -1,8 +1,10 @@
 #include <algorithm>
 
+#include "core/executor/first_failure.h"
 #include "core/executor/peers.h"
 #include "core/executor/run_state.h"
 #include "core/executor/scheduler.h"
+#include "core/executor/spin.h"
 
 namespace doppio::internal {
 namespace {
@@ -12,6 +14,8 @@ namespace {
 // longest path is not worth waking one for.
 constexpr double kHandOffCost = 400;
 constexpr double kStartCost = 8000;
+// Beyond this, offering a task's loops costs too little to risk a wrong estimate.
+constexpr double kLongestUnshared = 100000;
 // For steps whose work cannot be told ahead: those that wait for others, or hold nets.
 constexpr double kUnknownCost = 10000;
 constexpr uint32_t kUnknownWork = kOrdered | kNestedNets;
@@ -42,35 +46,44 @@ class Dataflow final : public Job {
     int mine = -1;
     for (const int root : tasks_.roots) Distribute(root, mine);
     {
-      const Scheduler::Posting posting(scheduler_, *this, Scheduler::Kind::kGraph);
+      const Scheduler::Posting posting(scheduler_, *this);
       Drain(mine);
       for (;;) {
         const uint64_t seen = scheduler_.epoch();
         while (TakeAndDrain(true)) {
         }
         if (unfinished_.load(std::memory_order_acquire) == 0) break;
-        if (!scheduler_.HelpOthers(true)) scheduler_.WaitForChange(seen);
+        scheduler_.WaitForChange(seen);
       }
     }
-    RethrowFailure();
+    failure_.Rethrow();
   }
 
-  bool Help() noexcept override {
+  void Help() noexcept override {
     bool helped = false;
     while (TakeAndDrain(false)) helped = true;
     if (helped) scheduler_.Announce();  // The owner may be waiting for the last task.
-    return helped;
   }
 
  private:
   void Lock() {
     while (locked_.exchange(true, std::memory_order_acquire)) {
-      for (int spins = 0; locked_.load(std::memory_order_relaxed); ++spins) {
-        spins < 100 ? SpinOnce() : std::this_thread::yield();
-      }
+      PollUntil([this] { return !locked_.load(std::memory_order_relaxed); });
     }
   }
   void Unlock() { locked_.store(false, std::memory_order_release); }
+
+  void AddQueuedCost(double cost) {
+    queued_cost_.store(queued_cost_.load(std::memory_order_relaxed) + cost,
+                       std::memory_order_relaxed);
+  }
+
+  // Whether the queue will keep the other threads at work until the task is done.
+  bool OthersAreBusy(int task) const {
+    const double cost = state_.tasks_[task].cost;
+    return cost < kLongestUnshared && (state_.plan_.traits & kUnknownWork) == 0 &&
+           queued_cost_.load(std::memory_order_relaxed) >= cost * (scheduler_.threads() - 1);
+  }
 
   // Adds a ready task to this thread's list or, if it has work already and the task is long, offers
   // it to all. Returns whether it offered it.
@@ -82,18 +95,23 @@ class Dataflow final : public Job {
     unfinished_.fetch_add(1, std::memory_order_relaxed);
     Lock();
     state_.tasks_[back_++].queued = task;
+    AddQueuedCost(state_.tasks_[task].cost);
     Unlock();
     return true;
   }
 
   // Runs the list, and what it makes ready for this thread.
   void Drain(int mine) noexcept {
+    bool& others_are_busy = CurrentThread()->others_are_busy;
     try {
-      while (mine >= 0) {
+      while (mine >= 0 && !failure_.happened()) {
         const int task = std::exchange(mine, state_.tasks_[mine].next);
+        const bool busy = OthersAreBusy(task);
         for (const int step : tasks_.steps[task]) {
-          if (failed()) return;
-          state_.ExecuteStep(state_.calls_[step]);
+          if (failure_.happened()) break;
+          Call& call = state_.calls_[step];
+          others_are_busy = busy && !call.step->deferred && !call.step->makes_outputs;
+          state_.ExecuteStep(call);
         }
         bool offered = false;
         for (const int successor : tasks_.successors[task]) {
@@ -104,8 +122,9 @@ class Dataflow final : public Job {
         if (offered) scheduler_.Announce();
       }
     } catch (...) {
-      RecordFailure();
+      failure_.Record();
     }
+    others_are_busy = false;
   }
 
   // The owner takes from the front and helpers from the back, so that a task tends to run on the
@@ -113,6 +132,7 @@ class Dataflow final : public Job {
   bool TakeAndDrain(bool from_front) {
     Lock();
     const int task = front_ == back_ ? -1 : state_.tasks_[from_front ? front_++ : --back_].queued;
+    if (task >= 0) AddQueuedCost(-state_.tasks_[task].cost);
     Unlock();
     if (task < 0) return false;
     state_.tasks_[task].next = -1;
@@ -124,8 +144,10 @@ class Dataflow final : public Job {
   RunState& state_;
   const Tasks& tasks_;
   Scheduler& scheduler_;
+  FirstFailure failure_;
   alignas(64) std::atomic<bool> locked_{false};  // Guards the queue.
   size_t front_ = 0, back_ = 0;
+  std::atomic<double> queued_cost_{0};  // Also read without the lock, as a hint.
   // Offered tasks that are queued or being drained. The owner's acquire pairs with their release.
   std::atomic<int> unfinished_{0};
 };

@@ -1,11 +1,10 @@
 #include "core/executor/scheduler.h"
 
-#include <hwy/cache_control.h>
-
+#include <algorithm>
 #include <bit>
-#include <chrono>
 #include <system_error>
 
+#include "core/executor/spin.h"
 #include "core/executor/thread_state.h"
 #include "core/platform/platform.h"
 #include "doppio/error.h"
@@ -14,74 +13,73 @@
 namespace doppio {
 namespace {
 
-using std::chrono::microseconds;
-
-// Waits busily until `done()`, for long enough to bridge the serial stretches of a net; waking a
-// sleeper takes tens of microseconds. Returns whether it came true.
-template <class F>
-bool SpinUntil(const F& done) {
-  constexpr microseconds kBeforeYielding{30};
-  constexpr microseconds kBeforeGivingUp{250};
-  std::chrono::steady_clock::time_point start;
-  for (int round = 0;; ++round) {
-    for (int i = 0; i < 64; ++i) {
-      if (done()) return true;
-      SpinOnce();
-    }
-    const auto now = std::chrono::steady_clock::now();
-    if (round == 0) start = now;
-    if (now - start > kBeforeGivingUp) return false;
-    if (now - start > kBeforeYielding) std::this_thread::yield();
+// Sets the lowest clear bit, and returns its number, or -1 if there is none.
+int Claim(std::atomic<uint64_t>& owned) {
+  for (uint64_t bits = 0; ~bits != 0;) {
+    const int place = std::countr_one(bits);
+    if (owned.compare_exchange_weak(bits, bits | uint64_t{1} << place)) return place;
   }
+  return -1;
 }
+
+void Release(std::atomic<uint64_t>& owned, int place) { owned.fetch_and(~(uint64_t{1} << place)); }
 
 }  // namespace
 
-void SpinOnce() { hwy::Pause(); }
-
-Scheduler::Posting::Posting(Scheduler& scheduler, Job& job, Kind kind) : scheduler_(scheduler) {
-  if (!scheduler.started_.load(std::memory_order_relaxed)) scheduler.StartWorkers();
-  uint64_t occupied = 0;
-  do {
-    if (~occupied == 0) {
-      place_ = -1;
-      return;
-    }
-    place_ = std::countr_one(occupied);
-  } while (!scheduler.occupied_.compare_exchange_weak(occupied, occupied | uint64_t{1} << place_));
-  Place& place = scheduler.board_[place_];
-  place.kind.store(kind, std::memory_order_relaxed);
-  place.job.store(&job, std::memory_order_release);
+Scheduler::Posting::Posting(Scheduler& scheduler, Job& job) : scheduler_(scheduler) {
+  scheduler.StartWorkers();
+  place_ = Claim(scheduler.owned_jobs_);
+  if (place_ < 0) return;
+  scheduler.jobs_[place_].job.store(&job, std::memory_order_release);
   scheduler.Announce();
 }
 
 Scheduler::Posting::~Posting() {
   if (place_ < 0) return;
-  Place& place = scheduler_.board_[place_];
+  Place& place = scheduler_.jobs_[place_];
   place.job.store(nullptr);
-  while (!SpinUntil([&] { return place.visitors.load() == 0; })) {
-    std::this_thread::sleep_for(microseconds(20));
-  }
-  scheduler_.occupied_.fetch_and(~(uint64_t{1} << place_));
+  PollUntil([&] { return place.visitors.load() == 0; });
+  Release(scheduler_.owned_jobs_, place_);
 }
 
-bool Scheduler::HelpOthers(bool loops_only) {
-  bool helped = false;
-  for (uint64_t rest = occupied_.load(); rest != 0; rest &= rest - 1) {
-    Place& place = board_[std::countr_zero(rest)];
+void Scheduler::HelpWithJobs() {
+  for (uint64_t rest = owned_jobs_.load(); rest != 0; rest &= rest - 1) {
+    Place& place = jobs_[std::countr_zero(rest)];
     place.visitors.fetch_add(1);
-    Job* const job = place.job.load();
-    if (job != nullptr &&
-        (!loops_only || place.kind.load(std::memory_order_relaxed) == Kind::kLoop)) {
-      helped |= job->Help();
-    }
+    if (Job* const job = place.job.load()) job->Help();
     place.visitors.fetch_sub(1, std::memory_order_release);
   }
-  return helped;
 }
 
-void Scheduler::Announce() {
-  epoch_.fetch_add(1);
+void Scheduler::ParallelFor(int64_t count, int64_t grain, RangeFunction body,
+                            const RunOptions* guard) {
+  if (count <= 0) return;
+  grain = std::max<int64_t>(grain, 1);
+  // Less than half a grain is not worth another thread's coming for.
+  const bool shared = threads_ > 1 && count - grain > (grain - 1) / 2 &&
+                      !internal::CurrentThread()->others_are_busy;
+  if (shared) StartWorkers();
+  const int place = shared ? Claim(owned_loops_) : -1;
+  if (place < 0) {
+    if (guard == nullptr) return body({0, count});
+    Loop loop;
+    return loop.Finish(loop.Start(count, grain, body, guard, threads_));
+  }
+  for (size_t used = used_loops_.load(); std::cmp_less_equal(used, place);) {
+    used_loops_.compare_exchange_weak(used, static_cast<size_t>(place) + 1);
+  }
+  const Range first_part = loops_[place].Start(count, grain, body, guard, threads_);
+  WakeSleepers();
+  try {
+    loops_[place].Finish(first_part);
+  } catch (...) {
+    Release(owned_loops_, place);
+    throw;
+  }
+  Release(owned_loops_, place);
+}
+
+void Scheduler::WakeSleepers() {
   if (sleeping_.load() && sleeping_.exchange(false)) {
     {
       const std::lock_guard lock(mutex_);
@@ -90,13 +88,25 @@ void Scheduler::Announce() {
   }
 }
 
+void Scheduler::Announce() {
+  epoch_.fetch_add(1);
+  WakeSleepers();
+}
+
 void Scheduler::WaitForChange(uint64_t seen) {
-  if (SpinUntil([&] { return epoch_.load(std::memory_order_relaxed) != seen; })) return;
-  std::unique_lock lock(mutex_);
-  woken_.wait(lock, [&] {
-    sleeping_.store(true);
-    return epoch_.load() != seen;
-  });
+  const auto has_news = [&] {
+    return epoch() != seen || std::ranges::any_of(UsedLoops(), &Loop::HasWork);
+  };
+  do {
+    if (!SpinUntil(has_news)) {
+      std::unique_lock lock(mutex_);
+      woken_.wait(lock, [&] {
+        sleeping_.store(true);
+        return has_news();
+      });
+    }
+    for (Loop& loop : UsedLoops()) loop.Help();
+  } while (epoch() == seen);
 }
 
 void Scheduler::Submit(std::function<void()> task) {
@@ -125,6 +135,7 @@ bool Scheduler::RunSubmitted() {
 }
 
 void Scheduler::StartWorkers() {
+  if (started_.load(std::memory_order_relaxed)) return;
   const std::lock_guard lock(mutex_);
   if (started_.exchange(true, std::memory_order_relaxed)) return;
   try {
@@ -145,7 +156,7 @@ void Scheduler::Work(int index) {
     if (stopping_.load()) return;
     // Taking a whole request beats sharing one, which its owner will finish anyway.
     if (RunSubmitted()) continue;
-    HelpOthers(false);
+    HelpWithJobs();
     WaitForChange(seen);
   }
 }

@@ -11,6 +11,7 @@ namespace doppio::internal {
 // workspace, so that a host's short-lived threads allocate nothing and leave nothing behind.
 struct ThreadState {
   int index = 0;
+  bool others_are_busy = false;  // So its loops are not worth offering to them.
   size_t scratch_depth = 0;
   std::vector<Block> scratch;
 };

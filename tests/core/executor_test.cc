@@ -1,6 +1,8 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <atomic>
+#include <functional>
 #include <latch>
 #include <mutex>
 #include <thread>
@@ -110,11 +112,36 @@ TEST(ThreadPoolTest, NestedLoopsOfManyCallersCoverEachIndexOnce) {
   for (std::thread& caller : callers) caller.join();
 }
 
+TEST(ThreadPoolTest, WorkerJoinsALoopWhoseOwnerWaitsForIt) {
+  ThreadPool pool(2);
+  for (int round = 0; round < 20; ++round) {
+    std::latch both(2);
+    pool.ParallelFor(2, 1, [&](Range) { both.arrive_and_wait(); });
+    EXPECT_TRUE(both.try_wait());
+  }
+}
+
+TEST(ThreadPoolTest, LoopsBeyondTheBoardStillCoverTheirIndices) {
+  ThreadPool pool(2);
+  std::atomic<int> visits{0};
+  const std::function<void(int)> nest = [&](int depth) {
+    pool.ParallelFor(2, 1, [&](Range part) {
+      visits += static_cast<int>(part.size());
+      if (part.begin == 0 && depth > 1) nest(depth - 1);
+    });
+  };
+  nest(100);
+  EXPECT_EQ(visits, 200);
+}
+
 TEST(ThreadPoolTest, LoopRethrowsAnyThreadsFailure) {
   ThreadPool pool(3);
   ExpectThrows(
       [&] { pool.ParallelFor(1000, 1, [](Range part) { DOPPIO_CHECK(part.end < 1000, "last"); }); },
       "last");
+  std::atomic<int64_t> covered{0};
+  pool.ParallelFor(1000, 1, [&](Range part) { covered += part.size(); });
+  EXPECT_EQ(covered, 1000);
   ExpectThrows([] { ThreadPool(0).threads(); }, "from 1 to 1024");
 }
 
