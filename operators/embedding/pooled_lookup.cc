@@ -15,7 +15,17 @@ using kernels::kLineBytes;
 constexpr int64_t kMostRows = int64_t{1} << 31;
 constexpr size_t kMostCachedBytes = size_t{3} << 19;
 // A lookup takes about as long as moving this many bytes, besides those of its row.
-constexpr int64_t kLookupBytes = 32;
+constexpr int64_t kLookupBytes = 96;
+
+// The grain for bags that take as long as reading `bytes` from the cache (embedding/*/small).
+int64_t GrainFor(int64_t bags, double bytes) {
+  constexpr double kLeastShared = 640 << 10;  // About 2.5 microseconds.
+  const double loads = bytes / kLeastShared;
+  if (loads < 1) return bags;
+  // A short lookup has two parts, and the first is larger because the second starts late.
+  const double share = loads < 3 ? 0.5 + 0.15 / loads : 0.5 / loads;
+  return static_cast<int64_t>(share * static_cast<double>(bags)) + 1;
+}
 
 enum class Pool : uint8_t { kSum, kMean };
 enum class Weights : uint8_t { kNone, kPerIndex, kPerPosition };
@@ -95,10 +105,9 @@ struct PooledLookup {
                          bags * (width + 1) * sizeof(float);
     ctx.SetBytes(bytes);
     ctx.SetFlops(2 * lookups * width);
-    const double bag_bytes = (bytes + lookups * kLookupBytes) / std::max(bags, 1.0);
-    state.grain = GrainForBytes(static_cast<int64_t>(std::clamp(bag_bytes, 1.0, 1e12)));
-    // Cached rows are in one core's cache, so sharing them pays later (embedding/*/small).
-    if (pooling.cached) state.grain *= 4;
+    // Decoding a row takes about as long as reading its floats from the cache.
+    const double cached_bytes = (lookups + bags) * (width * sizeof(float) + kLookupBytes);
+    state.grain = GrainFor(state.bags, cached_bytes * (pooling.cached ? 1 : 2));
   }
 
   // Sets the addresses of the inputs, and checks the lengths.
@@ -142,8 +151,10 @@ struct PooledLookup {
   }
 
   void PoolAll(const OpContext& ctx, const State& state, const kernels::BagPooling& pooling) const {
-    ctx.ParallelFor(state.bags, state.grain, [&](Range bags) {
-      if (!kernels::PoolBags(pooling, ctx.InputShape(0)[0], bags)) CheckIndices(ctx);
+    // Another thread fetches what the loop holds by value at once, and the rest step by step.
+    const int64_t rows = ctx.InputShape(0)[0];
+    ctx.ParallelFor(state.bags, state.grain, [this, &ctx, pooling, rows](Range bags) {
+      if (!kernels::PoolBags(pooling, rows, bags)) CheckIndices(ctx);
     });
   }
 

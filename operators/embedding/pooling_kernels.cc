@@ -15,9 +15,6 @@ namespace doppio::kernels::HWY_NAMESPACE {
 
 static_assert(std::endian::native == std::endian::little, "indices are read by their low word");
 
-using DF = hn::ScalableTag<float>;
-using VF = hn::Vec<DF>;
-constexpr size_t kLanes = hn::MaxLanes(DF());
 // The sums of one pass over a bag stay in this many registers.
 constexpr size_t kMostSums = 8;
 // Short bags are taken in runs (embedding/*/tiny_bags).
@@ -31,9 +28,14 @@ HWY_INLINE T Read(const uint8_t* from) {
   return value;
 }
 
-// How one vector of a row's units is added to kFields vectors of sums.
-template <Encoding kEncoding>
+// How one vector of a row's units is added to kFields vectors of sums. kPlain is for the usual
+// lookup, which has no weights and has its scales, if any, as far apart as its rows.
+template <Encoding kEncoding, bool kPlain, class D = hn::ScalableTag<float>>
 struct Decoder {
+  using DF = D;
+  using VF = hn::Vec<DF>;
+  static constexpr size_t kLanes = hn::MaxLanes(DF());
+  static constexpr bool kGeneral = !kPlain;
   static constexpr bool kCoded = kEncoding != Encoding::kFloat && kEncoding != Encoding::kHalf;
   static constexpr size_t kFields =
       kEncoding == Encoding::k4Bit ? 2 : (kEncoding == Encoding::k2Bit ? 4 : 1);
@@ -57,7 +59,7 @@ struct Decoder {
 
   static HWY_INLINE void Add(hn::Vec<Units> units, VF factor, VF* sums) {
     if constexpr (kEncoding == Encoding::kFloat) {
-      sums[0] = hn::MulAdd(units, factor, sums[0]);
+      sums[0] = kPlain ? hn::Add(units, sums[0]) : hn::MulAdd(units, factor, sums[0]);
     } else if constexpr (kEncoding == Encoding::kHalf) {
       sums[0] = hn::MulAdd(FromHalfBits(DF(), units), factor, sums[0]);
     } else {
@@ -98,7 +100,7 @@ struct Lookahead {
 
 // Pools the units [first, first + count) of each row, which take kVectors vectors. The last vector
 // ends where they end, overlapping the one before. kVectors 0 stands for a part of one vector.
-template <Encoding kEncoding, size_t kVectors>
+template <class Row, size_t kVectors>
 class ColumnPooler {
  public:
   HWY_INLINE ColumnPooler(const BagPooling& pooling, Lookahead ahead, size_t first, size_t count)
@@ -107,9 +109,11 @@ class ColumnPooler {
         last_(kVectors > 0 ? count - kLanes : 0),
         prefetch_end_(Index(ahead.until)),
         prefetch_offset_(ahead.rows * p_.indices.item_bytes),
-        weight_step_(p_.weights != nullptr ? 1 : 0) {
+        weight_step_(Row::kGeneral && p_.weights != nullptr ? 1 : 0) {
     p_.table.rows += first * sizeof(Unit);
     p_.sums += first * Row::kFields;
+    const size_t alignment = reinterpret_cast<uintptr_t>(p_.table.rows) | p_.table.row_stride;
+    if (!p_.cached && alignment % kLineBytes == 0) last_line_mask_ = 0;
   }
 
   HWY_INLINE void PoolOneByOne(Range bags) const {
@@ -158,8 +162,10 @@ class ColumnPooler {
   }
 
  private:
-  using Row = Decoder<kEncoding>;
+  using DF = typename Row::DF;
+  using VF = typename Row::VF;
   using Unit = typename Row::Unit;
+  static constexpr size_t kLanes = Row::kLanes;
   static constexpr size_t kLoads = std::max<size_t>(kVectors, 1);
   static constexpr size_t kSums = kLoads * Row::kFields;
   // So few sums would wait for their own last multiply-add, so two sets of them take turns.
@@ -200,46 +206,43 @@ class ColumnPooler {
     return vector + 1 < kVectors ? vector * kLanes : last_;
   }
 
+  // The index may not have been checked yet. Asking twice for a line that is on its way takes time.
   HWY_INLINE void Prefetch(size_t index) const {
+    constexpr size_t kMostBytes = kLoads * kLanes * sizeof(Unit);
     const Table& table = p_.table;
-    const uint8_t* row = table.rows + index * table.row_stride;
-    hwy::Prefetch(row);
-    hwy::Prefetch(Row::kCoded ? table.scales + index * table.scale_stride + Row::kTrailerBytes - 1
-                              : row + count_ * sizeof(Unit) - 1);
-    if (p_.cached) return;
-    HWY_UNROLL(8)
-    for (size_t line = kLineBytes; line < kLoads * kLanes * sizeof(Unit); line += kLineBytes) {
-      hwy::Prefetch(row + line);
-    }
-  }
-
-  // A vector that straddles two cache lines waits for both, even if a mask hides one of them.
-  HWY_INLINE auto LoadPart(const Unit* row) const {
-    const typename Row::Units du;
-    if constexpr (kLanes == 16 && sizeof(Unit) == 4) {
-      const hn::Half<typename Row::Units> half;
-      if (count_ <= 4) {
-        return hn::ZeroExtendVector(
-            du, hn::ZeroExtendVector(half, LoadFirst(hn::Half<decltype(half)>(), row, count_)));
+    const size_t row = index * table.row_stride;
+    PrefetchAhead(table.rows, row);
+    // Short rows are fetched whole, since one more branch would cost them more.
+    if ((!Row::kCoded && kMostBytes <= 2 * kLineBytes) || !p_.cached) {
+      HWY_UNROLL(8)
+      for (size_t line = kLineBytes; line < kMostBytes; line += kLineBytes) {
+        PrefetchAhead(table.rows, row + line);
       }
     }
-    return LoadFirst(du, row, count_);
+    if constexpr (Row::kCoded) {
+      const size_t scale = Row::kGeneral ? index * table.scale_stride : row;
+      PrefetchAhead(table.scales, scale + Row::kTrailerBytes - 1);
+    } else if constexpr (kVectors > 0 || kMostBytes > 16) {
+      PrefetchAhead(table.rows, (row & last_line_mask_) + count_ * sizeof(Unit) - 1);
+    }
   }
 
   // Adds the row whose index is at `at`.
   HWY_INLINE void Add(const uint8_t* at, const float* weight, Totals& totals) const {
     if (HWY_LIKELY(at < prefetch_end_)) Prefetch(Read<uint32_t>(at + prefetch_offset_));
-    const Table& table = p_.table;
     const typename Row::Units du;
     const size_t index = Read<uint32_t>(at);
+    const Table& table = p_.table;
     const Unit* row = reinterpret_cast<const Unit*>(table.rows + index * table.row_stride);
-    VF factor = hn::Set(DF(), *weight);
+    VF factor = hn::Set(DF(), Row::kGeneral ? *weight : 1.0f);
     if constexpr (Row::kCoded) {
-      const VF pair = hn::Mul(Row::ScaleAndBias(table.scales + index * table.scale_stride), factor);
+      const size_t scale_stride = Row::kGeneral ? table.scale_stride : table.row_stride;
+      VF pair = Row::ScaleAndBias(table.scales + index * scale_stride);
+      if (Row::kGeneral) pair = hn::Mul(pair, factor);
       totals.bias = hn::Add(totals.bias, pair);
       factor = hn::DupEven(pair);
     }
-    if constexpr (kVectors == 0) Row::Add(LoadPart(row), factor, totals.sums);
+    if constexpr (kVectors == 0) Row::Add(LoadFirst(du, row, count_), factor, totals.sums);
     HWY_UNROLL(8)
     for (size_t v = 0; v != kVectors; ++v) {
       Row::Add(hn::LoadU(du, row + Column(v)), factor, totals.sums + v * Row::kFields);
@@ -279,26 +282,27 @@ class ColumnPooler {
   size_t count_, last_;
   const uint8_t* prefetch_end_;
   size_t prefetch_offset_, weight_step_;
+  size_t last_line_mask_ = ~size_t{0};  // 0 if rows end in a line that has been asked for.
   const float* weights_ = p_.weights != nullptr ? p_.weights : &kOne;
 };
 
-template <Encoding kEncoding, size_t kVectors>
+template <class Row, size_t kVectors>
 void PoolColumns(const BagPooling& pooling, Lookahead ahead, Range bags, size_t first,
                  size_t count) {
-  ColumnPooler<kEncoding, kVectors>(pooling, ahead, first, count).PoolOneByOne(bags);
+  ColumnPooler<Row, kVectors>(pooling, ahead, first, count).PoolOneByOne(bags);
 }
 
-template <Encoding kEncoding, size_t kVectors>
+template <class Row, size_t kVectors>
 void PoolShortBags(const BagPooling& pooling, Lookahead ahead, Range bags, size_t first,
                    size_t count) {
-  const ColumnPooler<kEncoding, kVectors> pooler(pooling, ahead, first, count);
+  const ColumnPooler<Row, kVectors> pooler(pooling, ahead, first, count);
   const int64_t* const offsets = pooling.offsets;
   for (int64_t bag = bags.begin; bag < bags.end; bag += kBagsInRun) {
     const Range run{bag, std::min(bag + kBagsInRun, bags.end)};
     if (offsets[run.end] - offsets[bag] <= int64_t{kMostInRun}) {
       pooler.PoolInOneRun(run);
     } else {
-      PoolColumns<kEncoding, kVectors>(pooling, ahead, run, first, count);
+      PoolColumns<Row, kVectors>(pooling, ahead, run, first, count);
     }
   }
 }
@@ -314,19 +318,20 @@ HWY_INLINE bool AreShortAndUneven(const int64_t* offsets, Range bags) {
   return false;
 }
 
-template <Encoding kEncoding, size_t... kVectors>
+template <class Row, size_t... kVectors>
 HWY_INLINE void PoolRows(const BagPooling& pooling, Lookahead ahead, Range bags,
                          std::index_sequence<kVectors...>) {
+  constexpr size_t kLanes = Row::kLanes;
   using Pass = void (*)(const BagPooling&, Lookahead, Range, size_t, size_t);
-  static constexpr Pass kPasses[] = {PoolColumns<kEncoding, kVectors>...};
+  static constexpr Pass kPasses[] = {PoolColumns<Row, kVectors>...};
   const auto pass = [&](Range some, size_t first, size_t count) {
     kPasses[count < kLanes ? 0 : (count + kLanes - 1) / kLanes](pooling, ahead, some, first, count);
   };
   constexpr size_t kMostUnits = (sizeof...(kVectors) - 1) * kLanes;
   const size_t units = pooling.table.units;
   if (units <= 2 * kLanes && AreShortAndUneven(pooling.offsets, bags)) {
-    static constexpr Pass kShort[] = {PoolShortBags<kEncoding, 0>, PoolShortBags<kEncoding, 1>,
-                                      PoolShortBags<kEncoding, 2>};
+    static constexpr Pass kShort[] = {PoolShortBags<Row, 0>, PoolShortBags<Row, 1>,
+                                      PoolShortBags<Row, 2>};
     return kShort[units < kLanes ? 0 : (units + kLanes - 1) / kLanes](pooling, ahead, bags, 0,
                                                                       units);
   }
@@ -342,10 +347,25 @@ HWY_INLINE void PoolRows(const BagPooling& pooling, Lookahead ahead, Range bags,
   }
 }
 
+template <Encoding kEncoding, bool kPlain>
+void PoolRows(const BagPooling& pooling, Lookahead ahead, Range bags) {
+  // A vector that straddles two cache lines waits for both, even if a mask hides one of them.
+  using Narrow = Decoder<Encoding::kFloat, kPlain, hn::CappedTag<float, 4>>;
+  if (const size_t units = pooling.table.units; kEncoding == Encoding::kFloat && units < 4) {
+    const bool in_runs = AreShortAndUneven(pooling.offsets, bags);
+    return (in_runs ? PoolShortBags<Narrow, 0> : PoolColumns<Narrow, 0>)(pooling, ahead, bags, 0,
+                                                                         units);
+  }
+  using Row = Decoder<kEncoding, kPlain>;
+  PoolRows<Row>(pooling, ahead, bags, std::make_index_sequence<kMostSums / Row::kFields + 1>());
+}
+
 template <Encoding kEncoding>
 void PoolRows(const BagPooling& pooling, Lookahead ahead, Range bags) {
-  constexpr size_t kMostVectors = kMostSums / Decoder<kEncoding>::kFields;
-  PoolRows<kEncoding>(pooling, ahead, bags, std::make_index_sequence<kMostVectors + 1>());
+  const Table& table = pooling.table;
+  const bool plain = pooling.weights == nullptr &&
+                     (table.scale_stride == 0 || table.scale_stride == table.row_stride);
+  (plain ? PoolRows<kEncoding, true> : PoolRows<kEncoding, false>)(pooling, ahead, bags);
 }
 
 // Checks words of 32 bits against limits: the last row for an index's low word, 0 for its high one.
@@ -353,6 +373,7 @@ HWY_INLINE bool AllBelow(const Indices& indices, size_t begin, size_t end, int64
   if (begin == end) return true;
   if (row_count == 0) return false;
   const hn::ScalableTag<uint32_t> d;
+  constexpr size_t kLanes = hn::MaxLanes(d);
   const auto* words = reinterpret_cast<const uint32_t*>(indices.data + begin * indices.item_bytes);
   const size_t count = (end - begin) * indices.item_bytes / sizeof(uint32_t);
   auto limit = hn::Set(d, static_cast<uint32_t>(row_count - 1));
@@ -374,29 +395,40 @@ HWY_INLINE Lookahead StartPrefetching(const BagPooling& pooling, size_t row_coun
   const size_t table_bytes = row_count * table.row_stride;
   if (table.scale_stride != 0 ? table_bytes <= 384 << 10 : pooling.cached && table.row_stride <= 8)
     return {};
-  const size_t most_lines = table_bytes <= 5 << 19 ? 64 : 256;
-  const size_t row_bytes = std::min(table.row_stride, kMostSums * kLanes * sizeof(float));
+  const size_t most_lines = table_bytes <= 5 << 19 ? 64 : table_bytes <= 16 << 20 ? 160 : 256;
+  const size_t row_bytes =
+      std::min(table.row_stride, kMostSums * hn::Lanes(hn::ScalableTag<uint8_t>()));
   size_t rows = std::min(kLeastRows, end - begin);
   if (!pooling.cached && (end - begin) / kShare > rows) {
     rows = std::min((end - begin) / kShare, most_lines / (row_bytes / kLineBytes + 1));
   }
   for (size_t i = begin; !pooling.cached && i < begin + rows; ++i) {
     const size_t index = Read<uint32_t>(pooling.indices.data + i * pooling.indices.item_bytes);
-    const uint8_t* row = table.rows + index * table.row_stride;
-    for (size_t line = 0; line < row_bytes; line += kLineBytes) hwy::Prefetch(row + line);
-    hwy::Prefetch(row + row_bytes - 1);
+    const size_t row = index * table.row_stride;
+    for (size_t line = 0; line < row_bytes; line += kLineBytes)
+      PrefetchAhead(table.rows, row + line);
+    PrefetchAhead(table.rows, row + row_bytes - 1);
   }
   return {rows, end - rows};
 }
 
 bool PoolBags(const BagPooling& pooling, int64_t row_count, Range bags) {
   const size_t begin = pooling.offsets[bags.begin], end = pooling.offsets[bags.end];
-  if (!AllBelow(pooling.indices, begin, end, row_count)) return false;
   const Lookahead ahead = StartPrefetching(pooling, row_count, begin, end);
   static constexpr void (*kByEncoding[])(const BagPooling&, Lookahead, Range) = {
       PoolRows<Encoding::kFloat>, PoolRows<Encoding::kHalf>, PoolRows<Encoding::k8Bit>,
       PoolRows<Encoding::k4Bit>, PoolRows<Encoding::k2Bit>};
-  kByEncoding[static_cast<size_t>(pooling.table.encoding)](pooling, ahead, bags);
+  // Indices are checked shortly before their use, while the rows have not pushed them out of the
+  // cache.
+  constexpr size_t kCheckedAtOnce = 4096;
+  const size_t rounds = (end - begin) / kCheckedAtOnce;
+  const int64_t step = rounds > 1 ? bags.size() / static_cast<int64_t>(rounds) + 1 : bags.size();
+  for (int64_t bag = bags.begin; bag < bags.end; bag += step) {
+    const Range some{bag, std::min(bag + step, bags.end)};
+    if (!AllBelow(pooling.indices, pooling.offsets[bag], pooling.offsets[some.end], row_count))
+      return false;
+    kByEncoding[static_cast<size_t>(pooling.table.encoding)](pooling, ahead, some);
+  }
   return true;
 }
 

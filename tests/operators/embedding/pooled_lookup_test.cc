@@ -94,6 +94,7 @@ TEST(PooledLookupTest, MatchesReferenceForEveryFormatAndWidth) {
        {1, 3, 4, 7, 8, 12, 16, 17, 27, 32, 39, 48, 53, 64, 72, 90, 111, 128, 129, 300}) {
     for (const Table& table : TablesOfEveryFormat(9, units)) {
       ExpectPooled<int32_t>(table, "WeightedSum", {3, 0, 1, 20, 2, 4});
+      ExpectPooled<int64_t>(table, "Sum", {2, 0, 19});
     }
   }
 }
@@ -122,7 +123,21 @@ TEST(PooledLookupTest, MatchesReferenceOnManyShortBags) {
 TEST(PooledLookupTest, MatchesReferenceOnTablesBeyondTheCache) {
   const std::vector<int32_t> lengths(400, 21);
   ExpectPooled<int64_t>(PlainTable(DType::kFloat, 12000, 40), "Sum", lengths);
+  ExpectPooled<int32_t>(PlainTable(DType::kHalf, 13000, 64), "Mean", lengths);
   ExpectPooled<int32_t>(CodedTable(8, true, 40000, 33), "WeightedSum", lengths);
+}
+
+TEST(PooledLookupTest, ChecksIndicesFarIntoALongLookup) {
+  constexpr int64_t kBags = 3000, kCount = 7 * kBags;
+  for (const int64_t position : {int64_t{4100}, kCount / 2, kCount - 1}) {
+    std::vector<int32_t> indices(kCount, 4);
+    indices[position] = INT32_MAX;
+    OpTester("SparseLengthsSum")
+        .Input("data", PlainTable(DType::kFloat, 5, 16).data)
+        .Input<int32_t>("indices", {kCount}, indices)
+        .Input<int32_t>("lengths", {kBags}, std::vector<int32_t>(kBags, 7))
+        .ExpectError(Text("(at position ", position, ") is out of range [0, 5)"));
+  }
 }
 
 TEST(PooledLookupTest, ChecksEveryIndex) {
