@@ -2,24 +2,18 @@
 #include "operators/int8/product_kernels.h"
 
 #include "doppio/simd_targets.h"
+#include "operators/int8/avx_vnni_kernels.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "operators/int8/product_kernels.cc"
 
 #include <hwy/foreach_target.h>
 
-#include "operators/int8/sums-inl.h"
+#include "operators/int8/multiply-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
 namespace {
-
-// The tiles fill the register file, which has 32 vectors under AVX-512.
-constexpr int kPanelVectors = kIntLanes == 16 ? 4 : 2;
-constexpr int kTileRows = 6;
-constexpr int64_t kPanel = kPanelVectors * kIntLanes;
-
-WordFormat CurrentWordFormat() { return {kOperands, kIntLanes, kPanel}; }
 
 void ListSteps(int64_t first, int64_t step, std::span<int64_t> starts) {
   const hn::ScalableTag<int64_t> d;
@@ -103,147 +97,6 @@ void WidenCodes(std::span<const uint8_t> x, int16_t* y) {
   for (; i < x.size(); ++i) y[i] = x[i];
 }
 
-// A word for each lane, from weights of one byte each.
-HWY_INLINE Ints LoadWeights(const int8_t* w) {
-  if constexpr (kOperands == 4) {
-    return hn::BitCast(IntTag(), hn::Load(hn::RebindToSigned<CodeTag>(), w));
-  } else {
-    const hn::Rebind<int8_t, ShortTag> d;
-    return hn::BitCast(IntTag(), hn::PromoteTo(ShortTag(), hn::Load(d, w)));
-  }
-}
-
-// Stores the first `count` codes, which kVectors vectors of sums gave.
-template <int kVectors>
-HWY_INLINE void StoreColumns(Codes codes, uint8_t* y, int64_t count) {
-  if constexpr (kVectors == 1) {
-    StoreUpTo(hn::LowerHalf(hn::LowerHalf(codes)), hn::Half<hn::Half<CodeTag>>(), y, count);
-  } else if constexpr (kVectors == 2) {
-    StoreUpTo(hn::LowerHalf(codes), hn::Half<CodeTag>(), y, count);
-  } else {
-    StoreUpTo(codes, CodeTag(), y, count);
-  }
-}
-
-// Multiplies the rows [row, end), a multiple of kRows, with the panel that begins at `column`.
-template <int kRows, int kVectors>
-HWY_NOINLINE HWY_FLATTEN void MultiplyTiles(const CodeProduct& product, int64_t column, int64_t row,
-                                            int64_t end) {
-  const IntTag d;
-  const int64_t words = (product.rows.segment_bytes + 3) / 4;
-  const int64_t depth = words * std::ssize(product.rows.segments);
-  const int8_t* const panel = product.weights + column * depth * kOperands;
-  const int32_t* const offsets = product.requantization.offsets + column;
-  const float* const scales = product.requantization.scales + column;
-  const int64_t count = std::min(product.columns - column, kVectors * kIntLanes);
-  const int64_t y_stride = product.y_stride;
-  const Encoder encoder = EncoderFor(product.requantization.range);
-  const Rescaler rescaler = RescalerFor(product.requantization);
-
-  // Between them, a panel's tiles fetch the next one from memory, at an even pace.
-  constexpr bool kPrefetches = kVectors == kPanelVectors && kRows >= 4;
-  const int64_t rows = std::ssize(product.rows.starts);
-  const int64_t next_columns = std::min(product.columns - column - count, kPanel);
-  const int64_t pace = std::min<int64_t>(kOperands * next_columns * kRows / rows, 64);
-  const int8_t* ahead = panel + depth * (count * kOperands + pace * (row / kRows));
-
-  for (; row < end; row += kRows) {
-    Sums sums[kRows][kVectors];
-    Unroll<kRows>([&](auto r) HWY_ATTR {
-      Unroll<kVectors>([&](auto v)
-                           HWY_ATTR { sums[r][v].Start(hn::Load(d, offsets + v * kIntLanes)); });
-    });
-    if (product.row_sums != nullptr) {
-      Unroll<kRows>([&](auto r) HWY_ATTR {
-        const Ints row_sum = hn::Set(d, product.row_sums[row + r]);
-        Unroll<kVectors>([&](auto v) HWY_ATTR {
-          const Ints factors = hn::Load(d, product.row_sum_factors + column + v * kIntLanes);
-          sums[r][v].Start(hn::Add(sums[r][v].Total(), hn::Mul(row_sum, factors)));
-        });
-      });
-    }
-
-    const uint8_t* x[kRows];
-    Unroll<kRows>([&](auto r) HWY_ATTR { x[r] = product.rows.x + product.rows.starts[row + r]; });
-    const int8_t* w = panel;
-    const int64_t* segment = product.rows.segments.data();
-    const int64_t* const last_segment = &product.rows.segments.back();
-    do {
-      int64_t at = *segment;
-      const int64_t stop = at + 4 * words;
-      do {
-        if constexpr (kPrefetches) {
-          hwy::Prefetch(ahead);
-          ahead += pace;
-        }
-        Ints weights[kVectors];
-        Unroll<kVectors>([&](auto v)
-                             HWY_ATTR { weights[v] = LoadWeights(w + v * kIntLanes * kOperands); });
-        Unroll<kRows>([&](auto r) HWY_ATTR {
-          int32_t word;
-          std::memcpy(&word, x[r] + at, sizeof word);
-          const Ints operands = hn::Set(d, word);
-          Unroll<kVectors>([&](auto v) HWY_ATTR { sums[r][v].Add(operands, weights[v]); });
-        });
-        w += kVectors * kIntLanes * kOperands;
-        at += 4;
-      } while (at != stop);
-    } while (segment++ != last_segment);
-
-    // Without masks, a partial store is a call, which no sums should have to outlive.
-    Codes codes[kRows];
-    Unroll<kRows>([&](auto r) HWY_ATTR {
-      Ints rounded[kVectors];
-      rescaler.Apply(sums[r], scales, rounded);
-      codes[r] = encoder.InOrder(rounded[0], rounded[1 % kVectors], rounded[2 % kVectors],
-                                 rounded[3 % kVectors]);
-    });
-    uint8_t* const y = product.y + row * y_stride + column;
-    Unroll<kRows>([&](auto r)
-                      HWY_ATTR { StoreColumns<kVectors>(codes[r], y + r * y_stride, count); });
-  }
-}
-
-template <int kVectors>
-void MultiplyPanel(const CodeProduct& product, int64_t column) {
-  const int64_t rows = std::ssize(product.rows.starts);
-  if constexpr (kVectors == kPanelVectors) {
-    // Tiles of under four rows wait for their weights, so the last rows are shared out evenly.
-    const int64_t tiles = (rows + kTileRows - 1) / kTileRows;
-    const int64_t height = rows / tiles;
-    const int64_t taller_end = rows % tiles * (height + 1);
-    static constexpr decltype(&MultiplyTiles<1, 1>) kByHeight[] = {
-        MultiplyTiles<1, kVectors>, MultiplyTiles<2, kVectors>, MultiplyTiles<3, kVectors>,
-        MultiplyTiles<4, kVectors>, MultiplyTiles<5, kVectors>, MultiplyTiles<6, kVectors>};
-    if (taller_end != 0) kByHeight[height](product, column, 0, taller_end);
-    kByHeight[height - 1](product, column, taller_end, rows);
-  } else {
-    const int64_t whole = rows / kTileRows * kTileRows;
-    if (whole != 0) MultiplyTiles<kTileRows, kVectors>(product, column, 0, whole);
-    if (whole != 0 && rows - whole > 2) {
-      MultiplyTiles<kTileRows, kVectors>(product, column, rows - kTileRows, rows);
-    } else if (whole != rows) {
-      MultiplyTiles<1, kVectors>(product, column, whole, rows);
-    }
-  }
-}
-
-template <int kVectors>
-HWY_INLINE void MultiplyLastPanel(const CodeProduct& product, int64_t column) {
-  if (product.columns - column > (kVectors - 1) * kIntLanes) {
-    MultiplyPanel<kVectors>(product, column);
-  } else if constexpr (kVectors > 1) {
-    MultiplyLastPanel<kVectors - 1>(product, column);
-  }
-}
-
-void MultiplyCodes(const CodeProduct& product) {
-  const RoundingScope rounding(product.requantization);
-  for (int64_t column = 0; column < product.columns; column += kPanel) {
-    MultiplyLastPanel<kPanelVectors>(product, column);
-  }
-}
-
 }  // namespace
 }  // namespace doppio::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -257,14 +110,20 @@ HWY_EXPORT(SumRows);
 HWY_EXPORT(MultiplyCodes);
 HWY_EXPORT(WidenCodes);
 
-WordFormat CurrentWordFormat() { return HWY_DYNAMIC_DISPATCH(CurrentWordFormat)(); }
+WordFormat CurrentWordFormat() {
+  if (const auto* vnni = AvxVnniKernelsInUse()) return vnni->word_format();
+  return HWY_DYNAMIC_DISPATCH(CurrentWordFormat)();
+}
 void ListSteps(int64_t first, int64_t step, std::span<int64_t> starts) {
   HWY_DYNAMIC_DISPATCH(ListSteps)(first, step, starts);
 }
 void SumRows(const ScatteredRows& rows, int32_t* sums) {
   HWY_DYNAMIC_DISPATCH(SumRows)(rows, sums);
 }
-void MultiplyCodes(const CodeProduct& product) { HWY_DYNAMIC_DISPATCH(MultiplyCodes)(product); }
+void MultiplyCodes(const CodeProduct& product) {
+  if (const auto* vnni = AvxVnniKernelsInUse()) return vnni->multiply(product);
+  HWY_DYNAMIC_DISPATCH(MultiplyCodes)(product);
+}
 void WidenCodes(std::span<const uint8_t> x, int16_t* y) { HWY_DYNAMIC_DISPATCH(WidenCodes)(x, y); }
 
 }  // namespace doppio::kernels

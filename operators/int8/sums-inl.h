@@ -41,6 +41,8 @@ struct Accumulator {
   __v16si lanes;
 #elif HWY_TARGET <= HWY_AVX3
   __v16su lanes;
+#elif defined(DOPPIO_AVX_VNNI)
+  __v8si lanes;
 #elif HWY_TARGET == HWY_AVX2
   __v8su lanes;
 #else
@@ -60,7 +62,7 @@ struct Accumulator {
 #endif
 
 // Sums adds up, in each lane, the products of the operands of two words.
-#if HWY_TARGET == HWY_AVX3_DL
+#if HWY_TARGET == HWY_AVX3_DL || defined(DOPPIO_AVX_VNNI)
 inline constexpr int kOperands = 4;
 
 struct Sums {
@@ -68,7 +70,11 @@ struct Sums {
 
   HWY_INLINE void Start(Ints value) { total.Set(value); }
   HWY_INLINE void Add(Ints x, Ints w) {
+#ifdef DOPPIO_AVX_VNNI
+    total.Set(Ints{_mm256_dpbusd_avx_epi32(total.Get().raw, x.raw, w.raw)});
+#else
     total.Set(Ints{_mm512_dpbusd_epi32(total.Get().raw, x.raw, w.raw)});
+#endif
   }
   HWY_INLINE Ints Total() const { return total.Get(); }
 };

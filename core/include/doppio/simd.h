@@ -9,11 +9,15 @@
 namespace doppio {
 
 // The instruction sets that kernels are built for and that this CPU has, best first: of "AVX3_DL"
-// (AVX-512 with VNNI), "AVX3", "AVX2", "SSSE3" and "NEON".
+// (AVX-512 with VNNI), "AVX3", "AVX2_VNNI", "AVX2", "SSSE3" and "NEON".
 DOPPIO_API std::vector<std::string> SimdTargets();
 
 // Holds kernels to one of SimdTargets(), or with an empty name lets them use the best. It acts on
 // the whole process, and packed weights depend on it: call it while no net is loaded.
 DOPPIO_API void UseSimdTarget(std::string_view name);
+
+// Whether the target in use is "AVX2_VNNI". To Highway that is AVX2, so the few kernels that gain
+// from the difference ask here.
+DOPPIO_API bool UsesAvxVnni();
 
 }  // namespace doppio
