@@ -56,6 +56,13 @@ void PackIfChanged(Call& call) {
       [&](size_t i, const Slot& input) { versions[i] = input.blob->tensor().version(); });
 }
 
+bool NoStepWritesInput(const Call& call) {
+  const Home home = call.inputs[0]->home;
+  if (home != Home::kEntry) return home == Home::kConstant;
+  const Plan* const plan = call.environment->plan;
+  return plan == nullptr || !plan->slots[call.step->inputs[0]].replaced;
+}
+
 void ProvideView(Call& call) {
   const Slot& input = *call.inputs[0];
   Slot& output = *call.outputs[0];
@@ -70,9 +77,7 @@ void ProvideView(Call& call) {
     TensorBinder::Point(output.own.mutable_tensor(), TensorBinder::Data(source));
   } else if (input.blob == output.blob) {
     output.blob->mutable_tensor().Reinterpret(output.type);
-  } else if (source.dtype() == DType::kString ||
-             (!source.borrowed() &&
-              (input.home == Home::kEntry || input.home == Home::kConstant))) {
+  } else if (source.dtype() == DType::kString || (!source.borrowed() && NoStepWritesInput(call))) {
     // Memory that a step writes is not shared, since that step would have to allocate on every run.
     (output.blob->mutable_tensor() = source.Owned()).Reinterpret(output.type);
   } else if (!input.placed) {

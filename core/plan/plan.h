@@ -35,9 +35,10 @@ struct SlotPlan {
   Slot::Home home = Slot::Home::kPrivate;
   bool used = true;
   bool optional = false;
-  int constant = -1;  // For kConstant: its index in Plan::constants.
-  int buffer = -1;    // For kArena.
-  int writer = -1;    // Steps.
+  bool replaced = false;  // For kEntry: a step writes its blob.
+  int constant = -1;      // For kConstant: its index in Plan::constants.
+  int buffer = -1;        // For kArena.
+  int writer = -1;        // Steps.
   int first_reader = -1;
   int root = -1;            // The slot that owns the memory: itself, unless it is a kView.
   int place_in = -1;        // The slot whose memory it may be written into.

@@ -124,7 +124,11 @@ class Planner {
                            .home = home,
                            .optional = value.optional,
                            .root = index});
-    if (home == Home::kResult) plan_.results.push_back(index);
+    if (home == Home::kResult) {
+      plan_.results.push_back(index);
+      const auto old = entry_named_.find(plan_.slots[index].name);
+      if (old != entry_named_.end()) plan_.slots[old->second].replaced = true;
+    }
     if (home == Home::kEntry) {
       plan_.entries.push_back(index);
       entry_named_[value.name] = index;

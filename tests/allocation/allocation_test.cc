@@ -155,6 +155,9 @@ TEST(AllocationTest, WhileAllocatesNothing) {
                                     arg { name: "axis" i: 0 } })") +
                        kFinish);
   ExpectControlSettles(Loop(kUpdateIfFlag) + kFinish);
+  ExpectControlSettles(Loop(R"(op { type: "Copy" input: "a" output: "before" }
+                               op { type: "Tanh" input: "before" output: "a" })") +
+                       kFinish);
 }
 
 TEST(AllocationTest, DoAllocatesNothing) {
