@@ -9,8 +9,6 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 # Each may include those before it.
 LAYERS = ["proto", "core", "operators", "backends", "tools"]
-# The planner has the executor pack constant weights, and the executor runs the planner's plans.
-ALLOWED_BACK = ("core/plan/planner.cc", "core/executor/lone_call.h")
 
 
 def folder_of(path: str) -> str:
@@ -38,7 +36,7 @@ def faults() -> Iterator[str]:
     folders: TopologicalSorter[str] = TopologicalSorter()
     for file, header in includes():
         source, target = folder_of(file), folder_of(header)
-        if source == target or (file, header) == ALLOWED_BACK:
+        if source == target:
             continue
         own, other = source.split("/")[0], target.split("/")[0]
         if other not in LAYERS[: LAYERS.index(own) + 1]:

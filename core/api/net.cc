@@ -7,6 +7,7 @@
 
 #include "core/api/program.h"
 #include "core/backend/partitioner.h"
+#include "core/executor/lone_call.h"
 #include "core/executor/peers.h"
 #include "core/executor/run_state.h"
 #include "core/executor/workspace_data.h"
@@ -30,7 +31,10 @@ void AddPlan(Program& program, Graph graph, const Net::Options& options) {
   const bool offloads = !options.backend.name.empty();
   if (offloads) program.partitions += Offload(graph, options.backend, pool, program.partitions);
   if (options.rewrite || offloads) Rewrite(graph, pool);
-  const Plan& plan = program.plans.emplace_back(internal::MakePlan(std::move(graph), pool));
+  const auto pack = [&pool](const NetSpec& header, const Node& node) {
+    return internal::LoneCall(header, node, pool).Pack();
+  };
+  const Plan& plan = program.plans.emplace_back(internal::MakePlan(std::move(graph), pack));
   // What follows an operator with unlisted blobs may read blobs that only that operator knows of.
   const bool certain = (program.traits & kUnlistedBlobs) == 0;
   for (const int entry : plan.entries) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -66,8 +67,11 @@ struct Plan {
   uint32_t traits = 0;
 };
 
-// Consumes the graph. Packs constant weights on the pool.
-Plan MakePlan(Graph graph, ThreadPool& pool);
+// Calls the Pack of a node whose packed inputs are all constant, and returns what that made.
+using Packer = std::function<Box(const NetSpec& header, const Node& node)>;
+
+// Consumes the graph.
+Plan MakePlan(Graph graph, const Packer& pack);
 
 // The stages of MakePlan that follow the choice of homes.
 

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "core/executor/lone_call.h"
 #include "core/graph/loader.h"
 #include "core/plan/plan.h"
 #include "core/tensor/storage.h"
@@ -35,7 +34,7 @@ bool RunsInListOrder(const NetSpec& header) {
 
 class Planner {
  public:
-  Planner(Graph graph, ThreadPool& pool) : graph_(std::move(graph)), pool_(pool) {}
+  Planner(Graph graph, const Packer& pack) : graph_(std::move(graph)), pack_(pack) {}
 
   Plan Make() {
     plan_.header = graph_.header();
@@ -217,7 +216,7 @@ class Planner {
     for (size_t i = 0; i < step.listed_inputs; ++i) {
       if (packs(i) && !node.inputs[i]->constant) return;
     }
-    step.packed = LoneCall(plan_.header, node, pool_).Pack();
+    step.packed = pack_(plan_.header, node);
     // Weights go as soon as they are packed, so that loading never holds two copies of the model.
     for (size_t i = 0; i < step.listed_inputs; ++i) {
       Value& weight = *node.inputs[i];
@@ -279,7 +278,7 @@ class Planner {
   }
 
   Graph graph_;
-  ThreadPool& pool_;
+  const Packer& pack_;
   Plan plan_;
   std::vector<int> slot_of_;                     // By value id.
   std::vector<const std::string*> result_name_;  // By value id: the blob that it is written into.
@@ -289,6 +288,6 @@ class Planner {
 
 }  // namespace
 
-Plan MakePlan(Graph graph, ThreadPool& pool) { return Planner(std::move(graph), pool).Make(); }
+Plan MakePlan(Graph graph, const Packer& pack) { return Planner(std::move(graph), pack).Make(); }
 
 }  // namespace doppio::internal
