@@ -24,6 +24,18 @@ int64_t EvenPiece(int64_t size, int64_t most) {
   return size <= most ? size : DivideUp(size, DivideUp(size, most));
 }
 
+// The rows of a block. If each thread can have enough of them, it gets as many blocks as the
+// others. Then the same rows stay with one core from layer to layer, and only the weights are
+// shared.
+int64_t BlockRows(int64_t rows, int64_t weights, int64_t threads) {
+  const bool resident = weights <= kResidentWeights;
+  const int64_t most = resident ? kLowBlockRows : kBlockRows;
+  if (threads > 1 && rows >= threads * (resident ? 16 : 64)) {
+    return EvenPiece(DivideUp(rows, threads), most);
+  }
+  return resident ? most : EvenPiece(rows, most);
+}
+
 // The width of the panels that a single row takes in pairs. With 16 lanes, one saturates the cache.
 int64_t PairWidth() {
   const kernels::PanelLimits limits = kernels::GetPanelLimits();
@@ -33,14 +45,15 @@ int64_t PairWidth() {
 // A product cut into tasks: one for each block of rows and, within that, each panel of each group.
 class BlockedProduct {
  public:
-  BlockedProduct(const Rows& a, const PackedView& b, const Destination& to, int64_t a_group_stride)
+  BlockedProduct(const Rows& a, const PackedView& b, const Destination& to, int64_t a_group_stride,
+                 int threads)
       : a_(a),
         b_(b),
         to_(to),
         a_group_stride_(a_group_stride),
         panel_count_(b.groups * b.panels.count()),
         pair_width_(a.count == 1 && b.groups == 1 ? PairWidth() : 0),
-        block_rows_(b.size() <= kResidentWeights ? kLowBlockRows : EvenPiece(a.count, kBlockRows)),
+        block_rows_(BlockRows(a.count, b.size(), threads)),
         block_length_(EvenPiece(a.run_length, kBlockDepth)),
         block_runs_(
             EvenPiece(std::ssize(a.runs), std::max<int64_t>(1, kBlockDepth / a.run_length))) {}
@@ -138,7 +151,8 @@ void Multiply(const WorkContext& ctx, const Rows& a, const PackedView& b, const 
   const int64_t size = b.size();
   const bool small = std::max(size, a.count) <= kSmallProduct && size * a.count <= kSmallProduct &&
                      b.depth <= kBlockDepth && b.groups == 1;
-  if (!small && b.depth > 0) return BlockedProduct(a, b, to, a_group_stride).Run(ctx);
+  if (!small && b.depth > 0)
+    return BlockedProduct(a, b, to, a_group_stride, ctx.threads()).Run(ctx);
   for (int64_t i = 0; i < b.panels.count(); ++i) {
     const Panel panel = b.panels[i];
     kernels::MultiplyPanel({a, b.ValuesOf(0, panel), b.BiasOf(0, panel), panel.width, panel.columns,
