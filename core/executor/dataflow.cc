@@ -47,7 +47,7 @@ class Dataflow final : public Job {
     for (const int root : tasks_.roots) Distribute(root, mine);
     {
       const Scheduler::Posting posting(scheduler_, *this);
-      Drain(mine);
+      if (mine >= 0) Drain(mine, state_.tasks_[mine].next);
       for (;;) {
         const uint64_t seen = scheduler_.epoch();
         while (TakeAndDrain(true)) {
@@ -80,7 +80,7 @@ class Dataflow final : public Job {
 
   // Whether the queue will keep the other threads at work until the task is done.
   bool OthersAreBusy(int task) const {
-    const double cost = state_.tasks_[task].cost;
+    const double cost = state_.estimates_[task].cost;
     return cost < kLongestUnshared && (state_.plan_.traits & kUnknownWork) == 0 &&
            queued_cost_.load(std::memory_order_relaxed) >= cost * (scheduler_.threads() - 1);
   }
@@ -88,24 +88,23 @@ class Dataflow final : public Job {
   // Adds a ready task to this thread's list or, if it has work already and the task is long, offers
   // it to all. Returns whether it offered it.
   bool Distribute(int task, int& mine) {
-    if (mine < 0 || state_.tasks_[task].cost < kHandOffCost) {
+    if (mine < 0 || state_.estimates_[task].cost < kHandOffCost) {
       state_.tasks_[task].next = std::exchange(mine, task);
       return false;
     }
     unfinished_.fetch_add(1, std::memory_order_relaxed);
     Lock();
-    state_.tasks_[back_++].queued = task;
-    AddQueuedCost(state_.tasks_[task].cost);
+    state_.queue_[back_++] = task;
+    AddQueuedCost(state_.estimates_[task].cost);
     Unlock();
     return true;
   }
 
-  // Runs the list, and what it makes ready for this thread.
-  void Drain(int mine) noexcept {
+  // Runs the task, the list `mine`, and what they make ready for this thread.
+  void Drain(int task, int mine) noexcept {
     bool& others_are_busy = CurrentThread()->others_are_busy;
     try {
-      while (mine >= 0 && !failure_.happened()) {
-        const int task = std::exchange(mine, state_.tasks_[mine].next);
+      while (!failure_.happened()) {
         const bool busy = OthersAreBusy(task);
         for (const int step : tasks_.steps[task]) {
           if (failure_.happened()) break;
@@ -115,11 +114,14 @@ class Dataflow final : public Job {
         }
         bool offered = false;
         for (const int successor : tasks_.successors[task]) {
-          if (state_.tasks_[successor].waiting_for.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+          if (tasks_.predecessor_counts[successor] == 1 ||
+              state_.tasks_[successor].waiting_for.fetch_sub(1, std::memory_order_acq_rel) == 1) {
             offered |= Distribute(successor, mine);
           }
         }
         if (offered) scheduler_.Announce();
+        if (mine < 0) break;
+        task = std::exchange(mine, state_.tasks_[mine].next);
       }
     } catch (...) {
       failure_.Record();
@@ -131,12 +133,11 @@ class Dataflow final : public Job {
   // core whose cache holds its weights.
   bool TakeAndDrain(bool from_front) {
     Lock();
-    const int task = front_ == back_ ? -1 : state_.tasks_[from_front ? front_++ : --back_].queued;
-    if (task >= 0) AddQueuedCost(-state_.tasks_[task].cost);
+    const int task = front_ == back_ ? -1 : state_.queue_[from_front ? front_++ : --back_];
+    if (task >= 0) AddQueuedCost(-state_.estimates_[task].cost);
     Unlock();
     if (task < 0) return false;
-    state_.tasks_[task].next = -1;
-    Drain(task);
+    Drain(task, -1);
     unfinished_.fetch_sub(1, std::memory_order_release);
     return true;
   }
@@ -159,11 +160,11 @@ bool RunState::DataflowPays() {
   for (const Call& call : calls_) work += call.flops + call.bytes;
   if (Cost(work, work) < kStartCost && (plan_.traits & kUnknownWork) == 0) return false;
 
-  for (TaskState& task : tasks_) task.start = 0;
+  for (TaskEstimate& task : estimates_) task.start = 0;
   double movable = 0;
   double longest_path = 0;
   for (int index = 0; index < static_cast<int>(tasks_.size()); ++index) {
-    TaskState& task = tasks_[index];
+    TaskEstimate& task = estimates_[index];
     task.cost = 0;
     for (const int step : plan_.tasks.steps[index]) {
       const bool unknown = (plan_.steps[step].traits & kUnknownWork) != 0;
@@ -174,7 +175,7 @@ bool RunState::DataflowPays() {
     movable += weight;
     longest_path = std::max(longest_path, task.start + weight);
     for (const int successor : plan_.tasks.successors[index]) {
-      tasks_[successor].start = std::max(tasks_[successor].start, task.start + weight);
+      estimates_[successor].start = std::max(estimates_[successor].start, task.start + weight);
     }
   }
   constexpr double kCostPerTask = 50;

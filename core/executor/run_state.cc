@@ -31,7 +31,9 @@ RunState::RunState(const Plan& plan)
     : plan_(plan),
       slots_(plan.slots.size()),
       buffers_(static_cast<size_t>(plan.buffer_count)),
-      tasks_(plan.tasks.steps.size()) {
+      estimates_(plan.tasks.steps.size()),
+      tasks_(estimates_.size()),
+      queue_(estimates_.size()) {
   environment_.header = &plan.header;
   environment_.plan = &plan;
   environment_.slots = slots_.data();

@@ -25,12 +25,14 @@ class RunState {
  private:
   friend class Dataflow;
 
-  // What the dataflow executor keeps for each task.
+  // What the dataflow executor keeps for each task. What changes during a run lies apart from what
+  // does not, since each cache line that two threads touch costs as much as a small operator.
+  struct TaskEstimate {
+    double cost = 0, start = 0;
+  };
   struct TaskState {
     std::atomic<int> waiting_for{0};  // Its release and acquire pass results between threads.
     int next = -1;                    // In one thread's list of ready tasks.
-    int queued = -1;                  // The task at this index of the shared queue.
-    double cost = 0, start = 0;
   };
 
   void SetUp(Call& call, const Step& step, Call*& next_part);
@@ -54,7 +56,9 @@ class RunState {
   std::vector<Slot*> pointers_;
   std::vector<Call> calls_;  // Those of the steps, then those of their parts.
   std::vector<Tensor> buffers_;
+  std::vector<TaskEstimate> estimates_;
   std::vector<TaskState> tasks_;
+  std::vector<int> queue_;  // The tasks that have been offered in this run.
   ThreadState thread_;
   Observer* observer_ = nullptr;
   uint64_t layout_ = 0;    // Of the workspace, when the slots were bound to its blobs.
