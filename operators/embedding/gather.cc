@@ -190,12 +190,13 @@ struct Gather {
       const Scratch<Stretch> room(plan.count / 4);
       const auto stretches = FindStretches(plan, IntegerList(ctx.Input(1)), room.span());
       if (!stretches.empty()) {
-        ctx.ParallelFor(
-            plan.slabs, GrainForBytes(2 * plan.count * plan.block_bytes), [&](Range some) {
-              for (int64_t slab = some.begin; slab < some.end; ++slab) {
-                CopyStretches(stretches, from + slab * from_stride, to + slab * to_stride);
-              }
-            });
+        // Stretches bring the rest of their cache lines along.
+        const int64_t bytes = 2 * (plan.count * plan.block_bytes + std::ssize(stretches) * 64);
+        ctx.ParallelFor(plan.slabs, GrainForBytes(bytes), [&](Range some) {
+          for (int64_t slab = some.begin; slab < some.end; ++slab) {
+            CopyStretches(stretches, from + slab * from_stride, to + slab * to_stride);
+          }
+        });
         return;
       }
     }
