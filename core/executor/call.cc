@@ -18,13 +18,9 @@ std::span<Slot* const> Outputs(const Call& call) {
 }
 std::span<Call> Parts(const Call& call) { return {call.parts, call.step->parts.size()}; }
 
-void CheckInputTypes(const Call& call) {
-  for (size_t i = 0; i < call.step->listed_inputs; ++i) {
-    const PortSchema& port = call.step->schema->InputPort(i);
-    const Slot& input = *call.inputs[i];
-    DOPPIO_CHECK(port.types.Contains(input.type), "its input ", port.name, " must be ", port.types,
-                 ", but ", Quoted(*input.name), " is ", input.type);
-  }
+void CheckInputType(const PortSchema& port, const Slot& input) {
+  DOPPIO_CHECK(port.types.Contains(input.type), "its input ", port.name, " must be ", port.types,
+               ", but ", Quoted(*input.name), " is ", input.type);
 }
 
 void Unplace(Slot& slot) {
@@ -166,7 +162,9 @@ void Infer(Call& call) {
     call.flops += part.flops;
   }
   try {
-    CheckInputTypes(call);
+    for (size_t i = 0; i < step.listed_inputs; ++i) {
+      CheckInputType(step.schema->InputPort(i), *call.inputs[i]);
+    }
     const bool view = (step.traits & kView) != 0;
     if (view || (step.traits & kGathersInputs) != 0) {
       for (Slot* input : Inputs(call)) {
@@ -196,9 +194,7 @@ void Pack(Call& call) {
   try {
     for (size_t i = 0; i < call.step->listed_inputs; ++i) {
       const PortSchema& port = call.step->schema->InputPort(i);
-      DOPPIO_CHECK(!port.packed || port.types.Contains(call.inputs[i]->type), "its input ",
-                   port.name, " must be ", port.types, ", but ", Quoted(*call.inputs[i]->name),
-                   " is ", call.inputs[i]->type);
+      if (port.packed) CheckInputType(port, *call.inputs[i]);
     }
     PackContext ctx(call);
     call.step->schema->pack(call.step->op, ctx);
