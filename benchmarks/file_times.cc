@@ -14,7 +14,7 @@ namespace {
 // What the job returns is freed off the clock, as Caffe2's workspace is.
 template <class F>
 void Time(const char* name, const F& job) {
-  constexpr int kRounds = 3;
+  constexpr int kRounds = 5;
   double best = INFINITY;
   for (int round = 0; round < kRounds; ++round) {
     decltype(job()) result{};

@@ -25,9 +25,9 @@ import numpy as np
 from caffe2.proto import caffe2_pb2
 from caffe2.python import core, workspace
 from caffe2.python.predictor import mobile_exporter
-from google.protobuf import text_format
+from google.protobuf import text_format  # type: ignore[import]
 
-ROUNDS = 3
+ROUNDS = 5
 # The syntax of the nets, the number of tensors, and the elements in each.
 SIZES = {
     "large": ("binary", 4, 2_000_000),

@@ -69,7 +69,8 @@ int64_t DecodeVarints(std::string_view from, T* to, int64_t room) {
     T* element = to + (count - std::ssize(numbers));
     for (const int64_t number : numbers) {
       const auto value = static_cast<T>(number);
-      DOPPIO_CHECK(int64_t{value} == number, "the element ", int64_t{number}, " does not fit its type");
+      DOPPIO_CHECK(int64_t{value} == number, "the element ", int64_t{number},
+                   " does not fit its type");
       *element++ = value;
     }
   });

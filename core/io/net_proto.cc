@@ -37,11 +37,8 @@ void CheckOneValue(const ArgumentDef& def, const Provenance& from) {
   const char* found = nullptr;
   for (const auto& [name, present] : fields) {
     if (!present) continue;
-    DOPPIO_CHECK(
-        found == nullptr,
-        from.Position(),
-        "the argument ", Quoted(def.name()), " has both `", found, "` and `", name,
-        "`, but can have only one value");
+    DOPPIO_CHECK(found == nullptr, from.Position(), "the argument ", Quoted(def.name()),
+                 " has both `", found, "` and `", name, "`, but can have only one value");
     found = name;
   }
 }
@@ -147,9 +144,8 @@ Argument ToSpec(const ArgumentDef& def, const Provenance& from) {
   }
   if (def.has_n()) {
     Provenance inner = from.OfField(def, ArgumentDef::kNFieldNumber);
-    DOPPIO_CHECK(++inner.depth <= kMaxNesting,
-                 inner.Position(),
-                 "nets can be nested at most ", kMaxNesting, " deep");
+    DOPPIO_CHECK(++inner.depth <= kMaxNesting, inner.Position(), "nets can be nested at most ",
+                 kMaxNesting, " deep");
     return Argument::Net(std::move(name), ToSpec(def.n(), inner));
   }
   Argument arg;

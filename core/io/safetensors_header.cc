@@ -159,7 +159,9 @@ std::vector<SafetensorsEntry> ParseSafetensorsHeader(std::string_view text) {
   std::vector<SafetensorsEntry> entries;
   for (const auto& item : header.get_ref<const Json::object_t&>()) {
     if (item.first == kMetadata) continue;
-    Within("tensor", item.first, ThrowingErrors([&] { entries.push_back(ParseEntry(item.first, item.second, metadata)); }));
+    Within("tensor", item.first, ThrowingErrors([&] {
+             entries.push_back(ParseEntry(item.first, item.second, metadata));
+           }));
   }
   return entries;
 }

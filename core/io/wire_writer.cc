@@ -60,7 +60,8 @@ void WireWriter::Integers(int number, std::span<const T> values) {
   Nested(number, [&] {
     std::array<char, kBatch * kMaxVarintBytes> digits;
     for (size_t at = 0; at < values.size(); at += kBatch) {
-      const char* const end = PutAll(values.subspan(at, std::min(kBatch, values.size() - at)), digits.data());
+      const char* const end =
+          PutAll(values.subspan(at, std::min(kBatch, values.size() - at)), digits.data());
       copied_.append(digits.data(), end - digits.data());
     }
   });

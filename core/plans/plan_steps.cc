@@ -37,8 +37,8 @@ class StepLoader {
     for (int i = 0; i < def.substep_size(); ++i) {
       const ExecutionStep& substep = def.substep(i);
       (substep.has_run_every_ms() ? step.reporters : step.substeps)
-          .push_back(Load(substep, from.OfField(def, ExecutionStep::kSubstepFieldNumber, i),
-                          depth + 1));
+          .push_back(
+              Load(substep, from.OfField(def, ExecutionStep::kSubstepFieldNumber, i), depth + 1));
     }
     if (def.num_concurrent_instances() > 1 ||
         (def.concurrent_substeps() && step.substeps.size() > 1)) {

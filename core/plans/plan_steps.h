@@ -35,6 +35,7 @@ using PlanNets = std::map<std::string, Net>;
 
 // Checks the plan, creates its nets in the workspace and in `nets`, and returns its steps, which
 // point into `nets`.
-std::vector<PlanStep> LoadPlan(const PlanDef& plan, const io::Provenance& from, Workspace& workspace, PlanNets& nets);
+std::vector<PlanStep> LoadPlan(const PlanDef& plan, const io::Provenance& from,
+                               Workspace& workspace, PlanNets& nets);
 
 }  // namespace doppio::internal

@@ -31,8 +31,8 @@ struct Save : DbLocation {
     }
     const std::vector<MinidbLayout> chosen = io::ChooseLayouts(options, names, common);
     for (size_t i = 0; i < names.size(); ++i) {
-      DOPPIO_CHECK(stored.emplace(names[i], Stored{static_cast<int>(i), chosen[i]}).second, "two blobs would be saved as ",
-                   Quoted(names[i]));
+      DOPPIO_CHECK(stored.emplace(names[i], Stored{static_cast<int>(i), chosen[i]}).second,
+                   "two blobs would be saved as ", Quoted(names[i]));
       DOPPIO_CHECK(format == FileFormat::kMinidb || !chosen[i].bfloat16,
                    "options can ask for bfloat16 only with db_type minidb");
     }
@@ -54,8 +54,8 @@ struct Save : DbLocation {
   void Write(const OpContext& ctx, const std::string& file) const {
     BlobMap blobs;
     for (const auto& [name, how] : stored) {
- blobs.emplace_hint(blobs.end(), name, ctx.InputBlob(how.input));
-}
+      blobs.emplace_hint(blobs.end(), name, ctx.InputBlob(how.input));
+    }
     const std::string path = Resolve(ctx, file);
     if (format != FileFormat::kMinidb) return WriteSafetensors(path, blobs);
     WriteMinidb(path, blobs, [&](const std::string& name) {

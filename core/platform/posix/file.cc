@@ -38,7 +38,7 @@ std::string RegularFileAt(const std::string& path, struct stat& status) {
 // A path to an open file, on Linux.
 std::string PathOfHandle(intptr_t handle) { return "/proc/self/fd/" + std::to_string(handle); }
 
-// A file that has no name until it is linked, so that a kill leaves nothing of it. Returns -1 where
+// A file that has no name until it is linked, so that a kill leaves no part of it. Returns -1 where
 // the system cannot make one.
 int OpenUnnamed([[maybe_unused]] const std::string& folder) {
 #ifdef O_TMPFILE

@@ -188,7 +188,8 @@ TEST_F(TensorFileTest, MinidbAgreesWithProtobufOnIntegersOfEveryLength) {
     UseSimdTarget(target);
     for (int bits = 6; bits <= 32; ++bits) {
       const double bound = std::ldexp(1, bits);
-      Tensor tensor = RandomTensor({DType::kInt32, {1200 + bits}}, bits == 32 ? -bound : 0, bound, bits);
+      Tensor tensor =
+          RandomTensor({DType::kInt32, {1200 + bits}}, bits == 32 ? -bound : 0, bound, bits);
       const std::span<int32_t> values = tensor.mutable_values<int32_t>();
       for (size_t i = 0; i < values.size(); i += 3) values[i] >>= i % bits;
       values[1100] = -1;
