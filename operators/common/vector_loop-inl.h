@@ -23,10 +23,24 @@ namespace doppio::kernels::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+// AVX2 has masks for lanes of four and eight bytes, which are much faster than going through an
+// array. A sanitizer would not see what they touch.
+template <class D>
+constexpr bool kHasAvx2Masks = HWY_TARGET == HWY_AVX2 && !HWY_IS_ASAN && sizeof(hn::TFromD<D>) >= 4;
+
+// A lane that is masked out may still fault there, but not on the page of one that is used.
+HWY_INLINE bool CannotFault(const void* address, size_t count) {
+  constexpr uintptr_t kPageBytes = 4096;
+  return count > 0 && reinterpret_cast<uintptr_t>(address) % kPageBytes <= kPageBytes - 32;
+}
+
 // The first `count` lanes from memory, and zeros in the others. Reads nothing beyond them.
 template <class D>
 HWY_INLINE hn::Vec<D> LoadFirst(D d, const hn::TFromD<D>* from, size_t count) {
 #if HWY_MEM_OPS_MIGHT_FAULT
+  if constexpr (kHasAvx2Masks<D>) {
+    if (CannotFault(from, count)) return hn::MaskedLoad(hn::FirstN(d, count), d, from);
+  }
   HWY_ALIGN hn::TFromD<D> lanes[hn::MaxLanes(D())] = {};
   std::copy_n(from, count, lanes);
   return hn::Load(d, lanes);
@@ -39,6 +53,9 @@ HWY_INLINE hn::Vec<D> LoadFirst(D d, const hn::TFromD<D>* from, size_t count) {
 template <class D>
 HWY_INLINE void StoreFirst(hn::Vec<D> v, D d, hn::TFromD<D>* to, size_t count) {
 #if HWY_MEM_OPS_MIGHT_FAULT
+  if constexpr (kHasAvx2Masks<D>) {
+    if (CannotFault(to, count)) return hn::BlendedStore(v, hn::FirstN(d, count), d, to);
+  }
   HWY_ALIGN hn::TFromD<D> lanes[hn::MaxLanes(D())];
   hn::Store(v, d, lanes);
   std::copy_n(lanes, count, to);
