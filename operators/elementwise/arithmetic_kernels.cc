@@ -31,27 +31,36 @@ void DivideIntegers(const void* a, const void* b, const void*, void* y, size_t s
   }
 }
 
+// Integers below this are exact as doubles, and their quotients are never rounded up to a whole
+// number.
+template <class T>
+constexpr double kSmallLimit = sizeof(T) == 4 ? 0x1p31 : 0x1p51;
+
+// A small int64, added to the bits of this double, adds as much to its value. That is quick even
+// where there are no conversions. Any other int64 gives NaN or a value that is not small.
+constexpr double kIntegerBase = 0x1.8p52;
+
 template <class D, class V>
 HWY_INLINE hn::Vec<D> ToDoubles(D d, V integers) {
   if constexpr (sizeof(hn::TFromV<V>) == 4) {
     return hn::PromoteTo(d, integers);
   } else {
-    return hn::ConvertTo(d, integers);
+    const hn::RebindToUnsigned<D> du;
+    const auto base = hn::Set(d, kIntegerBase);
+    return hn::Sub(hn::BitCast(d, hn::Add(hn::BitCast(du, integers), hn::BitCast(du, base))), base);
   }
 }
 
+// Truncates small values.
 template <class D, class V>
 HWY_INLINE hn::Vec<D> ToIntegers(D d, V doubles) {
   if constexpr (sizeof(hn::TFromD<D>) == 4) {
     return hn::DemoteTo(d, doubles);
   } else {
-    return hn::ConvertTo(d, doubles);
+    const auto base = hn::Set(hn::DFromV<V>(), kIntegerBase);
+    return hn::Sub(hn::BitCast(d, hn::Add(hn::Trunc(doubles), base)), hn::BitCast(d, base));
   }
 }
-
-// Below this, a dividend's quotient in double is never rounded up to a whole number, and fits T.
-template <class T>
-constexpr double kDividendLimit = sizeof(T) == 4 ? 0x1p31 : 0x1p52;
 
 template <class T>
 void DivideThroughDoubles(const void* a, const void* b, const void* c, void* y, size_t size,
@@ -59,16 +68,17 @@ void DivideThroughDoubles(const void* a, const void* b, const void* c, void* y, 
   const hn::ScalableTag<double> wide;
   const hn::Rebind<T, decltype(wide)> d;
   const size_t lanes = hn::Lanes(d);
-  const auto limit = hn::Set(wide, kDividendLimit<T>);
+  const auto limit = hn::Set(wide, kSmallLimit<T>);
   const auto *dividends = static_cast<const T*>(a), *divisors = static_cast<const T*>(b);
   auto* const quotients = static_cast<T*>(y);
   size_t i = 0;
   for (; i + lanes <= size; i += lanes) {
     const auto dividend = ToDoubles(wide, hn::LoadU(d, dividends + i));
-    const auto divisor = ToDoubles(wide, hn::LoadU(d, divisors + i));
-    const auto fits = hn::AndNot(hn::Eq(divisor, hn::Zero(wide)), hn::Lt(hn::Abs(dividend), limit));
+    const auto quotient = hn::Div(dividend, ToDoubles(wide, hn::LoadU(d, divisors + i)));
+    auto fits = hn::Lt(hn::Abs(quotient), limit);  // Not so after a division by 0.
+    if constexpr (sizeof(T) == 8) fits = hn::And(fits, hn::Lt(hn::Abs(dividend), limit));
     if (!hn::AllTrue(wide, fits)) break;
-    hn::StoreU(ToIntegers(d, hn::Div(dividend, divisor)), d, quotients + i);
+    hn::StoreU(ToIntegers(d, quotient), d, quotients + i);
   }
   DivideIntegers<T>(dividends + i, divisors + i, c, quotients + i, size - i, coefficients);
 }
@@ -78,12 +88,12 @@ template <class T, bool kSignOfDivisor>
 size_t ModThroughDoubles(const T* x, int64_t integer, T* y, size_t size) {
   const hn::ScalableTag<double> wide;
   const hn::Rebind<T, decltype(wide)> d;
-  if (std::abs(static_cast<double>(integer)) >= kDividendLimit<T>) return 0;
+  if (std::abs(static_cast<double>(integer)) >= kSmallLimit<T>) return 0;
   const auto divisor = hn::Set(wide, static_cast<double>(integer));
   size_t i = 0;
   for (; i + hn::Lanes(d) <= size; i += hn::Lanes(d)) {
     const auto dividend = ToDoubles(wide, hn::LoadU(d, x + i));
-    if (!hn::AllTrue(wide, hn::Lt(hn::Abs(dividend), hn::Set(wide, kDividendLimit<T>)))) break;
+    if (!hn::AllTrue(wide, hn::Lt(hn::Abs(dividend), hn::Set(wide, kSmallLimit<T>)))) break;
     const auto quotient = hn::Div(dividend, divisor);
     const auto whole = kSignOfDivisor ? hn::Floor(quotient) : hn::Trunc(quotient);
     hn::StoreU(ToIntegers(d, hn::NegMulAdd(whole, divisor, dividend)), d, y + i);
@@ -100,11 +110,8 @@ void Mod(const void* a, const void*, const void*, void* y, size_t size,
   const uint64_t divisor_sign = sign_of(coefficients.integer);
   const uint64_t modulus = (divisor ^ divisor_sign) - divisor_sign;
   const uint64_t reciprocal = UINT64_MAX / modulus;
-  size_t i = 0;
-  if constexpr (sizeof(T) == 4 || !kEmulatesInt64) {
-    i = ModThroughDoubles<T, kSignOfDivisor>(static_cast<const T*>(a), coefficients.integer,
-                                             static_cast<T*>(y), size);
-  }
+  size_t i = ModThroughDoubles<T, kSignOfDivisor>(static_cast<const T*>(a), coefficients.integer,
+                                                  static_cast<T*>(y), size);
   for (; i < size; ++i) {
     const int64_t x = static_cast<const T*>(a)[i];
     const uint64_t sign = sign_of(x), magnitude = (static_cast<uint64_t>(x) ^ sign) - sign;

@@ -14,6 +14,9 @@ HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
 namespace {
 
+// Before AVX-512, x86 has no vector conversions of int64. Small values can take a shorter way.
+constexpr bool kEmulatesInt64 = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3;
+
 template <class V>
 HWY_INLINE V NanToZero(V x) {
   return hn::IfThenElseZero(hn::Eq(x, x), x);

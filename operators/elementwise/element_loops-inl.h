@@ -14,9 +14,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
 
-// Before AVX-512, x86 has no vector conversions of int64.
-inline constexpr bool kEmulatesInt64 = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3;
-
 // Map for arrays of different types: y[i] = f(d, x[i]...), where d describes the result.
 template <class To, class F, class... From>
 HWY_INLINE void MapAcrossTypes(To* y, size_t size, const F& f, const From*... x) {

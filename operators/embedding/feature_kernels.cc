@@ -214,8 +214,8 @@ int64_t EncodeNarrowOneHot(std::span<const std::byte> indices, size_t index_byte
       high = hn::ConcatOdd(kIntTag, next, low);
       low = hn::ConcatEven(kIntTag, next, low);
     }
-    const auto small = hn::Eq(hn::Or(high, hn::BroadcastSignBit(low)), hn::Zero(kIntTag));
-    if (!hn::AllTrue(kIntTag, hn::And(small, hn::Lt(low, limit)))) break;
+    const auto fits = hn::Eq(hn::Or(high, hn::BroadcastSignBit(low)), hn::Zero(kIntTag));
+    if (!hn::AllTrue(kIntTag, hn::And(fits, hn::Lt(low, limit)))) break;
     for (int64_t k = 0; k < width; ++k, y += kLanes) {
       const Ints own = hn::TableLookupLanes(low, hn::IndicesFromVec(kIntTag, rows[k]));
       const auto hot = hn::RebindMask(d, hn::Eq(own, columns[k]));

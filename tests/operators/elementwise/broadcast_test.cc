@@ -151,6 +151,10 @@ TEST(DivTest, IsExactForLargeIntegers) {
         .RandomInput<int64_t>("A", {100}, -std::ldexp(1, bits), std::ldexp(1, bits))
         .Input<int64_t>("B", {}, {3})
         .ExpectEach<int64_t>("C", [](int64_t a) { return a / 3; });
+    OpTester("Div")
+        .Input("A", {100}, std::vector<int64_t>(100, -(int64_t{1} << 50)))
+        .Input("B", {100}, std::vector<int64_t>(100, int64_t{1} << bits))
+        .Expect("C", {100}, std::vector<int64_t>(100, 0));
   }
 }
 

@@ -163,7 +163,7 @@ void ExpectRemainders(int64_t divisor, bool follow) {
 
 TEST(ModTest, MatchesTheRemainderForEitherSign) {
   constexpr int64_t kDivisors[] = {
-      1,         -1,       2, 7, -7, 1'000'003, INT32_MAX, INT32_MIN, (int64_t{1} << 52) - 1,
+      1,         -1,       2, 7, -7, 1'000'003, INT32_MAX, INT32_MIN, (int64_t{1} << 51) - 1,
       INT64_MAX, INT64_MIN};
   for (const int64_t divisor : kDivisors) {
     for (const bool follow : {false, true}) {
