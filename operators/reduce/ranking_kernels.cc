@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <functional>
 
 #include "doppio/buffer.h"
@@ -10,6 +11,7 @@
 #define HWY_TARGET_INCLUDE "operators/reduce/ranking_kernels.cc"
 #include <hwy/foreach_target.h>
 
+#include "operators/common/lanes-inl.h"
 #include "operators/common/row_loop-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -29,9 +31,9 @@ HWY_INLINE Ints KeysOf(hn::Vec<hn::ScalableTag<float>> v) {
   return hn::IfThenElse(hn::RebindMask(di, hn::Eq(v, v)), keys, top);
 }
 
-// Lists of keys and of the items that they stand for, each with room for a further vector.
+// Lists of keys and of the items that they stand for, with room for whole vectors.
 struct Candidates {
-  int32_t *keys, *items;
+  const int32_t *keys, *items;
   int64_t count;
 };
 
@@ -116,30 +118,37 @@ void FindInOneVector(std::span<const float> x, std::span<int32_t> positions) {
   StoreFirst(ordered, di, positions.data(), positions.size());
 }
 
+// A bit for each of at most 64 values, which is set if its key exceeds the bar.
+HWY_INLINE uint64_t Exceeding(const float* x, int64_t count, Ints bar) {
+  uint64_t all = 0;
+  ForVectors(count, [&](int64_t i, auto lanes) HWY_ATTR {
+    uint8_t bits[8] = {};
+    hn::StoreMaskBits(di, hn::Gt(KeysOf(lanes.Load(x + i)), bar), bits);
+    all |= (bits[0] | uint64_t{bits[1]} << 8) << i;
+  });
+  return all & ~uint64_t{0} >> (64 - count);
+}
+
 void FindInMany(std::span<const float> x, std::span<int32_t> positions) {
-  const int64_t size = std::ssize(x), room = RoundUp(size, kLanes) + kLanes;
+  const int64_t size = std::ssize(x), room = RoundUp(size, kLanes);
   const Scratch<int32_t> lists(2 * room);
-  Candidates all{lists.data(), lists.data() + room, 0};
+  int32_t *const keys = lists.data(), *const items = keys + room;
   const int64_t columns = RoundUp(2 * std::ssize(positions), kLanes);
   const Ints bar =
-      hn::Set(di, size >= 2 * columns ? FindBar(x, columns, all.keys, positions) - 1 : INT32_MIN);
-  const auto admit = [&](int64_t first, Ints keys, auto inside) HWY_ATTR {
-    const auto passes = hn::And(hn::Gt(keys, bar), inside);
-    const Ints items = hn::Add(hn::Iota(di, 0), hn::Set(di, static_cast<int32_t>(first)));
-    hn::StoreU(hn::Compress(keys, passes), di, all.keys + all.count);
-    hn::StoreU(hn::Compress(items, passes), di, all.items + all.count);
-    all.count += static_cast<int64_t>(hn::CountTrue(di, passes));
-  };
-  // Where few pass, a branch is predictable enough to pay.
-  const bool few_pass = size > 8 * kLanes * std::ssize(positions);
-  int64_t i = 0;
-  for (; i + kLanes <= size; i += kLanes) {
-    const Ints keys = KeysOf(hn::LoadU(df, x.data() + i));
-    if (!few_pass || !hn::AllFalse(di, hn::Gt(keys, bar))) admit(i, keys, hn::Eq(keys, keys));
+      hn::Set(di, size >= 2 * columns ? FindBar(x, columns, keys, positions) - 1 : INT32_MIN);
+  int64_t count = 0;
+  for (int64_t first = 0; first < size; first += 64) {
+    uint64_t bits = Exceeding(x.data() + first, std::min<int64_t>(64, size - first), bar);
+    for (; bits != 0; bits &= bits - 1, ++count) {
+      const int64_t position = first + std::countr_zero(bits);
+      items[count] = static_cast<int32_t>(position);
+      keys[count] = std::bit_cast<int32_t>(x[position]);
+    }
   }
-  const auto rest = static_cast<size_t>(size - i);
-  admit(i, KeysOf(LoadFirst(df, x.data() + i, rest)), hn::FirstN(di, rest));
-  Order(all, positions);
+  for (int64_t i = 0; i < count; i += kLanes) {
+    hn::StoreU(KeysOf(hn::BitCast(df, hn::LoadU(di, keys + i))), di, keys + i);
+  }
+  Order({keys, items, count}, positions);
 }
 
 }  // namespace

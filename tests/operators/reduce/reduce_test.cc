@@ -264,7 +264,7 @@ TEST(NormalizationTest, ScalesVectorsAlongAnOuterAxis) {
 }
 
 TEST(DistanceTest, ComparesRowsAtEveryWidth) {
-  constexpr int64_t kRows = 19;
+  constexpr int64_t kRows = 83;
   for (const int64_t width : kWidths) {
     const Tensor x = RandomTensor({DType::kFloat, {kRows, width}}, -1, 1, 1);
     const Tensor y = RandomTensor({DType::kFloat, {kRows, width}}, -1, 1, 2);
