@@ -105,6 +105,7 @@ void Read(const Argument& arg, std::shared_ptr<const NetSpec>& net) {
 }
 
 void Read(const Argument& arg, Argument& value) { value = arg; }
+void Read(const Argument& arg, const Argument*& value) { value = &arg; }
 
 template <class T>
 void Read(const Argument& arg, std::optional<T>& value) {
@@ -120,6 +121,7 @@ std::string Show(const Scalar& value) {
 std::string Show(const std::string& value) { return Quoted(value); }
 std::string Show(const std::shared_ptr<const NetSpec>&) { return ""; }
 std::string Show(const Argument&) { return ""; }
+std::string Show(const Argument*) { return ""; }
 template <class T>
 std::string Show(const std::vector<T>& values) {
   std::vector<std::string> items;
@@ -159,6 +161,7 @@ DOPPIO_CODECS(std::vector<float>, "floats")
 DOPPIO_CODECS(std::vector<std::string>, "strings")
 DOPPIO_CODEC(std::shared_ptr<const NetSpec>, "net")
 DOPPIO_CODEC(std::optional<Argument>, "any")
+DOPPIO_CODEC(const Argument*, "any")
 
 // It reads the name; the loader, which has the list of choices, turns that into the value.
 const ArgCodec* internal::ChoiceCodec() { return CodecFor<std::string>(); }

@@ -21,7 +21,6 @@ struct RowLayout {
 
   constexpr int64_t per_byte() const { return 8 / bits; }
   constexpr int64_t trailer_bytes() const { return half_scale ? 4 : 8; }
-  constexpr int64_t RowBytes(int64_t width) const { return width / per_byte() + trailer_bytes(); }
   constexpr int64_t Width(int64_t row_bytes) const {
     return (row_bytes - trailer_bytes()) * per_byte();
   }

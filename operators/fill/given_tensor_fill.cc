@@ -8,7 +8,7 @@ namespace {
 struct GivenFill : FillShape {
   DType dtype = DType::kFloat;
   bool quantized = false;
-  std::optional<Argument> values_arg{}, dtype_arg{};
+  const Argument *values_arg = nullptr, *dtype_arg = nullptr;
   float scale = 1;
   int64_t zero_point = 0;
 
@@ -17,9 +17,8 @@ struct GivenFill : FillShape {
 
   void Configure(Setup& setup) {
     CheckShapeArguments(setup.spec());
-    if (dtype_arg) dtype = ArgumentDType(*dtype_arg);
-    values = values_arg ? ArgumentValues(*values_arg, dtype) : Tensor(dtype, {0});
-    values_arg.reset();
+    if (dtype_arg != nullptr) dtype = ArgumentDType(*dtype_arg);
+    values = values_arg != nullptr ? ArgumentValues(*values_arg, dtype) : Tensor(dtype, {0});
     if (quantized) {
       DOPPIO_CHECK(std::in_range<int32_t>(zero_point), "Y_zero_point ", zero_point,
                    " is out of range");

@@ -20,9 +20,9 @@ struct Scalar {
   double real = 0;      // In either case.
 };
 
-// The codec for a member of type T. There is one for bool, int64_t, float, Scalar, std::string,
-// std::vector of int64_t, float and std::string, std::optional of all those, and for
-// std::shared_ptr<const NetSpec> and std::optional<Argument>, which takes the argument as it came.
+// The codec for a member of type T: bool, int64_t, float, Scalar, std::string, a vector of int64_t,
+// float or std::string, an optional of those, std::shared_ptr<const NetSpec>, or the argument as it
+// came: std::optional<Argument>, or const Argument*, which is good only until Configure returns.
 // A number is converted where that is exact, and a single value makes a list of one.
 template <class T>
 DOPPIO_API const ArgCodec* CodecFor();
