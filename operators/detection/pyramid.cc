@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "operators/common/short_copy.h"
+#include "operators/common/stores.h"
 #include "operators/detection/boxes.h"
 
 // The operators that move regions between the levels of a feature pyramid.
@@ -121,12 +122,16 @@ struct BatchPermutation {
 
   static void Permute(const float* x, int64_t width, std::span<const int32_t> indices, Range part,
                       float* y) {
+    const bool prefetches = PrefetchDistance(indices.size() * width * sizeof(float)) != 0;
     const int64_t ahead = width < 16 ? 32 : 2;  // In items.
     for (int64_t i = part.begin; i < part.end; ++i) {
-      const int64_t index = indices[i], later = indices[std::min(i + ahead, part.end - 1)];
+      const int64_t index = indices[i];
       DOPPIO_CHECK(index >= 0 && index < std::ssize(indices), "index ", index,
                    " is out of range for ", indices.size(), " items");
-      if (static_cast<uint64_t>(later) < indices.size()) hwy::Prefetch(x + later * width);
+      if (prefetches && i + ahead < part.end) {
+        const int64_t later = indices[i + ahead];
+        if (static_cast<uint64_t>(later) < indices.size()) hwy::Prefetch(x + later * width);
+      }
       ShortCopy(x + index * width, width * sizeof(float), y + i * width);
     }
   }

@@ -100,8 +100,9 @@ struct GroupNorm : ChannelOperator {
     DOPPIO_CHECK(channels % group.value_or(1) == 0, channels, " channels do not divide into ",
                  *group, " groups");
     DOPPIO_CHECK(shape.ProductFrom(1) > 0, "the maps of the input ", shape, " are empty");
-    for (const int i : {1, 2})
+    for (const int i : {1, 2}) {
       ctx.SetOutput(i, DType::kFloat, {shape[0], group.value_or(channels)});
+    }
   }
 
   // Finds the moments of each channel of each image.

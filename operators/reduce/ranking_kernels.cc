@@ -37,9 +37,10 @@ struct Candidates {
   int64_t count;
 };
 
-// An item's place is the number of those that beat it. That takes quadratic time but no branch.
 constexpr int64_t kMostCounted = 32 * kLanes;
 
+// Gives the items with the largest keys, in order. An item's place is the number of those that beat
+// it, which takes quadratic time but no branch.
 void OrderByCounting(const Candidates& all, std::span<int32_t> best) {
   const int32_t *const keys = all.keys, *const items = all.items;
   const int64_t count = all.count;
@@ -69,6 +70,7 @@ void OrderByCounting(const Candidates& all, std::span<int32_t> best) {
   std::copy_n(ordered, best.size(), best.begin());
 }
 
+// The same for more than kMostCounted.
 void OrderBySorting(const Candidates& all, std::span<int32_t> best) {
   const Scratch<int64_t> scratch(all.count);
   int64_t* const pairs = scratch.data();
@@ -78,13 +80,8 @@ void OrderBySorting(const Candidates& all, std::span<int32_t> best) {
   for (size_t i = 0; i < best.size(); ++i) best[i] = all.items[INT32_MAX - (pairs[i] & INT32_MAX)];
 }
 
-// Gives the items with the largest keys, in order.
-void Order(const Candidates& all, std::span<int32_t> best) {
-  all.count <= kMostCounted ? OrderByCounting(all, best) : OrderBySorting(all, best);
-}
-
 // A key that at least `best.size()` values of `x` reach, and seldom many more: with `x` seen as a
-// matrix of `columns`, that of the column whose largest value has this rank. Overwrites `best`.
+// matrix of `columns`, the column maximum of this rank. Both arrays are working memory.
 int32_t FindBar(std::span<const float> x, int64_t columns, int32_t* largest,
                 std::span<int32_t> best) {
   constexpr int64_t kBand = 16;  // Rows that are read side by side.
@@ -98,7 +95,11 @@ int32_t FindBar(std::span<const float> x, int64_t columns, int32_t* largest,
                  largest + column);
     }
   }
-  Order({largest, largest, columns}, best);
+  if (columns > kMostCounted / 2) {
+    std::nth_element(largest, largest + best.size() - 1, largest + columns, std::greater<>());
+    return largest[best.size() - 1];
+  }
+  OrderByCounting({largest, largest, columns}, best);
   return best.back();
 }
 
@@ -148,7 +149,7 @@ void FindInMany(std::span<const float> x, std::span<int32_t> positions) {
   for (int64_t i = 0; i < count; i += kLanes) {
     hn::StoreU(KeysOf(hn::BitCast(df, hn::LoadU(di, keys + i))), di, keys + i);
   }
-  Order({keys, items, count}, positions);
+  (count <= kMostCounted ? OrderByCounting : OrderBySorting)({keys, items, count}, positions);
 }
 
 }  // namespace
