@@ -37,9 +37,7 @@ from sides import (
 UNTIMED = {
     "checkpoint/*": "the file system sets their time",
     "collective/*": "they need several processes",
-    "control/Create[CM]*": "the rows of the operators that use their results include them",
-    **{f"control/{op}": "a Graph cannot hold nested nets" for op in ("Do", "If", "While")},
-    "control/*Scope": "they serve Do",
+    "control/Create*": "the rows of the operators that use their results include them",
     "*/Onnxifi": "it runs a whole model in another library",
     "elementwise/Print": "it writes to the log",
     "fill/*Given*Fill": "a Predictor runs them once, when it loads",

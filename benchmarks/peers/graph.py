@@ -99,7 +99,10 @@ class Graph:
 
 def _argument(value: Any) -> str:
     if isinstance(value, list):
-        return " ".join(f"{'floats' if isinstance(v, float) else 'ints'}: {v}" for v in value)
+        fields = {float: "floats", str: "strings"}
+        return " ".join(f"{fields.get(type(v), 'ints')}: {json.dumps(v)}" for v in value)
+    if isinstance(value, dict):
+        return f"n {{ {value['net']} }}"
     if isinstance(value, str):
         return f's: "{value}"'
     return f"f: {value!r}" if isinstance(value, float) else f"i: {int(value)}"

@@ -38,14 +38,14 @@ struct CreateScope {
 DOPPIO_OPERATOR(CreateScope).Doc("Makes a scope for Do.").Output("scope", "An unused scope.");
 
 struct HasScope {
-  void Infer(InferContext& ctx) const { ctx.SetOutput(0, DType::kBool, {}); }
+  void Infer(InferContext& ctx) const { ctx.SetOutput(0, DType::kBool, {1}); }
   void Run(OpContext& ctx) const { ctx.Output<bool>(0)[0] = ScopeAt(ctx, 0).entered; }
 };
 
 DOPPIO_OPERATOR(HasScope)
     .Doc("Whether a Do has run in a scope.")
     .Input("scope", types::kObject, "From CreateScope.")
-    .Output("has_scope", "A bool scalar.");
+    .Output("has_scope", "One bool, of shape [1].");
 
 struct Do {
   std::shared_ptr<const NetSpec> spec;

@@ -220,7 +220,7 @@ TEST(DoTest, BindsNamesHidesLocalsAndUsesConstantMemory) {
   Workspace workspace;
   workspace.RunOperatorOnce(Op("CreateScope", {}, {"scope"}));
   workspace.RunOperatorOnce(Op("HasScope", {"scope"}, {"used"}));
-  EXPECT_FALSE(workspace.Fetch("used").values<bool>()[0]);
+  ExpectNear(workspace.Fetch("used"), MakeTensor<bool>({1}, {false}));
   workspace.Feed("x", RandomTensor({DType::kInt64, {10000}}, 1, 1));
   const Net net(
       {.ops = {Do({"x"}, {"y"}, {"b", "a"}, {1, 0}, {Increment("a", "x"), Increment("x", "b")}),
