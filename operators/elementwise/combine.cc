@@ -117,7 +117,8 @@ struct PRelu {
   Term Write(Formula& f) const {
     const int64_t slopes = f.InputShape(1).size();
     if (slopes == 1) return f.Apply(kPRelu, f.Input(0), f.Broadcast(1, 0));
-    const int axis = ChannelAxis(f.shape(), order);
+    const bool only_channels = f.shape().rank() == 1 && order == Order::kNhwc;
+    const int axis = only_channels ? 0 : ChannelAxis(f.shape(), order);
     DOPPIO_CHECK(slopes == f.shape()[axis],
                  "there must be one slope, or one for each channel, but ", f.Describe(0), " and ",
                  f.Describe(1));

@@ -228,6 +228,11 @@ TEST(PReluTest, HasOneSlopeOrOneForEachChannel) {
   tester.Input<float>("S", {2}, {2, 3});
   OpTester(tester).Expect<float>("Y", {1, 2, 2}, {-2, -2, -3, 5});
   OpTester(tester).Arg("order", "NHWC").Expect<float>("Y", {1, 2, 2}, {-2, -3, -2, 5});
+  OpTester("PRelu")
+      .Arg("order", "NHWC")
+      .Input<float>("X", {3}, {-1, -1, 5})
+      .Input<float>("S", {3}, {2, 3, 4})
+      .Expect<float>("Y", {3}, {-2, -3, 5});
 }
 
 template <class T>
