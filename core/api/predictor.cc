@@ -24,7 +24,12 @@ bool ReadsNothing(const NetSpec& net) {
 // The names that a request may hold without surely being a mistake.
 NameSet FeedableNames(const NetSpec& net) {
   NameSet names(net.external_inputs.begin(), net.external_inputs.end());
-  for (const OpSpec& op : net.ops) names.insert(op.inputs.begin(), op.inputs.end());
+  for (const OpSpec& op : net.ops) {
+    names.insert(op.inputs.begin(), op.inputs.end());
+    for (const Argument& arg : op.args) {
+      if (arg.net) names.merge(FeedableNames(*arg.net));
+    }
+  }
   return names;
 }
 

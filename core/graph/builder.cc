@@ -1,6 +1,7 @@
 #include "core/graph/builder.h"
 
 #include <algorithm>
+#include <deque>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -169,6 +170,26 @@ Graph::Graph(NetSpec spec, Options options) {
   *this = BuildGraph(std::move(spec), ops, std::move(options));
 }
 
+namespace {
+
+// What an operator's nested nets read, and the results that they leave, without its listing them.
+// An operator that does not load has neither: its problems are reported when the graph is built.
+LoadedOp UnlistedUses(const OpSpec& op) {
+  NetSpec alone{.ops = {op}};
+  std::vector<Problem> problems;
+  LoadedOp loaded = std::move(LoadOperators(alone, &problems)[0]);
+  if (loaded.writes.empty()) return loaded;
+  std::unordered_set<std::string> results;
+  for (const Argument& arg : op.args) {
+    if (!arg.net) continue;
+    for (std::string& name : DefaultOutputs(*arg.net)) results.insert(std::move(name));
+  }
+  std::erase_if(loaded.writes, [&](const std::string& name) { return !results.contains(name); });
+  return loaded;
+}
+
+}  // namespace
+
 std::vector<std::string> DefaultOutputs(const NetSpec& spec) {
   std::vector<std::string> outputs;
   std::unordered_set<std::string_view> seen;
@@ -179,9 +200,20 @@ std::vector<std::string> DefaultOutputs(const NetSpec& spec) {
     return outputs;
   }
   // Going backwards, a name that is first met as an output holds a final value that nothing reads.
-  for (auto op = spec.ops.rbegin(); op != spec.ops.rend(); ++op) {
-    for (auto name = op->outputs.rbegin(); name != op->outputs.rend(); ++name) {
+  const auto meet_outputs = [&](const std::vector<std::string>& names) {
+    for (auto name = names.rbegin(); name != names.rend(); ++name) {
       if (seen.insert(*name).second) outputs.push_back(*name);
+    }
+  };
+  std::deque<LoadedOp> nesting;  // Owns names in `seen`.
+  for (auto op = spec.ops.rbegin(); op != spec.ops.rend(); ++op) {
+    if (std::ranges::any_of(op->args, [](const Argument& arg) { return arg.net != nullptr; })) {
+      const LoadedOp& unlisted = nesting.emplace_back(UnlistedUses(*op));
+      meet_outputs(unlisted.writes);
+      meet_outputs(op->outputs);
+      for (const Setup::Unlisted& read : unlisted.reads) seen.insert(read.name);
+    } else {
+      meet_outputs(op->outputs);
     }
     seen.insert(op->inputs.begin(), op->inputs.end());
   }

@@ -106,6 +106,21 @@ TEST(IfTest, KeepsNothingOfAnEarlierRequest) {
   EXPECT_FALSE(predictor.Run({{"c", Flag(false)}}).contains("y"));
 }
 
+TEST(IfTest, GivesTheResultsOfItsBranchesByDefault) {
+  const Argument branch = Nested("then_net", {Increment("a", "t"), Increment("t", "y")});
+  const Predictor predictor({{.ops = {Increment("x", "a"), Op("If", {"c"}, {}, {branch})}}, {}});
+  EXPECT_EQ(predictor.outputs(), Names{"y"});
+  EXPECT_EQ(predictor.Run({{"c", Flag(true)}, {"x", Number(4)}}).at("y").values<int64_t>()[0], 7);
+}
+
+TEST(IfTest, TakesAnInputThatOnlyAnUnneededBranchReads) {
+  const NetSpec spec{.ops = {Op("If", {"c"}, {}, {Nested("then_net", {Increment("v", "w")})}),
+                             Increment("x", "y")}};
+  const Predictor predictor({spec, {}}, {.outputs = {"y"}});
+  const TensorMap outputs = predictor.Run({{"c", Flag(true)}, {"v", Number(1)}, {"x", Number(4)}});
+  EXPECT_EQ(outputs.at("y").values<int64_t>()[0], 5);
+}
+
 TEST(IfTest, NeverChangesATensorThatTheCallerKeeps) {
   const Net net({.ops = {Op("If", {"c"}, {}, {Nested("then_net", {Increment("x", "x")})})}});
   Workspace workspace;
