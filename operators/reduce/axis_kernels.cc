@@ -70,7 +70,10 @@ Reducer ReducerOf(Reduction reduction) {
 
 Reducer ReducerFor(DType dtype, Reduction reduction) {
   if (reduction == Reduction::kSumOfMagnitudes) return ReduceMiddle<float, Summing, Magnitude>;
-  if (reduction == Reduction::kSumOfSquares) return ReduceMiddle<float, Summing, Squared>;
+  if (reduction == Reduction::kSumOfSquares) {
+    if (dtype == DType::kDouble) return ReduceMiddle<double, Summing, Squared>;
+    return ReduceMiddle<float, Summing, Squared>;
+  }
   if (dtype == DType::kFloat) return ReducerOf<float>(reduction);
   if (dtype == DType::kDouble) return ReducerOf<double>(reduction);
   return dtype == DType::kInt32 ? ReducerOf<int32_t>(reduction) : ReducerOf<int64_t>(reduction);

@@ -13,7 +13,7 @@ struct Extent {
   int64_t outer = 1, n = 1, inner = 1;
 };
 
-// The last two are for float only.
+// Magnitudes are for float only, and squares for float and double.
 enum class Reduction : uint8_t { kSum, kMax, kMin, kSumOfMagnitudes, kSumOfSquares };
 
 enum class Distance : uint8_t { kDot, kL1, kHalfSquaredL2, kCosine };

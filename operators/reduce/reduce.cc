@@ -267,7 +267,7 @@ DOPPIO_OPERATOR_AS(SumElementsInt, ReduceAll{{Reduction::kSum}})
 DOPPIO_OPERATOR_AS(SumSqrElements, ReduceAll{{Reduction::kSumOfSquares}})
     .Doc("Sums the squares of all elements.")
     .Arg("average", &ReduceAll::average, kAverageDoc)
-    .Input("X", types::kFloat, "A tensor of any shape.")
+    .Input("X", types::kFloat | types::kDouble, "A tensor of any shape.")
     .Output("sum", "A scalar.");
 
 struct LpNorm : Statistic {

@@ -178,6 +178,9 @@ TEST(ReduceTest, ReducesWholeTensorsAndMatrices) {
   };
   op("SumElements").Expect<float>("Y", {}, {6});
   op("SumSqrElements").Arg("average", 1).Expect<float>("Y", {}, {7.5});
+  OpTester("SumSqrElements")
+      .Input("X", {100'001}, std::vector<double>(100'001, -3))
+      .Expect<double>("Y", {}, {900'009});
   op("LpNorm").Expect<float>("Y", {1}, {30});
   op("LpNorm").Arg("p", 1).Arg("average", 1).Expect<float>("Y", {1}, {2.5});
   op("LpNorm").Arg("p", 3).ExpectLoadError("p must be 1 or 2");
