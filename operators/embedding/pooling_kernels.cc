@@ -140,19 +140,11 @@ class ColumnPooler {
     for (size_t i = 0; i < lookups; i += kLanes) hn::StoreU(hn::Set(di, -1), di, goes_on + i);
     for (int64_t bag = bags.begin; bag < bags.end; ++bag) goes_on[p_.offsets[bag] - begin] = 0;
 
-    Totals totals;
-    Clear(totals);
     Sums noted[kMostInRun + 1];
-    noted[0] = Joined(totals);
-    const uint8_t* at = Index(begin);
-    const size_t restarts = p_.positional ? ~size_t{0} : 0;
-    for (size_t i = 0, position = begin; i < lookups;
-         ++i, ++position, at += p_.indices.item_bytes) {
-      const VF mask = hn::BitCast(DF(), hn::Set(di, goes_on[i]));
-      ForEachVector(totals, [mask](VF& v) HWY_ATTR { v = hn::And(v, mask); });
-      position &= static_cast<size_t>(int64_t{goes_on[i]}) | ~restarts;
-      Add(at, Weight(position), totals);
-      noted[i + 1] = Joined(totals);
+    if (Row::kGeneral && p_.positional) {
+      AddRun<true>(begin, lookups, goes_on, noted);
+    } else {
+      AddRun<false>(begin, lookups, goes_on, noted);
     }
     for (int64_t bag = bags.begin; bag < bags.end; ++bag) {
       const size_t end = p_.offsets[bag + 1];
@@ -250,6 +242,23 @@ class ColumnPooler {
     if constexpr (kTwoSets) {
       HWY_UNROLL(2)
       for (size_t i = 0; i < kSums; ++i) std::swap(totals.sums[i], totals.other_sums[i]);
+    }
+  }
+
+  // `goes_on` is 0 for a bag's first lookup, and else -1. `noted` gets the totals before each
+  // lookup, and after the last.
+  template <bool kPositional>
+  HWY_INLINE void AddRun(size_t begin, size_t lookups, const int32_t* goes_on, Sums* noted) const {
+    Totals totals;
+    Clear(totals);
+    noted[0] = Joined(totals);
+    int64_t position = 0;
+    for (size_t i = 0; i < lookups; ++i) {
+      const VF mask = hn::BitCast(DF(), hn::Set(hn::RebindToSigned<DF>(), goes_on[i]));
+      ForEachVector(totals, [mask](VF& v) HWY_ATTR { v = hn::And(v, mask); });
+      if (kPositional) position = (position + 1) & goes_on[i];
+      Add(Index(begin + i), kPositional ? weights_ + position : Weight(begin + i), totals);
+      noted[i + 1] = Joined(totals);
     }
   }
 
@@ -393,8 +402,8 @@ HWY_INLINE Lookahead StartPrefetching(const BagPooling& pooling, size_t row_coun
   constexpr size_t kLeastRows = 16, kShare = 64;
   const Table& table = pooling.table;
   const size_t table_bytes = row_count * table.row_stride;
-  if (table.scale_stride != 0 ? table_bytes <= 384 << 10 : pooling.cached && table.row_stride <= 8)
-    return {};
+  if (table_bytes <= (table.scale_stride != 0 ? 384 << 10 : 32 << 10)) return {};
+  if (pooling.cached && table.row_stride <= 8) return {};
   const size_t most_lines = table_bytes <= 5 << 19 ? 64 : table_bytes <= 16 << 20 ? 160 : 256;
   const size_t row_bytes =
       std::min(table.row_stride, kMostSums * hn::Lanes(hn::ScalableTag<uint8_t>()));

@@ -219,6 +219,25 @@ TEST(PooledLookupTest, WeighsByPositionInTheBag) {
   op(3, 0).ExpectError("a bag has 3 indices but there are only 2 weights");
 }
 
+TEST(PooledLookupTest, WeighsByPositionInManyShortBags) {
+  const std::vector<float> weights = {1, 10, 100, 1000};
+  std::vector<int32_t> lengths, indices;
+  std::vector<float> want;
+  for (int32_t bag = 0; bag < 50; ++bag) {
+    want.push_back(0);
+    for (int32_t k = 0; k < bag * bag % 5; ++k) {
+      want.back() += weights[k] * static_cast<float>(1 + indices.emplace_back((bag + k) % 3));
+    }
+    lengths.push_back(bag * bag % 5);
+  }
+  OpTester("SparseLengthsPositionalWeightedSum")
+      .Input<float>("data", {3}, {1, 2, 3})
+      .Input<float>("weights", {4}, weights)
+      .Input<int32_t>("indices", {std::ssize(indices)}, indices)
+      .Input<int32_t>("lengths", {50}, lengths)
+      .Expect<float>("Y", {50}, want);
+}
+
 TEST(PooledLookupTest, GathersAndDecodesFusedRows) {
   const Table table = CodedTable(8, true, 3, 19);
   std::vector<float> want;
