@@ -148,6 +148,7 @@ DOPPIO_OPERATOR(GenerateProposals)
         "The proposals of a region proposal network. Moves the best-scored anchors by their "
         "deltas, clips them to the image, and drops small ones and those that overlap a better "
         "one. Among equal scores, the earlier element counts as better.")
+    .AlsoNamed("GenerateProposalsCPP")
     .With(DeclareBoxConvention<GenerateProposals>)
     .Arg("spatial_scale", &GenerateProposals::spatial_scale, "The map's size over the image's.")
     .Arg("pre_nms_topN", &GenerateProposals::pre_nms_top, "Anchors tried per image; 0 for all.")

@@ -119,9 +119,9 @@ TEST(BBoxTransformTest, MovesStretchesAndClips) {
       .Expect<float>("splits", {2}, {0, 1});
 }
 
-OpTester ProposalsInARow(const std::vector<float>& scores) {
+OpTester ProposalsInARow(const std::vector<float>& scores, const char* type = "GenerateProposals") {
   const int64_t places = std::ssize(scores);
-  return OpTester("GenerateProposals")
+  return OpTester(type)
       .Arg("spatial_scale", 0.5)
       .Arg("min_size", 0)
       .Input("scores", {1, 1, 1, places}, scores)
@@ -135,6 +135,10 @@ TEST(GenerateProposalsTest, SuppressesNeighboursOfBetterAnchors) {
   ProposalsInARow({0.5, 0.75, 0.5, 0.25})
       .Expect<float>("rois", {2, 5}, {0, 2, 0, 21, 9, 0, 6, 0, 25, 9})
       .Expect<float>("probs", {2}, {0.75, 0.25});
+}
+
+TEST(GenerateProposalsTest, AnswersToItsOlderName) {
+  ProposalsInARow({0.5, 0.75}, "GenerateProposalsCPP").Expect<float>("probs", {1}, {0.75});
 }
 
 TEST(GenerateProposalsTest, KeepsToItsLimits) {
