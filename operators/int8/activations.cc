@@ -24,7 +24,8 @@ struct Int8Relu {
 
 // A function of one code, as a table.
 struct Int8Function {
-  double (*function)(double x, double alpha);
+  // From steps of the input to steps of the output.
+  double (*function)(float x, float from_scale, const Quantization& to, float alpha);
   float alpha = 0;
   OutputCodes output{.engines = Engines::kNone};
 
@@ -44,7 +45,7 @@ struct Int8Function {
     Table& table = ctx.State<Table>();
     if (table.input == from) return;
     table.input = from;
-    table.codes = Tabulate(from, to, [this](double x) { return function(x, alpha); });
+    table.codes = Tabulate(from, to, [&](float x) { return function(x, from.scale(), to, alpha); });
   }
   void Run(OpContext& ctx) const {
     const uint8_t* const x = ctx.Input<uint8_t>(0).data();
@@ -55,8 +56,15 @@ struct Int8Function {
   }
 };
 
-double LeakyRelu(double x, double alpha) { return x < 0 ? x * alpha : x; }
-double Sigmoid(double x, double /*alpha*/) { return 1 / (1 + std::exp(-x)); }
+// In floats and in Caffe2's order, since plain slopes and scales give many near ties.
+double LeakyRelu(float x, float from_scale, const Quantization& to, float alpha) {
+  const float scaled = x * ScaleRatio(from_scale, to);
+  return x < 0 ? scaled * alpha : scaled;
+}
+
+double Sigmoid(float x, float from_scale, const Quantization& to, float /*alpha*/) {
+  return 1 / (1 + std::exp(-x * double{from_scale})) / to.scale();
+}
 
 struct Int8Softmax {
   OutputCodes output{.engines = Engines::kNone};

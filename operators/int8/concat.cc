@@ -54,8 +54,11 @@ struct Int8Concat {
                    "split_info cannot hold the size ", piece[at]);
       total = CheckedAdd(total, piece[at]);
       const Quantization& from = ActivationQuantization(ctx, i);
+      // Codes that pass unchanged are as good as in any range that DNNLOWP would choose.
+      if (from != to) output.RequireRangeUnderDnnlowp();
       if (recodings[i].from != from || recodings[i].to != to) {
-        recodings[i] = {from, to, Tabulate(from, to, [](double x) { return x; })};
+        const float ratio = ScaleRatio(from.scale(), to);
+        recodings[i] = {from, to, Tabulate(from, to, [ratio](float x) { return x * ratio; })};
       }
     }
     shape[at] = total;
@@ -95,7 +98,8 @@ struct Int8Concat {
 
 DOPPIO_OPERATOR(Int8Concat)
     .Doc("Joins quantized tensors along an axis, and requantizes those that differ from the")
-    .Doc("output. Its scale and zero point default to the first input's.")
+    .Doc("output. Its scale and zero point default to the first input's; under DNNLOWP, only if")
+    .Doc("all inputs have the same.")
     .With(&Int8Concat::output, OutputCodes::Declare)
     .With(DeclareOrder<Int8Concat>)
     .Arg("axis", &Int8Concat::axis,

@@ -170,10 +170,14 @@ void MaxPoolCodes(const PoolRun& run) {
                     });
 }
 
-void AveragePoolCodes(const PoolRun& run, int32_t offset, float scale) {
+void AveragePoolCodes(const PoolRun& run, int32_t offset, float scale, float shift) {
   constexpr size_t kTapsPerShort = 128;  // So many codes cannot overflow 16 bits.
   const Encoder encoder = EncoderFor(run.range);
-  const Reals scales = hn::Set(RealTag(), scale);
+  const auto rescale = [scale, shift](Ints sums) HWY_ATTR {
+    const RealTag real;
+    const Reals scaled = hn::Mul(hn::ConvertTo(real, sums), hn::Set(real, scale));
+    return RoundCodes(hn::Add(scaled, hn::Set(real, shift)));
+  };
   const IntTag d;
   const ShortTag d16;
   ForEachPoolVector(run, [&, taps = run.taps](const uint8_t* x,
@@ -192,8 +196,7 @@ void AveragePoolCodes(const PoolRun& run, int32_t offset, float scale) {
       c = hn::Add(c, hn::ZipLower(d, high, hn::Zero(d16)));
       e = hn::Add(e, hn::ZipUpper(d, high, hn::Zero(d16)));
     }
-    return encoder.Quarters(Rescale(a, scales), Rescale(b, scales), Rescale(c, scales),
-                            Rescale(e, scales));
+    return encoder.Quarters(rescale(a), rescale(b), rescale(c), rescale(e));
   });
 }
 
@@ -265,8 +268,8 @@ void AddCodesInFixedPoint(const uint8_t* a, const uint8_t* b, FixedPointSum sum,
   HWY_DYNAMIC_DISPATCH(AddCodesInFixedPoint)(a, b, sum, range, y);
 }
 void MaxPoolCodes(const PoolRun& run) { HWY_DYNAMIC_DISPATCH(MaxPoolCodes)(run); }
-void AveragePoolCodes(const PoolRun& run, int32_t offset, float scale) {
-  HWY_DYNAMIC_DISPATCH(AveragePoolCodes)(run, offset, scale);
+void AveragePoolCodes(const PoolRun& run, int32_t offset, float scale, float shift) {
+  HWY_DYNAMIC_DISPATCH(AveragePoolCodes)(run, offset, scale, shift);
 }
 void TransposeCodes(const uint8_t* x, int64_t rows, int64_t columns, uint8_t* y) {
   HWY_DYNAMIC_DISPATCH(TransposeCodes)(x, rows, columns, y);

@@ -8,6 +8,10 @@ namespace {
 
 // DNNLOWP spends no codes on values that the next operator cannot tell apart.
 void NarrowForFollower(OutputCodes& output) {
+  if (output.followed_by == "Sigmoid" || output.followed_by == "Tanh") {
+    output.scale = (output.followed_by == "Sigmoid" ? 6.0F : 3.0F) / 127;
+    output.zero_point = 128;
+  }
   if (output.relu || output.followed_by == "Relu") {
     if (!output.scale || !output.zero_point) return;
     const float highest = *output.scale * static_cast<float>(255 - *output.zero_point);
@@ -15,9 +19,6 @@ void NarrowForFollower(OutputCodes& output) {
     if (output.force_scale_power_of_two) scale = std::exp2(std::ceil(std::log2(scale)));
     output.scale = scale == 0 ? 0.1F : std::max(scale, 6.1e-5F);
     output.zero_point = 0;
-  } else if (output.followed_by == "Sigmoid" || output.followed_by == "Tanh") {
-    output.scale = (output.followed_by == "Sigmoid" ? 6.0F : 3.0F) / 127;
-    output.zero_point = 128;
   }
 }
 
@@ -56,9 +57,13 @@ void OutputCodes::Configure(const Setup& setup) {
   if (dnnlowp) NarrowForFollower(*this);
 }
 
-Quantization OutputCodes::Computed() const {
+void OutputCodes::RequireRangeUnderDnnlowp() const {
   DOPPIO_CHECK(!dnnlowp || (scale && zero_point), "Y_scale and Y_zero_point are needed: DNNLOWP's ",
                "choice of a range from each result is not supported");
+}
+
+Quantization OutputCodes::Computed() const {
+  RequireRangeUnderDnnlowp();
   return Or(Quantization::PerTensor(1, 0));
 }
 

@@ -33,7 +33,9 @@ struct OutputCodes {
   static void Declare(const Declaration<OutputCodes>& output);
   void Configure(const Setup& setup);
 
-  // For an operator that computes new values. Throws if DNNLOWP would choose a range at run time.
+  // Throws if DNNLOWP would choose a range at run time.
+  void RequireRangeUnderDnnlowp() const;
+  // For an operator that computes new values. Throws likewise.
   Quantization Computed() const;
   // The arguments, and the input's quantization in place of those that are not given.
   Quantization Or(const Quantization& input) const;
@@ -54,12 +56,13 @@ const Quantization& ActivationQuantization(const CallContext& ctx, int input);
 // saturates and no product overflows.
 float ScaleRatio(double from, const Quantization& to);
 
-// The code in `to` of `function(x)`, for the value x of each code in `from`.
+// For each code in `from`, the code in `to` that is `function(x)` steps from the zero point, where
+// x is the first one's distance from its own.
 template <class F>
 kernels::CodeTable Tabulate(const Quantization& from, const Quantization& to, const F& function) {
   kernels::CodeTable table;
   for (int code = 0; code < 256; ++code) {
-    const double steps = function((code - from.zero_point()) * double{from.scale()}) / to.scale();
+    const double steps = function(static_cast<float>(code - from.zero_point()));
     table[code] = static_cast<uint8_t>(std::clamp(std::rint(steps) + to.zero_point(), 0.0, 255.0));
   }
   return table;

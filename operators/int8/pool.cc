@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "operators/int8/channels_last.h"
 #include "operators/int8/output_codes.h"
@@ -56,6 +57,15 @@ void ForEachRun(const WindowGeometry& geometry, int64_t row, kernels::PoolRun ru
   }
 }
 
+// Caffe2's default engine multiplies a sum by a float exactly, and rounds ties away from 0. So a
+// mean that is a tie goes the way in which that float errs, or outward. A product in floats would
+// round that error away, so the factor moves on to the next float in the same direction.
+float FactorOfMean(const Quantization& from, const Quantization& to, int64_t count) {
+  const float factor = std::min(from.scale() / (to.scale() * static_cast<float>(count)), 1e20F);
+  const bool is_low = double{factor} * to.scale() * static_cast<double>(count) < from.scale();
+  return std::nextafter(factor, is_low ? 0 : 2 * factor);
+}
+
 struct Int8Pool {
   bool average = false;
   OutputCodes output{};
@@ -82,12 +92,17 @@ struct Int8Pool {
     const WindowGeometry& geometry = ctx.State<WindowGeometry>();
     const Quantization& from = ctx.InputType(0).quantization;
     const Quantization& to = ctx.OutputType(0).quantization;
-    const auto pool = [&](const kernels::PoolRun& run) {
+    const float ratio = ScaleRatio(from.scale(), to);
+    const float whole_window = average ? FactorOfMean(from, to, geometry.kernel_size()) : 0;
+    const auto pool = [&](kernels::PoolRun run) {
       if (!average) return kernels::MaxPoolCodes(run);
       const int64_t inside = std::ssize(run.taps);
-      const int64_t count = output.dnnlowp ? std::max<int64_t>(inside, 1) : geometry.kernel_size();
-      kernels::AveragePoolCodes(run, static_cast<int32_t>(-inside * from.zero_point()),
-                                ScaleRatio(from.scale() / static_cast<double>(count), to));
+      const auto offset = static_cast<int32_t>(-inside * from.zero_point());
+      if (!output.dnnlowp) return kernels::AveragePoolCodes(run, offset, whole_window, 0);
+      // DNNLOWP adds the zero point before it rounds, which decides the ties.
+      run.range = {};
+      const float scale = ratio / static_cast<float>(std::max<int64_t>(inside, 1));
+      kernels::AveragePoolCodes(run, offset, scale, static_cast<float>(to.zero_point()));
     };
     WithChannelsLast(ctx, window.order, [&](const uint8_t* x, uint8_t* y) {
       const int64_t channels = Channels(ctx.InputShape(0), window.order);

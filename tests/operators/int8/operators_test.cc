@@ -31,6 +31,15 @@ TEST(Int8ActivationTest, MatchReferenceAtAwkwardSizes) {
   }
 }
 
+TEST(Int8LeakyReluTest, RoundsItsProductsToFloats) {
+  // 0.1F is a little over a tenth, but its products with 5 and 25 round to ties.
+  const Quantization steps = Steps(0.05F, 100);
+  Int8Tester("Int8LeakyRelu", steps)
+      .Arg("alpha", 0.1F)
+      .Input<uint8_t>("X", {3}, {95, 85, 75}, steps)
+      .Expect<uint8_t>("Y", {3}, {100, 98, 98}, steps);
+}
+
 TEST(Int8ReluTest, OnlyDnnlowpLetsTheArgumentsDifferFromTheInput) {
   OpTester tester = Int8Tester("Int8Relu", kOutput).Input<uint8_t>("X", {2}, {3, 200}, kInput);
   tester.ExpectError("must be the input's");
@@ -99,6 +108,7 @@ TEST(Int8ConcatTest, RequantizesAndChoosesTheAxisByEngine) {
   ConcatOfTwo().Expect<uint8_t>("Y", {4, 1}, {1, 2, 4, 255}, Steps(1, 0));
   ConcatOfTwo()
       .Engine("DNNLOWP")
+      .Arg("Y_scale", 1.0F)
       .Arg("Y_zero_point", 5)
       .Expect<uint8_t>("Y", {2, 2}, {6, 9, 7, 255}, Steps(1, 5))
       .Expect<int32_t>("split_info", {2}, {1, 1});
@@ -106,6 +116,15 @@ TEST(Int8ConcatTest, RequantizesAndChoosesTheAxisByEngine) {
       .Arg("axis", 1)
       .Arg("add_axis", 1)
       .Expect<uint8_t>("Y", {2, 2, 1}, {1, 4, 2, 255}, Steps(1, 0));
+}
+
+TEST(Int8ConcatTest, DnnlowpNeedsARangeUnlessTheInputsShareOne) {
+  ConcatOfTwo().Engine("DNNLOWP").ExpectError("Y_scale and Y_zero_point are needed");
+  OpTester("Int8Concat")
+      .Engine("DNNLOWP")
+      .Input<uint8_t>("A", {1, 1}, {1}, kInput)
+      .Input<uint8_t>("B", {1, 1}, {200}, kInput)
+      .Expect<uint8_t>("Y", {1, 2}, {1, 200}, kInput);
 }
 
 TEST(Int8ConcatTest, TakesEmptyInputsAndRejectsOtherShapes) {
@@ -171,6 +190,18 @@ TEST(Int8PoolTest, MatchesReference) {
     expect("Int8AveragePool", "DNNLOWP", Quantized(shape, without_padding, fine));
     expect("Int8AveragePoolRelu", "DNNLOWP", Quantized(shape, with_padding, fine, true));
   }
+}
+
+TEST(Int8PoolTest, RoundsTiesAsTheEngineDoes) {
+  const Quantization odd = Steps(0.1F, 101);
+  // The means are -1.5, -0.5, 0.5 and 1.5 steps.
+  OpTester tester =
+      Int8Tester("Int8AveragePool", odd)
+          .Arg("order", "NHWC")
+          .Arg("global_pooling", 1)
+          .Input<uint8_t>("X", {1, 1, 2, 4}, {99, 100, 101, 102, 100, 101, 102, 103}, odd);
+  tester.Expect<uint8_t>("Y", {1, 1, 1, 4}, {99, 100, 102, 103}, odd);
+  tester.Engine("DNNLOWP").Expect<uint8_t>("Y", {1, 1, 1, 4}, {100, 100, 102, 102}, odd);
 }
 
 TEST(Int8PoolTest, PoolsGloballyInThreeDimensions) {

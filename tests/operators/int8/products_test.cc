@@ -230,7 +230,9 @@ TEST(Int8FcTest, DnnlowpNarrowsTheRangeForWhatFollows) {
       .Engine("DNNLOWP")
       .Input("X", tester.input("X"))
       .Input("W", tester.input("W"))
-      .Expect<uint8_t>("Y", {2, 1}, {21, 0}, not_negative);
+      .Expect<uint8_t>("Y", {2, 1}, {21, 0}, not_negative)
+      .Arg("followed_by", "Sigmoid")
+      .Expect<uint8_t>("Y", {2, 1}, {255, 0}, Steps(6.0F / 255, 0));
 }
 
 TEST(Int8FcTest, KeepsTheAxesBeforeAxis) {
