@@ -80,7 +80,8 @@ void ProvideView(Call& call) {
     Bind(output);
     OpContext ctx(call);
     const std::span<std::byte> to = ctx.OutputBytes(0);
-    ctx.ParallelFor(std::ssize(to), GrainForBytes(2), [&](Range part) {
+    constexpr int64_t kGrain = 192 << 10;  // About two microseconds of copying.
+    ctx.ParallelFor(std::ssize(to), kGrain, [&](Range part) {
       std::memcpy(part.Of(to).data(), part.Of(source.bytes()).data(), part.Of(to).size());
     });
   }

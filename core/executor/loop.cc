@@ -24,7 +24,12 @@ Range Loop::Start(int64_t count, int64_t grain, RangeFunction body, const RunOpt
   const auto units = static_cast<int32_t>(DivideUp(count, unit));
   const int32_t shares = 2 * threads;
   const int32_t largest = guard != nullptr ? std::clamp(units / 64, 1, 256) : units;
-  const int32_t smallest = std::clamp(units / (8 * shares), 1, largest);
+  // A short loop is cut the same way every time. A part that changed cores from run to run would
+  // take its cache lines along, which costs more than waiting for it. A unit of one index may be
+  // long.
+  const bool short_loop = grain > 1 && units <= 2 * shares;
+  const int32_t smallest =
+      std::clamp(short_loop ? (units + threads - 1) / threads : units / (8 * shares), 1, largest);
   if (guard_ != guard) guard_ = guard;
   count_ = count;
   unit_ = unit;

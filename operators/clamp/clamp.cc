@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "operators/common/channel_map.h"
+#include "operators/common/grains.h"
 
 namespace doppio {
 namespace {
@@ -92,7 +93,7 @@ void ClampOp::Run(OpContext& ctx) const {
   const std::span<std::byte> y = ctx.OutputBytes(0);
   // In place, the lines are in the cache already.
   const Stores stores = x.data() == y.data() ? Stores::kCached : StoresFor(y.size());
-  ctx.ParallelFor(ctx.Input(0).size(), AlignedGrain(2 * width), [&](Range part) {
+  ctx.ParallelFor(ctx.Input(0).size(), Aligned(GrainForCopying(2 * width)), [&](Range part) {
     if (state.map.entries() == 1) {
       kernels::ClampElements(dtype, part.Of(x, width), state.bounds, part.Of(y, width), stores);
       return;

@@ -3,8 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "doppio/range.h"
-
 namespace doppio {
 
 // Whether a kernel's output goes through the cache.
@@ -26,8 +24,5 @@ constexpr Stores StoresFor(size_t input_bytes, size_t output_bytes) {
 constexpr size_t PrefetchDistance(size_t input_bytes) {
   return input_bytes >= (size_t{1} << 20) ? 8192 : 0;
 }
-
-// GrainForBytes for a loop over elements, such that each part begins on a cache line.
-constexpr int64_t AlignedGrain(int64_t bytes) { return (GrainForBytes(bytes) / 64 + 1) * 64; }
 
 }  // namespace doppio

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "doppio/buffer.h"
+#include "operators/common/grains.h"
 #include "operators/shape/copy_kernels.h"
 
 namespace doppio::elementwise {
@@ -75,7 +76,7 @@ void Program::Finish(const InferContext& ctx, const Shape& shape) {
   alone_ = size_ == 0 || (steps_.size() == 1 && broadcasts_.empty() && stores_ == Stores::kCached);
   // In groups of 64 elements, so that threads do not share cache lines.
   const int64_t bytes = (std::ssize(steps_) + 2) * widest_bytes_;
-  grain_ = 64 * std::min(GrainForBytes(64 * bytes), GrainForFlops(64 * flops_));
+  grain_ = 64 * std::min(GrainForCopying(64 * bytes), GrainForFlops(64 * flops_));
   if (alone_) return;
   MergeAxes(shape);
   ChooseTile();

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "doppio/operator.h"
+#include "operators/common/grains.h"
 #include "operators/embedding/indices.h"
 #include "operators/embedding/kernels.h"
 
@@ -16,7 +17,7 @@ struct ReplaceNaN {
   void Run(OpContext& ctx) const {
     Dispatch<float, double>(ctx.InputType(0).dtype, [&]<class T>(T) {
       const std::span<const T> x = ctx.Input<T>(0);
-      ctx.ParallelFor(std::ssize(x), GrainForBytes(2 * sizeof(T)), [&](Range part) {
+      ctx.ParallelFor(std::ssize(x), GrainForCopying(2 * sizeof(T)), [&](Range part) {
         kernels::ReplaceNan(part.Of(x), static_cast<T>(value.real), part.Of(ctx.Output<T>(0)));
       });
     });
@@ -64,7 +65,7 @@ struct OneHot {
     const std::span<float> y = ctx.Output<float>(0);
     const int64_t width = ctx.OutputShape(0)[1];
     IntegerList(ctx.Input(0)).Visit([&](auto indices) {
-      ctx.ParallelFor(std::ssize(indices), GrainForBytes(4 * width + 8), [=](Range part) {
+      ctx.ParallelFor(std::ssize(indices), GrainForCopying(4 * width + 8), [=](Range part) {
         part.begin += kernels::EncodeNarrowOneHot(
             std::as_bytes(part.Of(indices)), sizeof indices[0], width, part.Of(y, width).data());
         std::ranges::fill(std::as_writable_bytes(part.Of(y, width)), std::byte{0});

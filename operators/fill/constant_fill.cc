@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "operators/common/grains.h"
 #include "operators/fill/argument_values.h"
 #include "operators/fill/fill_shape.h"
 #include "operators/fill/kernels.h"
@@ -42,7 +43,7 @@ struct ConstantFill : FillShape {
     }
     const std::span<std::byte> output = ctx.OutputBytes(0);
     const int64_t width = std::ssize(element.bytes());
-    ctx.ParallelFor(std::ssize(output) / width, GrainForBytes(width), [&](Range part) {
+    ctx.ParallelFor(std::ssize(output) / width, GrainForCopying(width), [&](Range part) {
       kernels::RepeatElement(element.bytes(), StoresFor(output.size()), part.Of(output, width));
     });
   }

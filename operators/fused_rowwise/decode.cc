@@ -1,3 +1,4 @@
+#include "operators/common/grains.h"
 #include "operators/common/pieces.h"
 #include "operators/fused_rowwise/codec.h"
 #include "operators/fused_rowwise/decode_kernels.h"
@@ -117,7 +118,7 @@ void DecodeAll(const RowCodec& codec, std::span<const uint8_t> rows, std::span<s
     return;
   }
   const int64_t element_bytes = halves ? sizeof(Half) : sizeof(float);
-  const int64_t grain = AlignedGrain(element_bytes + 1);
+  const int64_t grain = Aligned(GrainForCopying(element_bytes + 2));
   LoopOver(
       ctx, std::ssize(y) / element_bytes, codec.width < grain ? RoundUp(grain, codec.width) : grain,
       [&](Range part) {

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "doppio/operator.h"
+#include "operators/common/grains.h"
 #include "operators/common/stores.h"
 #include "operators/image/kernels.h"
 #include "operators/image/pool_kernels.h"
@@ -55,7 +56,7 @@ struct LpPool : Pool {
 
   void Run(OpContext& ctx) const {
     const auto raise = [&](const float* from, float exponent, std::span<float> to) {
-      ctx.ParallelFor(std::ssize(to), AlignedGrain(16), [&](Range part) {
+      ctx.ParallelFor(std::ssize(to), Aligned(GrainForBytes(16)), [&](Range part) {
         kernels::PowerOfMagnitudes(from + part.begin, exponent, part.Of(to));
       });
     };

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "operators/common/grains.h"
 #include "operators/int8/output_codes.h"
 
 namespace doppio {
@@ -17,7 +18,7 @@ struct Int8Relu {
     const uint8_t* const x = ctx.Input<uint8_t>(0).data();
     const std::span<uint8_t> y = ctx.Output<uint8_t>(0);
     const uint8_t zero = output.RangeIn(ctx.InputType(0).quantization).lowest;
-    ctx.ParallelFor(std::ssize(y), GrainForBytes(2),
+    ctx.ParallelFor(std::ssize(y), GrainForCopying(2),
                     [&](Range part) { kernels::RaiseCodes(x + part.begin, zero, part.Of(y)); });
   }
 };

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "doppio/op_context.h"
+#include "operators/common/grains.h"
 #include "operators/reduce/kernels.h"
 
 namespace doppio {
@@ -33,7 +34,7 @@ void ForEachTile(const WorkContext& ctx, const Extent& extent, int64_t element_b
                  const F& work) {
   const int64_t tiles = DivideUp(extent.inner, kTileColumns);
   const int64_t tile_bytes = extent.n * std::min(extent.inner, kTileColumns) * element_bytes;
-  ctx.ParallelFor(extent.outer * tiles, GrainForBytes(tile_bytes), [&](Range part) {
+  ctx.ParallelFor(extent.outer * tiles, GrainForCopying(tile_bytes), [&](Range part) {
     if (tiles == 1) return work(part.begin, part.size(), int64_t{0}, extent.inner);
     for (int64_t task = part.begin; task < part.end; ++task) {
       const int64_t column = task % tiles * kTileColumns;

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <vector>
 
+#include "operators/common/grains.h"
 #include "operators/shape/strided_copy.h"
 
 namespace doppio {
@@ -25,7 +26,7 @@ class AxisPieces {
     index_bytes_ = rows_ == 0 ? 0 : whole.shape.ProductFrom(axis + 1) * element();
     row_bytes_ = whole.shape[axis] * index_bytes_;
     stores_ = StoresFor(whole.bytes());
-    grain_ = GrainForBytes(2 * row_bytes_);
+    grain_ = GrainForCopying(2 * row_bytes_);
     // Wide rows come in more than a band's bytes, so that each call of the kernel has enough to do.
     band_ = std::max<int64_t>(kBandBytes / (row_bytes_ + 1), std::min<int64_t>(grain_, 32));
     offsets_.assign(1, 0);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 
+#include "doppio/range.h"
 #include "operators/common/stores.h"
 
 namespace doppio::kernels {

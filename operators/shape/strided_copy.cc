@@ -1,4 +1,5 @@
 #include "operators/shape/strided_copy.h"
+#include "operators/common/grains.h"
 
 #include <algorithm>
 #include <string>
@@ -111,7 +112,7 @@ void StridedCopy::Run(const OpContext& ctx, const std::byte* from, std::byte* to
   if (blocks_ == 1) {
     Copy({axes_[0].size, axes_[1], axes_[2], axes_[3]}, from + first_, to);
   } else if (blocks_ > 1) {
-    ctx.ParallelFor(blocks_, GrainForBytes(2 * block_bytes_),
+    ctx.ParallelFor(blocks_, GrainForCopying(2 * block_bytes_),
                     [&](Range blocks) { CopyBlocks(blocks, from + first_, to); });
   }
 }
