@@ -40,6 +40,7 @@ UNTIMED = {
     "control/Create*": "the rows of the operators that use their results include them",
     "*/Onnxifi": "it runs a whole model in another library",
     "elementwise/Print": "it writes to the log",
+    "shape/Free": "a Predictor drops it",
     "fill/*Given*Fill": "a Predictor runs them once, when it loads",
     "fill/Float16*Fill": "Caffe2 takes their shape from an argument, so a Predictor runs them once",
 }

@@ -35,6 +35,9 @@ DOPPIO_OPERATOR_AS(StopGradient, Identity{})
 
 DOPPIO_OPERATOR_AS(Alias, Identity{})
     .Doc("Gives the input a second name. An update of either in place shows in the other.")
+    .AlsoNamed("AliasWithName")
+    .IgnoredArg("name")
+    .IgnoredArg("is_backward")
     .With(DeclareView<Identity>)
     .Traits(kAlias);
 

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "doppio/doppio.h"
 #include "doppio/testing/op_tester.h"
 
 namespace doppio {
@@ -17,9 +18,26 @@ OpTester OnSix(const char* type, const Shape& shape) {
 
 TEST(ViewTest, IdentitiesPassTheInputOn) {
   for (const char* type :
-       {"Alias", "Copy", "StopGradient", "EnsureCPUOutput", "CopyFromCPUInput"}) {
+       {"Alias", "AliasWithName", "Copy", "StopGradient", "EnsureCPUOutput", "CopyFromCPUInput"}) {
     OnSix(type, {2, 3}).Expect<int32_t>("Y", {2, 3}, kSix);
   }
+}
+
+TEST(FreeTest, EmptiesBlobsAndLeavesWhatWasMadeOfThem) {
+  Workspace workspace;
+  const NetSpec net = ParseNet(R"(op { type: "Transpose" input: "x" output: "a" }
+                                  op { type: "FlattenToVec" input: "a" output: "y" }
+                                  op { type: "Free" input: ["a", "x"] output: ["a", "x"] })");
+  for (int run = 0; run < 2; ++run) {
+    workspace.Feed("x", Tensor::From<int32_t>({1, 2, 3, 4}, {2, 2}));
+    workspace.RunNetOnce(net);
+    EXPECT_TRUE(std::ranges::equal(workspace.Fetch("y").values<int32_t>(), std::array{1, 3, 2, 4}));
+    EXPECT_EQ(workspace.Fetch("a").type(), TensorType({DType::kInt32, {0}}));
+    EXPECT_EQ(workspace.Fetch("x").size(), 0);
+  }
+  ExpectThrows(
+      [&] { workspace.RunOperatorOnce({.type = "Free", .inputs = {"y"}, .outputs = {"z"}}); },
+      "its outputs must be its inputs");
 }
 
 TEST(DropoutTest, PassesTheInputOnAtTestTimeAndRefusesToTrain) {
