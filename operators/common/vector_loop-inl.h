@@ -25,7 +25,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 // AVX2 has masks for lanes of four and eight bytes, which are much faster than going through an
 // array. A sanitizer would not see what they touch.
-template <class D>
+template <class D>  // NOLINTNEXTLINE(misc-redundant-expression): the macros differ by target.
 constexpr bool kHasAvx2Masks = HWY_TARGET == HWY_AVX2 && !HWY_IS_ASAN && sizeof(hn::TFromD<D>) >= 4;
 
 // A lane that is masked out may still fault there, but not on the page of one that is used.
