@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <functional>
-#include <latch>
 #include <mutex>
 #include <thread>
 
@@ -12,6 +11,11 @@
 
 namespace doppio {
 namespace {
+
+// Returns only if a second thread calls it meanwhile. MinGW's std::latch loses wake-ups.
+void MeetAnother(std::atomic<int>& arrived) {
+  for (++arrived; arrived < 2;) std::this_thread::yield();
+}
 
 class ExecutorTest : public testing::Test {
  protected:
@@ -22,10 +26,10 @@ class ExecutorTest : public testing::Test {
 };
 
 TEST_F(ExecutorTest, RunsIndependentOperatorsAtOnce) {
-  std::latch both(2);  // It would never open if they ran in turn.
-  on_call = [&](int64_t, OpContext&) { both.arrive_and_wait(); };
+  std::atomic<int> arrived{0};
+  on_call = [&](int64_t, OpContext&) { MeetAnother(arrived); };
   workspace_.RunNetOnce(NetOf({"a = TestCall(x)", "b = TestCall(x)"}));
-  EXPECT_TRUE(both.try_wait());
+  EXPECT_EQ(arrived, 2);
 }
 
 TEST_F(ExecutorTest, ControlInputsAndSimpleNetsKeepTheOrder) {
@@ -115,9 +119,13 @@ TEST(ThreadPoolTest, NestedLoopsOfManyCallersCoverEachIndexOnce) {
 TEST(ThreadPoolTest, WorkerJoinsALoopWhoseOwnerWaitsForIt) {
   ThreadPool pool(2);
   for (int round = 0; round < 20; ++round) {
-    std::latch both(2);
-    pool.ParallelFor(2, 1, [&](Range) { both.arrive_and_wait(); });
-    EXPECT_TRUE(both.try_wait());
+    std::atomic<int> arrived{0};
+    std::thread::id threads[2];
+    pool.ParallelFor(2, 1, [&](Range part) {
+      threads[part.begin] = std::this_thread::get_id();
+      MeetAnother(arrived);
+    });
+    EXPECT_NE(threads[0], threads[1]);
   }
 }
 
