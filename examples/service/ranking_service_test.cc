@@ -63,6 +63,8 @@ TEST(RankingServiceTest, GivesEachClientItsOwnAnswerWhileTheModelIsReplaced) {
   const doppio::Predictor models[] = {LoadRanker(1), LoadRanker(2)};
   ASSERT_NE(DirectScore(models[0], 1), DirectScore(models[0], 2));
   RunningService running(models[0], std::chrono::hours(1));
+  // The HTTP library makes static tables on first use, behind guards that TSan cannot see.
+  EXPECT_EQ(running.Post(Request(0)).first, 200);
   std::vector<std::thread> clients;
   for (int client = 0; client < 6; ++client) {
     clients.emplace_back([&, client] {
