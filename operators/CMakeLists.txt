@@ -1,29 +1,41 @@
-# Each folder is a family, and every source directly in it is built. Its optional family.cmake may
-# add sources and libraries, set `needs` to the families whose code it calls, or set `available` to
-# FALSE.
+# A family is a folder of operators/, of passes/ or of both, and every source directly in it is
+# built, with the folder of kernels/ that has its name. Its optional family.cmake may add sources
+# and libraries, set `needs` to the families whose code it calls, set `kernels` to further folders
+# of kernels/, or set `available` to FALSE.
+set(root ${PROJECT_SOURCE_DIR})
 set(wanted ${DOPPIO_FAMILIES})
 if(wanted STREQUAL "all")
-  file(GLOB wanted CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
-  list(REMOVE_ITEM wanted CMakeLists.txt)
+  file(GLOB wanted CONFIGURE_DEPENDS ${root}/operators/*/*.cc ${root}/passes/*/*.cc)
+  list(TRANSFORM wanted REPLACE "^.*/([^/]+)/[^/]+$" "\\1")
+  list(REMOVE_DUPLICATES wanted)
 endif()
 list(PREPEND wanted common)
 
 set(built "")
+set(patterns "")
 while(wanted)
   list(POP_FRONT wanted family)
   if(family IN_LIST built)
     continue()
-  elseif(NOT IS_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/${family})
-    message(FATAL_ERROR "DOPPIO_FAMILIES names '${family}', which is not a folder of operators/")
+  elseif(NOT IS_DIRECTORY ${root}/operators/${family} AND NOT IS_DIRECTORY ${root}/passes/${family})
+    message(FATAL_ERROR
+      "DOPPIO_FAMILIES names '${family}', which is not a folder of operators/ or passes/")
   endif()
   set(needs "")
+  set(kernels "")
   set(available TRUE)
-  include(${family}/family.cmake OPTIONAL)
+  include(${root}/operators/${family}/family.cmake OPTIONAL)
+  include(${root}/passes/${family}/family.cmake OPTIONAL)
   if(available)
     list(APPEND built ${family})
     list(APPEND wanted ${needs})
-    file(GLOB sources CONFIGURE_DEPENDS ${family}/*.cc)
-    target_sources(doppio_library PRIVATE ${sources})
+    list(APPEND patterns ${root}/operators/${family}/*.cc ${root}/passes/${family}/*.cc)
+    foreach(folder IN LISTS family kernels)
+      list(APPEND patterns ${root}/kernels/${folder}/*.cc)
+    endforeach()
   endif()
 endwhile()
+list(REMOVE_DUPLICATES patterns)
+file(GLOB sources CONFIGURE_DEPENDS ${root}/passes/*.cc ${patterns})
+target_sources(doppio_library PRIVATE ${sources})
 set(DOPPIO_BUILT_FAMILIES ${built} PARENT_SCOPE)

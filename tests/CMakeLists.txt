@@ -37,13 +37,13 @@ endif()
 
 if("checkpoint" IN_LIST DOPPIO_BUILT_FAMILIES AND "clamp" IN_LIST DOPPIO_BUILT_FAMILIES
    AND "fill" IN_LIST DOPPIO_BUILT_FAMILIES)
-  doppio_add_tests(tools tools)
-  add_dependencies(tools_test doppio_program)
+  doppio_add_tests(cli cli)
+  add_dependencies(cli_test doppio_program)
   # A Windows program starts another one by itself, also under Wine.
   if(NOT WIN32)
     list(JOIN CMAKE_CROSSCOMPILING_EMULATOR " " emulator)
   endif()
-  target_compile_definitions(tools_test PRIVATE
+  target_compile_definitions(cli_test PRIVATE
     "DOPPIO_EMULATOR=\"${emulator}\""
     DOPPIO_PROGRAM="$<TARGET_FILE:doppio_program>"
     $<$<TARGET_EXISTS:doppio_onnx_export>:DOPPIO_HAS_ONNX>

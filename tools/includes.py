@@ -7,8 +7,19 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-# Each may include those before it.
-LAYERS = ["proto", "core", "operators", "backends", "tools"]
+# Each may include those of a lower rank, and itself.
+RANKS = {
+    "proto": 0,
+    "core": 1,
+    "kernels": 2,
+    "operators": 3,
+    "passes": 4,
+    "interop": 5,
+    "cli": 6,
+    "python": 6,
+}
+# The layers whose folders a selective build may leave out.
+OPTIONAL = ("kernels", "operators", "passes")
 
 
 def folder_of(path: str) -> str:
@@ -19,17 +30,28 @@ def folder_of(path: str) -> str:
 
 
 def includes() -> Iterator[tuple[str, str]]:
-    for layer in LAYERS:
+    for layer in RANKS:
         for file in sorted((ROOT / layer).rglob("*")):
             if file.suffix in (".cc", ".h"):
                 for header in re.findall(r'^#include "(.+)"', file.read_text(), re.MULTILINE):
                     yield file.relative_to(ROOT).as_posix(), header
 
 
-def needs(family: str) -> list[str]:
-    file = ROOT / family / "family.cmake"
-    listed = re.findall(r"set\(needs (.*?)\)", file.read_text() if file.exists() else "")
-    return [f"operators/{name}" for name in ["common", *" ".join(listed).split()]]
+def listed(family: str, variable: str) -> list[str]:
+    """Returns the value of a variable in the family's family.cmake."""
+    text = "".join(file.read_text() for file in ROOT.glob(f"*/{family}/family.cmake"))
+    return " ".join(re.findall(rf"set\({variable} (.*?)\)", text)).split()
+
+
+def built_with(family: str) -> set[str]:
+    """Returns the folders that every build with this family has."""
+    folders = {"passes"}
+    families = ["common", family]
+    for name in families:
+        families += [other for other in listed(name, "needs") if other not in families]
+        folders |= {f"{layer}/{name}" for layer in OPTIONAL}
+        folders |= {f"kernels/{other}" for other in listed(name, "kernels")}
+    return folders
 
 
 def faults() -> Iterator[str]:
@@ -38,11 +60,11 @@ def faults() -> Iterator[str]:
         source, target = folder_of(file), folder_of(header)
         if source == target:
             continue
-        own, other = source.split("/")[0], target.split("/")[0]
-        if other not in LAYERS[: LAYERS.index(own) + 1]:
+        (own, _, family), other = source.partition("/"), target.split("/")[0]
+        if other != own and RANKS.get(other, len(RANKS)) >= RANKS[own]:
             yield f"{file}: {own}/ must not include {header}"
-        elif own == other == "operators" and target not in needs(source):
-            yield f"{file}: {header} is of a family that `needs` in its family.cmake does not list"
+        elif own in OPTIONAL and other in OPTIONAL and target not in built_with(family):
+            yield f"{file}: add the folder of {header} to `needs` or `kernels` in family.cmake"
         else:
             folders.add(source, target)
     try:

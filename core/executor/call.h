@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "core/plan/plan.h"
+#include "core/planner/plan.h"
 #include "core/tensor/storage.h"
 #include "doppio/op_context.h"
 

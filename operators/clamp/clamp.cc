@@ -3,8 +3,8 @@
 #include <cmath>
 #include <limits>
 
-#include "operators/common/channel_map.h"
-#include "operators/common/grains.h"
+#include "kernels/common/channel_map.h"
+#include "kernels/common/grains.h"
 
 namespace doppio {
 namespace {

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "doppio/operator.h"
-#include "operators/clamp/kernels.h"
+#include "kernels/clamp/kernels.h"
 
 namespace doppio {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "core/base/mix.h"
-#include "operators/collective/kernels.h"
+#include "kernels/collective/kernels.h"
 #include "operators/collective/world.h"
 #include "operators/fused_rowwise/codec.h"
 #include "operators/fused_rowwise/random_header.h"

@@ -3,7 +3,7 @@
 set(needs fused_rowwise)
 if(DOPPIO_MPI)
   # An object library keeps MPI's flags from all other sources.
-  file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/mpi/*.cc)
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/interop/mpi/*.cc)
   add_library(doppio_mpi OBJECT ${sources})
   doppio_compiler_options(doppio_mpi)
   set_target_properties(doppio_mpi PROPERTIES
@@ -14,5 +14,5 @@ if(DOPPIO_MPI)
   target_sources(doppio_library PRIVATE $<TARGET_OBJECTS:doppio_mpi>)
   target_link_libraries(doppio_library PRIVATE $<LINK_ONLY:MPI::MPI_CXX>)
 else()
-  target_sources(doppio_library PRIVATE ${CMAKE_CURRENT_LIST_DIR}/without_mpi/worlds.cc)
+  target_sources(doppio_library PRIVATE ${PROJECT_SOURCE_DIR}/interop/no_mpi.cc)
 endif()

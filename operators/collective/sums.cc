@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <type_traits>
 
-#include "operators/collective/kernels.h"
+#include "kernels/collective/kernels.h"
+#include "kernels/fused_rowwise/decode_kernels.h"
+#include "kernels/fused_rowwise/encode_kernels.h"
 #include "operators/collective/world.h"
-#include "operators/fused_rowwise/decode_kernels.h"
-#include "operators/fused_rowwise/encode_kernels.h"
 
 namespace doppio::collective {
 namespace {

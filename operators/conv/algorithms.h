@@ -1,7 +1,7 @@
 #pragma once
 
+#include "kernels/gemm/packed_matrix.h"
 #include "operators/conv/problem.h"
-#include "operators/matmul/packed_matrix.h"
 
 // The ways to convolve NHWC maps. Each takes a dense, non-empty batch `x`, and a destination with a
 // row for each output pixel. The packed weights have a column for each output channel, and their

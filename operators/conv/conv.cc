@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "kernels/conv/kernels.h"
+#include "kernels/gemm/product.h"
 #include "operators/conv/algorithms.h"
-#include "operators/conv/kernels.h"
-#include "operators/matmul/product.h"
 
 namespace doppio {
 namespace {

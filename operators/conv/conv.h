@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "doppio/operator.h"
-#include "operators/common/window.h"
-#include "operators/matmul/bounds.h"
+#include "kernels/common/window.h"
+#include "kernels/gemm/bounds.h"
 
 // The float convolutions, for the rules that change them. They compute in NHWC, and transpose on
 // the way in and out if their activations are NCHW.

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "operators/conv/kernels.h"
+#include "kernels/conv/kernels.h"
+#include "kernels/gemm/product.h"
 #include "operators/conv/problem.h"
-#include "operators/matmul/product.h"
 
 // A product gives each input pixel's contribution to each tap, and each output pixel then sums the
 // contributions that fall on it.

@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "kernels/conv/kernels.h"
 #include "operators/conv/algorithms.h"
-#include "operators/conv/kernels.h"
 
 namespace doppio {
 namespace {

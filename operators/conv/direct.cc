@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "kernels/gemm/product.h"
 #include "operators/conv/algorithms.h"
-#include "operators/matmul/product.h"
 
 namespace doppio {
 namespace {

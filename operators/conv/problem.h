@@ -3,8 +3,8 @@
 #include <cstdint>
 
 #include "doppio/operator.h"
+#include "kernels/gemm/kernels.h"
 #include "operators/conv/conv.h"
-#include "operators/matmul/kernels.h"
 
 // The sizes, checks and layout changes that Conv and ConvTranspose share.
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "operators/reduce/ranking.h"
+#include "kernels/reduce/ranking.h"
 
 namespace doppio {
 

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "doppio/operator.h"
-#include "operators/detection/kernels.h"
+#include "kernels/detection/kernels.h"
 
 // What the detection operators share: boxes, their ranking by score, and their suppression.
 

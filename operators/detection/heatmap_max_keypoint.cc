@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/reduce/kernels.h"
 #include "operators/detection/boxes.h"
-#include "operators/reduce/kernels.h"
 
 namespace doppio {
 namespace {

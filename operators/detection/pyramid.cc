@@ -4,8 +4,8 @@
 #include <cmath>
 #include <utility>
 
-#include "operators/common/short_copy.h"
-#include "operators/common/stores.h"
+#include "kernels/common/short_copy.h"
+#include "kernels/common/stores.h"
 #include "operators/detection/boxes.h"
 
 // The operators that move regions between the levels of a feature pyramid.

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <limits>
 
-#include "operators/common/window.h"
+#include "kernels/common/window.h"
 #include "operators/detection/boxes.h"
 
 namespace doppio {

@@ -1,6 +1,6 @@
 // The elementwise operators whose inputs line up by rules of their own.
 
-#include "operators/common/window.h"
+#include "kernels/common/window.h"
 #include "operators/elementwise/formula.h"
 
 namespace doppio::elementwise {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "doppio/operator.h"
-#include "operators/elementwise/kernels.h"
+#include "kernels/elementwise/kernels.h"
 
 namespace doppio {
 namespace {

@@ -4,8 +4,8 @@
 #include <bit>
 
 #include "doppio/buffer.h"
-#include "operators/common/grains.h"
-#include "operators/shape/copy_kernels.h"
+#include "kernels/common/grains.h"
+#include "kernels/copy/copy_kernels.h"
 
 namespace doppio::elementwise {
 namespace {

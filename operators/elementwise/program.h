@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "doppio/op_context.h"
-#include "operators/common/stores.h"
-#include "operators/elementwise/kernels.h"
+#include "kernels/common/stores.h"
+#include "kernels/elementwise/kernels.h"
 
 namespace doppio::elementwise {
 

@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "doppio/operator.h"
-#include "operators/common/grains.h"
+#include "kernels/common/grains.h"
+#include "kernels/embedding/kernels.h"
 #include "operators/embedding/indices.h"
-#include "operators/embedding/kernels.h"
 
 // The preparation of a model's raw features.
 

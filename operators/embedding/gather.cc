@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "doppio/operator.h"
-#include "operators/common/short_copy.h"
+#include "kernels/common/short_copy.h"
 #include "operators/embedding/indices.h"
 
 namespace doppio {

@@ -5,8 +5,8 @@
 #include <string>
 #include <type_traits>
 
-#include "operators/common/short_copy.h"
-#include "operators/embedding/kernels.h"
+#include "kernels/common/short_copy.h"
+#include "kernels/embedding/kernels.h"
 
 namespace doppio {
 

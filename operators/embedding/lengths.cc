@@ -3,8 +3,8 @@
 #include <limits>
 
 #include "doppio/operator.h"
+#include "kernels/embedding/kernels.h"
 #include "operators/embedding/indices.h"
-#include "operators/embedding/kernels.h"
 
 // Conversions between the ways to describe segments, and selections by them.
 

@@ -2,9 +2,9 @@
 #include <numeric>
 
 #include "doppio/operator.h"
-#include "operators/common/row_format.h"
+#include "kernels/common/row_format.h"
+#include "kernels/embedding/kernels.h"
 #include "operators/embedding/indices.h"
-#include "operators/embedding/kernels.h"
 
 namespace doppio {
 namespace {

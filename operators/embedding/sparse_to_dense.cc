@@ -2,9 +2,9 @@
 #include <utility>
 
 #include "doppio/operator.h"
-#include "operators/common/wrapping_sum.h"
+#include "kernels/common/wrapping_sum.h"
+#include "kernels/embedding/kernels.h"
 #include "operators/embedding/indices.h"
-#include "operators/embedding/kernels.h"
 
 namespace doppio {
 namespace {

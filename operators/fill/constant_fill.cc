@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "operators/common/grains.h"
+#include "kernels/common/grains.h"
+#include "kernels/fill/kernels.h"
 #include "operators/fill/argument_values.h"
 #include "operators/fill/fill_shape.h"
-#include "operators/fill/kernels.h"
 
 namespace doppio {
 namespace {

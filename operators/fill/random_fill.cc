@@ -2,8 +2,8 @@
 #include <array>
 #include <cmath>
 
+#include "kernels/fill/kernels.h"
 #include "operators/fill/fill_shape.h"
-#include "operators/fill/kernels.h"
 
 namespace doppio {
 namespace {

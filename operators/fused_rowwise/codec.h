@@ -4,7 +4,7 @@
 #include <span>
 
 #include "doppio/op_context.h"
-#include "operators/common/row_format.h"
+#include "kernels/common/row_format.h"
 
 // Encoding and decoding of fused rows, for the operators and for other code that holds spans.
 // Results are the same on every target and for every number of threads.

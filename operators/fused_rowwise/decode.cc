@@ -1,7 +1,7 @@
-#include "operators/common/grains.h"
-#include "operators/common/pieces.h"
+#include "kernels/common/grains.h"
+#include "kernels/common/pieces.h"
+#include "kernels/fused_rowwise/decode_kernels.h"
 #include "operators/fused_rowwise/codec.h"
-#include "operators/fused_rowwise/decode_kernels.h"
 #include "operators/fused_rowwise/random_header.h"
 
 namespace doppio {

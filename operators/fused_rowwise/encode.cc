@@ -1,10 +1,10 @@
 #include <cmath>
 
 #include "doppio/buffer.h"
-#include "operators/common/extremes.h"
-#include "operators/common/pieces.h"
+#include "kernels/common/extremes.h"
+#include "kernels/common/pieces.h"
+#include "kernels/fused_rowwise/encode_kernels.h"
 #include "operators/fused_rowwise/codec.h"
-#include "operators/fused_rowwise/encode_kernels.h"
 #include "operators/fused_rowwise/random_header.h"
 
 namespace doppio {

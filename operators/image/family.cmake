@@ -1,1 +1,2 @@
 set(needs fill)  # For the noise of the stylizer.
+set(kernels pool)

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "doppio/operator.h"
-#include "operators/common/window.h"
-#include "operators/image/kernels.h"
+#include "kernels/common/window.h"
+#include "kernels/image/kernels.h"
 
 namespace doppio {
 namespace {

@@ -3,8 +3,8 @@
 #include <limits>
 
 #include "doppio/operator.h"
-#include "operators/common/window.h"
-#include "operators/image/kernels.h"
+#include "kernels/common/window.h"
+#include "kernels/image/kernels.h"
 
 namespace doppio {
 namespace {

@@ -1,10 +1,10 @@
 #include <cmath>
 
 #include "doppio/operator.h"
-#include "operators/common/grains.h"
-#include "operators/common/stores.h"
-#include "operators/image/kernels.h"
-#include "operators/image/pool_kernels.h"
+#include "kernels/common/grains.h"
+#include "kernels/common/stores.h"
+#include "kernels/image/kernels.h"
+#include "kernels/pool/pool_kernels.h"
 
 namespace doppio {
 namespace {

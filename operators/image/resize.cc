@@ -2,10 +2,10 @@
 #include <cstring>
 
 #include "doppio/operator.h"
-#include "operators/common/short_copy.h"
+#include "kernels/common/short_copy.h"
+#include "kernels/common/window.h"
+#include "kernels/image/kernels.h"
 #include "operators/common/stated_quantization.h"
-#include "operators/common/window.h"
-#include "operators/image/kernels.h"
 
 namespace doppio {
 namespace {

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "doppio/operator.h"
-#include "operators/fill/kernels.h"
-#include "operators/image/kernels.h"
+#include "kernels/fill/kernels.h"
+#include "kernels/image/kernels.h"
 
 namespace doppio {
 namespace {

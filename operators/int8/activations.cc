@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "operators/common/grains.h"
+#include "kernels/common/grains.h"
 #include "operators/int8/output_codes.h"
 
 namespace doppio {

@@ -1,6 +1,6 @@
 #include "operators/int8/channels_last.h"
 
-#include "operators/int8/kernels.h"
+#include "kernels/int8/kernels.h"
 
 namespace doppio {
 

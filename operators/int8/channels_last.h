@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "doppio/operator.h"
-#include "operators/common/window.h"
+#include "kernels/common/window.h"
 
 namespace doppio {
 

@@ -2,8 +2,8 @@
 #include <limits>
 #include <vector>
 
-#include "operators/common/short_copy.h"
-#include "operators/common/window.h"
+#include "kernels/common/short_copy.h"
+#include "kernels/common/window.h"
 #include "operators/int8/output_codes.h"
 
 namespace doppio {

@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "doppio/operator.h"
-#include "operators/common/window.h"
+#include "kernels/common/window.h"
+#include "kernels/int8/product_kernels.h"
 #include "operators/int8/output_codes.h"
-#include "operators/int8/product_kernels.h"
 
 namespace doppio {
 

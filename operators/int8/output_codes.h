@@ -8,7 +8,7 @@
 
 #include "doppio/graph.h"
 #include "doppio/operator.h"
-#include "operators/int8/kernels.h"
+#include "kernels/int8/kernels.h"
 
 namespace doppio {
 

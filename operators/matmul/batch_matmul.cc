@@ -5,7 +5,7 @@
 
 #include "doppio/operator.h"
 #include "doppio/rewrite.h"
-#include "operators/matmul/product.h"
+#include "kernels/gemm/product.h"
 
 namespace doppio {
 namespace {

@@ -1,6 +1,6 @@
 #include "doppio/operator.h"
 #include "doppio/rewrite.h"
-#include "operators/matmul/product.h"
+#include "kernels/gemm/product.h"
 
 namespace doppio {
 namespace {

@@ -1,5 +1,5 @@
 #include "doppio/operator.h"
-#include "operators/matmul/product.h"
+#include "kernels/gemm/product.h"
 
 namespace doppio {
 namespace {

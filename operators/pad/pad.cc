@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "operators/common/pieces.h"
-#include "operators/common/quantize_value.h"
+#include "kernels/common/pieces.h"
+#include "kernels/common/quantize_value.h"
 
 namespace doppio {
 namespace {

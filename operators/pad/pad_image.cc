@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "operators/common/window.h"
+#include "kernels/common/window.h"
 #include "operators/pad/pad.h"
 
 namespace doppio {

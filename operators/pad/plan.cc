@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "operators/common/pieces.h"
+#include "kernels/common/pieces.h"
 
 namespace doppio {
 namespace {

@@ -7,7 +7,7 @@
 #include "doppio/buffer.h"
 #include "doppio/range.h"
 #include "doppio/shape.h"
-#include "operators/pad/kernels.h"
+#include "kernels/pad/kernels.h"
 
 namespace doppio {
 
@@ -35,7 +35,7 @@ struct Padding {
 };
 
 // Cuts a padding into units, which are the innermost axes that fit in a piece (see
-// operators/common/pieces.h), and outer axes, along which units are repeated and mirrored.
+// kernels/common/pieces.h), and outer axes, along which units are repeated and mirrored.
 class PadPlan {
  public:
   static constexpr int64_t kLargestUnit = 4096;  // Bytes, of input and of output.

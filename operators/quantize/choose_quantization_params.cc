@@ -1,7 +1,7 @@
 #include <cmath>
 
-#include "operators/common/extremes.h"
-#include "operators/common/pieces.h"
+#include "kernels/common/extremes.h"
+#include "kernels/common/pieces.h"
 #include "operators/quantize/quantize.h"
 
 namespace doppio {

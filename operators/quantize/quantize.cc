@@ -3,8 +3,8 @@
 #include <cmath>
 #include <vector>
 
-#include "operators/common/grains.h"
-#include "operators/common/pieces.h"
+#include "kernels/common/grains.h"
+#include "kernels/common/pieces.h"
 
 namespace doppio {
 namespace {

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "doppio/operator.h"
-#include "operators/quantize/kernels.h"
+#include "kernels/quantize/kernels.h"
 
 namespace doppio {
 

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "doppio/operator.h"
-#include "operators/reduce/kernels.h"
+#include "kernels/reduce/kernels.h"
 
 namespace doppio {
 namespace {

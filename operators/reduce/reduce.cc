@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "doppio/operator.h"
-#include "operators/common/wrapping_sum.h"
+#include "kernels/common/wrapping_sum.h"
 #include "operators/reduce/reduction.h"
 
 namespace doppio {

@@ -5,8 +5,8 @@
 #include <cstdint>
 
 #include "doppio/op_context.h"
-#include "operators/common/grains.h"
-#include "operators/reduce/kernels.h"
+#include "kernels/common/grains.h"
+#include "kernels/reduce/kernels.h"
 
 namespace doppio {
 

@@ -2,7 +2,7 @@
 #include <limits>
 
 #include "doppio/operator.h"
-#include "operators/reduce/ranking.h"
+#include "kernels/reduce/ranking.h"
 #include "operators/reduce/reduction.h"
 
 namespace doppio {

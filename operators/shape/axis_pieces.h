@@ -6,7 +6,7 @@
 #include <cstring>
 #include <vector>
 
-#include "operators/common/grains.h"
+#include "kernels/common/grains.h"
 #include "operators/shape/strided_copy.h"
 
 namespace doppio {

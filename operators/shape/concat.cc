@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "operators/common/window.h"
+#include "kernels/common/window.h"
 #include "operators/shape/axis_pieces.h"
 #include "operators/shape/shape_rules.h"
 

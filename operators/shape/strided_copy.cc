@@ -1,5 +1,5 @@
 #include "operators/shape/strided_copy.h"
-#include "operators/common/grains.h"
+#include "kernels/common/grains.h"
 
 #include <algorithm>
 #include <string>

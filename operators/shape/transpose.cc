@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/common/window.h"
 #include "operators/common/stated_quantization.h"
-#include "operators/common/window.h"
 #include "operators/shape/shape_rules.h"
 #include "operators/shape/strided_copy.h"
 

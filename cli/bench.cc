@@ -1,0 +1,78 @@
+#include <cmath>
+
+#include "cli/model_flags.h"
+#include "cli/profile_report.h"
+#include "cli/ranks.h"
+#include "cli/report.h"
+#include "cli/timing.h"
+#include "core/platform/platform.h"
+#include "doppio/limits.h"
+
+DEFINE_double(seconds, 1, "How long to measure.");
+DEFINE_bool(profile, false,
+            "Then measure as long again, and give the time per operator and per type. Operators "
+            "that run as one are joined by +, and steps that a rewrite added are in brackets.");
+DEFINE_string(trace, "", "Write a timeline of a few runs to this file, for Perfetto.");
+
+namespace doppio::tools {
+namespace {
+
+// To a tenth of a nanosecond.
+std::string Rounded(double microseconds) { return Text(std::round(microseconds * 1e4) / 1e4); }
+
+int Bench(Operands operands) {
+  DOPPIO_CHECK(FLAGS_seconds >= 0 && std::isfinite(FLAGS_seconds),
+               "--seconds must be finite and not negative, but is ", FLAGS_seconds);
+  JoinRanks();
+  Job job = JobFromFlags(operands[0]);
+  const Predictor predictor(std::move(job.model), job.options);
+  Workspace workspace = FedWorkspace(predictor, job.inputs);
+  const RunOptions options;
+  const Timing timing = Measure(FLAGS_seconds, [&] { predictor.Run(workspace, options); });
+
+  std::string profile;
+  if (FLAGS_profile) {
+    Profiler profiler;
+    const RunOptions observed{.observer = &profiler};
+    int64_t runs = 0;
+    Measure(FLAGS_seconds, [&] {
+      predictor.Run(workspace, observed);
+      ++runs;
+    });
+    profile = FLAGS_json ? ProfileJson(profiler, runs) : ProfileTables(profiler, runs);
+  }
+  if (!FLAGS_trace.empty()) {
+    constexpr int kRuns = 5;
+    Profiler profiler(kRuns * predictor.net().step_count());
+    for (int run = 0; run < kRuns; ++run) predictor.Run(workspace, {.observer = &profiler});
+    if (RankWrites(FLAGS_trace)) platform::WriteText(ForRank(FLAGS_trace), profiler.Trace());
+  }
+  if (Rank() != 0) return 0;
+
+  const std::shared_ptr<ThreadPool>& pool = job.options.workspace.pool;
+  const int threads = (pool ? pool : ThreadPool::Default())->threads();
+  if (FLAGS_json) {
+    Print(Text("{\"median_us\": ", Rounded(timing.median_us),
+               ", \"p99_us\": ", Rounded(timing.p99_us), ", \"min_us\": ", Rounded(timing.min_us),
+               ", \"mean_us\": ", Rounded(timing.mean_us), ", \"runs\": ", timing.runs,
+               ", \"threads\": ", threads, ", \"tensor_bytes\": ", MemoryInUse(), profile, "}\n"));
+  } else {
+    Print(Text("median ", Rounded(timing.median_us), " us, p99 ", Rounded(timing.p99_us),
+               " us, min ", Rounded(timing.min_us), " us (", timing.runs, " runs, ", threads,
+               threads == 1 ? " thread)\n" : " threads)\n", profile));
+  }
+  return 0;
+}
+
+const bool kRegistered = Register({
+    .name = "bench",
+    .operands = "NET",
+    .summary = "Times a net.",
+    .details = "The inputs are fed once, and every run recomputes all that depends on them.",
+    .example = "doppio bench net.pbtxt --input=input.safetensors --threads=1 --json",
+    .flags = ModelAndBackendFlags({"seconds", "profile", "trace", "json"}),
+    .run = Bench,
+});
+
+}  // namespace
+}  // namespace doppio::tools

@@ -1,0 +1,211 @@
+#include <algorithm>
+#include <cmath>
+
+#include "cli/inspection.h"
+#include "cli/ranks.h"
+#include "cli/report.h"
+#include "core/platform/platform.h"
+#include "doppio/tensor_file.h"
+
+DEFINE_bool(verbose, false, "Also list every weight, every operator's outputs, and every note.");
+
+namespace doppio::tools {
+namespace {
+
+using BlobInfo = NetReport::BlobInfo;
+
+// The lines of a text net, to show under messages.
+class SourceLines {
+ public:
+  explicit SourceLines(const std::string& path) : file_(platform::MapFile(path)) {}
+
+  std::string Excerpt(int line) {
+    const std::string_view text = file_.text();
+    while (std::ssize(starts_) <= line && starts_.back() < text.size()) {
+      starts_.push_back(std::min(text.find('\n', starts_.back()), text.size()) + 1);
+    }
+    if (line < 1 || std::ssize(starts_) <= line) return "";
+    constexpr size_t kWidth = 160;
+    const size_t size = starts_[line] - starts_[line - 1] - 1;
+    std::string shown(text.substr(starts_[line - 1], std::min(size, kWidth)));
+    std::ranges::replace_if(shown, [](char c) { return static_cast<unsigned char>(c) < ' '; }, ' ');
+    return Text("  ", line, " | ", shown, size > kWidth ? "...\n" : "\n");
+  }
+
+ private:
+  platform::MappedFile file_;
+  std::vector<size_t> starts_{0};
+};
+
+std::string Count(double count, const char* unit) {
+  const char* prefix = "";
+  for (const char* next : {"k", "M", "G", "T"}) {
+    if (count < 1000) break;
+    count /= 1000;
+    prefix = next;
+  }
+  const std::string suffix = Text(prefix, unit);
+  return Text(std::round(count * 100) / 100, suffix.empty() ? "" : " ", suffix);
+}
+
+std::string Describe(const BlobInfo& blob) {
+  return Text(Quoted(blob.name), " ", blob.type ? ToString(*blob.type) : "(type unknown)");
+}
+
+std::string Section(const char* title, const std::vector<BlobInfo>& blobs) {
+  constexpr size_t kMostShown = 20;
+  std::string text = Text(title, blobs.empty() ? ": none\n" : ":\n");
+  for (size_t i = 0; i < blobs.size(); ++i) {
+    if (i == kMostShown && !FLAGS_verbose) return Text(text, "  and ", blobs.size() - i, " more\n");
+    text += Text("  ", Describe(blobs[i]), '\n');
+  }
+  return text;
+}
+
+// A zoo net repeats one ignored argument on every layer, so each kind of note is shown once.
+std::string Problems(const NetReport& report, const std::string& path) {
+  const auto gist = [](const Problem& note) {
+    return note.message.substr(note.message.rfind("): ") + 1);
+  };
+  std::map<std::string, int> repeats;
+  for (const Problem& problem : report.problems) {
+    if (problem.kind == Problem::Kind::kNote) ++repeats[gist(problem)];
+  }
+  SourceLines source(ForRank(path));
+  std::string text;
+  for (const Problem& problem : report.problems) {
+    if (problem.kind != Problem::Kind::kNote) {
+      text += Text("error: ", problem.message, '\n', source.Excerpt(problem.line));
+    } else if (const int count = FLAGS_verbose ? 1 : std::exchange(repeats[gist(problem)], 0)) {
+      text += Text("note: ", problem.message,
+                   count > 1 ? Text(" (and in ", count - 1, " more places)") : "", '\n');
+    }
+  }
+  return text;
+}
+
+// "operators 0-3, 7".
+std::string Positions(const std::vector<int>& positions) {
+  std::vector<std::string> runs;
+  for (size_t first = 0, last = 0; first < positions.size(); first = ++last) {
+    while (last + 1 < positions.size() && positions[last + 1] == positions[last] + 1) ++last;
+    runs.push_back(Text(positions[first], last > first ? Text('-', positions[last]) : ""));
+  }
+  return Text(positions.size() == 1 ? "operator " : "operators ", Join(runs));
+}
+
+// With a backend: each partition's operators, and why the others stay.
+std::string Partitions(const NetReport& report) {
+  std::map<int, std::vector<int>> partitions;
+  std::map<std::pair<std::string, std::string>, std::vector<int>> staying;
+  for (const NetReport::OperatorInfo& op : report.operators) {
+    if (op.partition >= 0) {
+      partitions[op.partition].push_back(op.origin.position);
+    } else if (!op.why_it_stays.empty()) {
+      staying[{op.origin.type, op.why_it_stays}].push_back(op.origin.position);
+    }
+  }
+  if (partitions.empty() && staying.empty()) return "";
+  std::string text = partitions.empty() ? "Partitions: none\n" : "Partitions:\n";
+  for (const auto& [number, positions] : partitions) {
+    text += Text("  ", number, ": ", Positions(positions), '\n');
+  }
+  if (!staying.empty()) text += "On Doppio:\n";
+  for (const auto& [kind, positions] : staying) {
+    text += Text("  ", kind.first, " (", Positions(positions), "): ", kind.second, '\n');
+  }
+  return text;
+}
+
+std::string ForPeople(const NetReport& report, const std::string& path,
+                      const std::string& checksums) {
+  std::string text = Section("Inputs", report.inputs) + Section("Outputs", report.outputs);
+  if (FLAGS_verbose) {
+    text += Section("Weights", report.weights) + "Operators:\n";
+    for (const NetReport::OperatorInfo& op : report.operators) {
+      std::vector<std::string> outputs;
+      for (const BlobInfo& output : op.outputs) outputs.push_back(Describe(output));
+      text += Text("  ", Padded(Text(op.origin.position), 5), Padded(op.origin.type, 24),
+                   Join(outputs), '\n');
+    }
+  }
+  const char* const bound = report.complete ? "" : "at least ";
+  text += Text("Operators: ", report.operators.size(), "\nWeights: ", report.weights.size(),
+               ", of ", Count(static_cast<double>(report.weight_bytes), "B"),
+               checksums.empty() ? "" : "; checksums " + checksums, "\nActivations: ", bound,
+               Count(static_cast<double>(report.peak_activation_bytes), "B"),
+               " at the peak\nMultiply-adds: ", bound, Count(report.multiply_adds, ""), '\n');
+  if (std::ranges::any_of(report.inputs, [](const BlobInfo& input) { return !input.type; })) {
+    text += "To check shapes too, give the inputs with --input or --input_shapes.\n";
+  }
+  if (!report.unsupported.empty()) text += Text("Unsupported: ", Join(report.unsupported), '\n');
+  return text + Partitions(report) + Problems(report, path);
+}
+
+std::string JsonBlobs(const std::vector<BlobInfo>& blobs) {
+  return JsonList(blobs, [](const BlobInfo& blob) {
+    return Text("{\"name\": ", JsonString(blob.name),
+                blob.type
+                    ? Text(", \"dtype\": \"", blob.type->dtype, "\", \"shape\": ", blob.type->shape,
+                           ", \"quantized\": ", blob.type->quantization ? "true" : "false")
+                    : "",
+                '}');
+  });
+}
+
+std::string ForScripts(const NetReport& report, const std::string& checksums) {
+  const auto op = [](const NetReport::OperatorInfo& info) {
+    return Text(
+        "{\"type\": ", JsonString(info.origin.type), ", \"name\": ", JsonString(info.origin.name),
+        ", \"outputs\": ", JsonBlobs(info.outputs), ", \"multiply_adds\": ", info.multiply_adds,
+        info.partition >= 0 ? Text(", \"partition\": ", info.partition) : "",
+        info.why_it_stays.empty() ? "" : ", \"stays\": " + JsonString(info.why_it_stays), '}');
+  };
+  const auto problem = [](const Problem& found) {
+    return Text("{\"severity\": \"", found.kind == Problem::Kind::kNote ? "note" : "error",
+                "\", \"operator\": ", found.position, ", \"line\": ", found.line,
+                ", \"message\": ", JsonString(found.message), '}');
+  };
+  return Text(
+      "{\"ok\": ", report.ok() ? "true" : "false",
+      ", \"complete\": ", report.complete ? "true" : "false",
+      ", \"inputs\": ", JsonBlobs(report.inputs), ", \"outputs\": ", JsonBlobs(report.outputs),
+      ", \"weights\": ", JsonBlobs(report.weights), ", \"checksums\": ", JsonString(checksums),
+      ", \"weight_bytes\": ", report.weight_bytes,
+      ", \"peak_activation_bytes\": ", report.peak_activation_bytes,
+      ", \"multiply_adds\": ", report.multiply_adds,
+      ", \"unsupported\": ", JsonList(report.unsupported, JsonString),
+      ", \"problems\": ", JsonList(report.problems, problem),
+      ", \"operators\": ", JsonList(report.operators, op), "}\n");
+}
+
+int Check(Operands operands) {
+  // Reading the weights, as opposed to mapping them, verifies what checksums they have.
+  Job job = JobFromFlags(operands[0]);
+  const std::string checksums = FLAGS_weights.empty()                  ? ""
+                                : HasChecksums(ForRank(FLAGS_weights)) ? "verified"
+                                                                       : "absent";
+  const NetReport report = CheckNet(std::move(job.model), InspectOptionsOf(job));
+  Print(FLAGS_json ? ForScripts(report, checksums) : ForPeople(report, operands[0], checksums));
+  DOPPIO_CHECK(report.ok(), operands[0], " has errors");
+  return 0;
+}
+
+std::vector<std::string> Flags() {
+  std::vector<std::string> flags = ModelAndBackendFlags({"verbose", "json"});
+  std::erase(flags, "mmap");
+  return flags;
+}
+
+const bool kRegistered = Register({
+    .name = "check",
+    .operands = "NET",
+    .summary = "Says what a net needs and gives, and lists all its problems.",
+    .details = "Only the init net runs. The exit status is 1 if there are errors.",
+    .example = "doppio check predict_net.pb --init_net=init_net.pb --input_shapes=data=1x3x224x224",
+    .flags = Flags(),
+    .run = Check,
+});
+
+}  // namespace
+}  // namespace doppio::tools

@@ -1,0 +1,70 @@
+#include "cli/inspection.h"
+#include "core/platform/platform.h"
+#include "doppio/onnx.h"
+#include "doppio/tensor_file.h"
+
+DEFINE_string(
+    to, "",
+    "The format to write: text, binary, safetensors, minidb, npy or onnx. By default the one "
+    "that TO's extension stands for.");
+
+namespace doppio::tools {
+namespace {
+
+BlobMap RunInitNet(const std::string& path) {
+  Workspace workspace(WorkspaceOptionsFromFlags());
+  workspace.RunNetOnce(ReadNet(path));
+  BlobMap blobs;
+  for (const std::string& name : workspace.Blobs()) {
+    const Blob& blob = workspace.GetBlob(name);
+    if (!blob.empty()) blobs[name] = blob;
+  }
+  return blobs;
+}
+
+void ConvertToOnnx(const std::string& from, const std::string& to) {
+  Job job = JobFromFlags(from);
+  const InspectOptions given = InspectOptionsOf(job);
+  platform::WriteText(to, ExportOnnx(std::move(job.model), {given.input_types, given.outputs}));
+}
+
+int Convert(Operands operands) {
+  DOPPIO_CHECK((operands.size() == 2) == FLAGS_output.empty(),
+               "name the file to write either as TO or with --output");
+  const std::string &from = operands[0], &to = FLAGS_output.empty() ? operands[1] : FLAGS_output;
+  if (FLAGS_to.empty() ? to.ends_with(".onnx") : FLAGS_to == "onnx") {
+    ConvertToOnnx(from, to);
+    return 0;
+  }
+  for (const char* flag : {"init_net", "weights", "input", "input_shapes", "fetch", "mmap"}) {
+    DOPPIO_CHECK(!IsSet(flag), "--", flag, " is for converting to ONNX only");
+  }
+  const FileFormat format = FLAGS_to.empty() ? FormatOfPath(to) : ParseFileFormat(FLAGS_to);
+  DOPPIO_CHECK(format != FileFormat::kUnknown, "the name ", Quoted(to),
+               " does not tell its format; give one with --to");
+  const bool from_tensors = IsTensorFile(from);
+  if (format != FileFormat::kText && format != FileFormat::kBinary) {
+    WriteBlobs(to, from_tensors ? ReadAnyTensorFile(from) : RunInitNet(from), format);
+  } else if (from_tensors) {
+    WriteNet(to, MakeInitNet(ReadAnyTensorFile(from)), format);
+  } else {
+    ConvertNet(from, to, format);
+  }
+  return 0;
+}
+
+const bool kRegistered = Register({
+    .name = "convert",
+    .operands = "FROM [TO]",
+    .summary = "Converts nets between text and binary or to ONNX, and weights between formats.",
+    .details = "Weights can be an init net (.pb, .pbtxt), .safetensors, .minidb or .npy. An init "
+               "net is run to get them. What the new format cannot hold is refused. A .onnx file "
+               "takes a net with its weights, and has a dynamic batch size; inputs that are not "
+               "given are float, of rank 2 or 4.",
+    .example = "doppio convert init_net.pb weights.safetensors",
+    .flags = ModelFlags({"to", "output"}),
+    .run = Convert,
+});
+
+}  // namespace
+}  // namespace doppio::tools

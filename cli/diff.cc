@@ -1,0 +1,41 @@
+#include "cli/command.h"
+#include "cli/report.h"
+#include "cli/tolerance_flags.h"
+#include "doppio/tensor_file.h"
+
+namespace doppio::tools {
+namespace {
+
+int Diff(Operands operands) {
+  const BlobMap got = ReadAnyTensorFile(operands[0]), expected = ReadAnyTensorFile(operands[1]);
+  const std::vector<Difference> differences = Compare(got, expected, ToleranceFromFlags());
+  std::vector<std::string> lines;
+  for (const auto& [blob, message] : differences) {
+    lines.push_back(FLAGS_json ? Text("{\"blob\": ", JsonString(blob),
+                                      ", \"message\": ", JsonString(message), '}')
+                               : Text(Quoted(blob), ": ", message, '\n'));
+  }
+  if (FLAGS_json) {
+    Print(Text("{\"equal\": ", lines.empty() ? "true" : "false", ", \"differences\": [",
+               Join(lines), "]}\n"));
+  } else {
+    Print(lines.empty() ? Text("no differences; blobs compared: ", got.size(), '\n')
+                        : Join(lines, ""));
+  }
+  DOPPIO_CHECK(differences.empty(), operands[0], " and ", operands[1], " differ");
+  return 0;
+}
+
+const bool kRegistered = Register({
+    .name = "diff",
+    .operands = "GOT EXPECTED",
+    .summary = "Compares two files of tensors, blob by blob.",
+    .details = "Each is a safetensors file, a minidb, or a .npy file, whose tensor is named "
+               "\"array\". NaN equals NaN. The exit status is 1 if they differ.",
+    .example = "doppio diff output.safetensors expected.safetensors --atol=1e-5",
+    .flags = {"atol", "rtol", "max_quant_step", "json"},
+    .run = Diff,
+});
+
+}  // namespace
+}  // namespace doppio::tools

@@ -1,0 +1,136 @@
+#include "cli/model_flags.h"
+
+#include "cli/input_shapes.h"
+#include "cli/ranks.h"
+#include "doppio/net_file.h"
+#include "doppio/tensor_file.h"
+
+DEFINE_string(init_net, "", "A text or binary net that runs once, and makes the weights.");
+DEFINE_string(weights, "", "A safetensors file or a minidb of constants.");
+DEFINE_string(input, "",
+              "The inputs: safetensors files, or NAME=FILE.npy. They replace blobs of the same "
+              "names from the init net or the weights.");
+DEFINE_string(input_shapes, "",
+              "Random inputs, each as NAME=[TYPE:]2x3[:LOW..HIGH]. TYPE is float by default, and "
+              "quint8 is quantized. Without a range, floats lie in -1..1, bytes in 0..255, and "
+              "int32 and int64 are 1.");
+DEFINE_string(fetch, "",
+              "The blobs to compute. By default the net's external outputs or, without any, the "
+              "final values that nothing reads.");
+DEFINE_int32(threads, 0, "The number of threads, the caller included. By default one per CPU.");
+DEFINE_uint64(seed, 0, "For random operators that have no seed of their own. By default entropy.");
+DEFINE_bool(mmap, false,
+            "Map safetensors weights instead of reading them. Checksums are then not verified.");
+DEFINE_bool(allow_outside_root, false,
+            "Let the net's Load and Save reach files outside the current folder.");
+DEFINE_string(backend, "", "Hand the operators that it supports to doppio or onnxruntime.");
+DEFINE_string(keep_back, "",
+              "Operators that do not go to the backend, each by its type, its name or its first "
+              "output.");
+DEFINE_int32(min_subgraph, 1, "The fewest operators that go to the backend together.");
+
+namespace doppio::tools {
+namespace {
+
+TensorMap ReadInput(const std::string& item) {
+  const size_t equals = item.find('=');
+  if (equals == std::string::npos || item.ends_with(".safetensors")) return ReadTensors(item);
+  DOPPIO_CHECK(equals > 0, "expected --input=NAME=FILE.npy but got ", Quoted(item));
+  return {{item.substr(0, equals), ReadNpy(item.substr(equals + 1))}};
+}
+
+}  // namespace
+
+std::vector<std::string> ModelFlags(const std::vector<std::string>& more) {
+  std::vector<std::string> flags = {"init_net", "weights", "input...", "input_shapes...",
+                                    "fetch..."};
+  flags.insert(flags.end(), more.begin(), more.end());
+  flags.insert(flags.end(), {"threads", "seed", "mmap", "allow_outside_root"});
+  return flags;
+}
+
+std::vector<std::string> ModelAndBackendFlags(std::vector<std::string> more) {
+  more.insert(more.end(), {"backend", "keep_back...", "min_subgraph"});
+  return ModelFlags(more);
+}
+
+WorkspaceOptions WorkspaceOptionsFromFlags() {
+  WorkspaceOptions options{.allow_outside_root = FLAGS_allow_outside_root, .map_files = FLAGS_mmap};
+  options.stream = static_cast<uint64_t>(Rank());
+  if (IsSet("threads")) options.pool = std::make_shared<ThreadPool>(FLAGS_threads);
+  if (IsSet("seed")) options.seed = FLAGS_seed;
+  return options;
+}
+
+TensorMap InputsFromFlags() {
+  TensorMap inputs;
+  for (const std::string& item : SplitList(ForRank(FLAGS_input))) {
+    TensorMap more = ReadInput(item);
+    inputs.merge(more);
+    DOPPIO_CHECK(more.empty(), "--input gives ", Quoted(more.begin()->first), " twice");
+  }
+  const uint64_t seed = FLAGS_seed + (static_cast<uint64_t>(Rank()) << 32);
+  for (const std::string& item : SplitList(FLAGS_input_shapes)) {
+    const auto [input, is_new] = inputs.insert(RandomInput(item, seed + inputs.size()));
+    DOPPIO_CHECK(is_new, "the input ", Quoted(input->first), " is given twice");
+  }
+  return inputs;
+}
+
+BlobMap WeightsFromFlags() {
+  return FLAGS_weights.empty() ? BlobMap() : ReadBlobs(ForRank(FLAGS_weights), {.map = FLAGS_mmap});
+}
+
+Job JobFromFlags(const std::string& net_path) {
+  return JobFromFlags(ReadModelFile(ForRank(net_path)));
+}
+
+Job JobFromFlags(ModelFile file) {
+  Job job;
+  job.inputs = InputsFromFlags();
+  for (const auto& [name, tensor] : job.inputs) job.options.inputs.push_back(name);
+  job.options.outputs = SplitList(FLAGS_fetch);
+  job.options.workspace = WorkspaceOptionsFromFlags();
+  job.options.backend = {FLAGS_backend, SplitList(FLAGS_keep_back), FLAGS_min_subgraph};
+  DOPPIO_CHECK(!FLAGS_backend.empty() || (!IsSet("keep_back") && !IsSet("min_subgraph")),
+               "--keep_back and --min_subgraph need a --backend");
+  if (!FLAGS_init_net.empty()) {
+    DOPPIO_CHECK(file.init_net.ops.empty(), file.net.source,
+                 " has an init net of its own, and so takes no --init_net");
+    file.init_net = ReadNet(ForRank(FLAGS_init_net));
+  }
+  BlobMap weights = WeightsFromFlags();
+  weights.merge(file.weights);
+  file.weights = std::move(weights);
+  job.model = MakeModel(std::move(file), job.options);
+  return job;
+}
+
+Workspace FedWorkspace(const Predictor& predictor, const TensorMap& inputs) {
+  Workspace workspace = predictor.NewWorkspace();
+  for (const auto& [name, tensor] : inputs) workspace.Feed(name, tensor);
+  return workspace;
+}
+
+BlobMap RunPlanFromFlags(const ModelFile& file) {
+  DOPPIO_CHECK(FLAGS_backend.empty(), "--backend takes a net, not a plan");
+  Workspace workspace(WorkspaceOptionsFromFlags());
+  for (const auto& [name, blob] : WeightsFromFlags()) workspace.CreateBlob(name) = blob;
+  if (!FLAGS_init_net.empty()) workspace.RunNetOnce(ReadNet(ForRank(FLAGS_init_net)));
+  for (const auto& [name, tensor] : InputsFromFlags()) workspace.Feed(name, tensor);
+  RunPlan(file, workspace);
+
+  BlobMap results;
+  for (const std::string& name : SplitList(FLAGS_fetch)) results[name] = workspace.GetBlob(name);
+  // A net that no step runs, or that runs in a workspace of its own, leaves nothing.
+  for (const std::vector<std::string>& names : {file.net.external_outputs, workspace.Blobs()}) {
+    if (!results.empty()) break;
+    for (const std::string& name : names) {
+      const Blob* blob = workspace.FindBlob(name);
+      if (blob != nullptr && blob->is_tensor()) results[name] = *blob;
+    }
+  }
+  return results;
+}
+
+}  // namespace doppio::tools

@@ -1,0 +1,197 @@
+// Products, pools and normalizations. A quantized one becomes the float operator between
+// DequantizeLinear and QuantizeLinear, which runtimes fuse into an integer kernel.
+
+#include <algorithm>
+
+#include "interop/onnx_export/product.h"
+#include "interop/onnx_export/window_attributes.h"
+
+namespace doppio::onnx_export {
+namespace {
+
+void CheckConv(const Node& node) {
+  CheckWeights(node);
+  WindowAttributes(node, std::nullopt);
+}
+
+void Conv(const Translation& t) {
+  const Order order = t.Arg<Order>("order");
+  const Operand x = t.ChannelsFirst(0, order);
+  Operand w = IsInt8(t.node) ? t.out.Constant(QuantizedWeights(t)) : t.Input(1);
+  if (order == Order::kNhwc) w = Translation::MoveChannels(t.out, w);
+  DOPPIO_CHECK(x.rank == w.rank, "X has rank ", x.rank, " but the weights have rank ", w.rank);
+  t.SetOutput(0, Product(t, x, w, WindowAttributes(t.node, x.rank - 2)));
+}
+
+Operand WeightMatrix(const Translation& t) {
+  const int64_t axis = t.Arg<int64_t>("axis_w");
+  if (!IsInt8(t.node)) {
+    const Operand w = t.Input(1);
+    return t.Flatten(w, AxisOf(w.rank, axis));
+  }
+  Tensor w = QuantizedWeights(t);
+  const int split = w.shape().Axis(axis);
+  DOPPIO_CHECK(w.quantization().axis() < split, "W is not quantized along its outputs");
+  w.Reinterpret({w.dtype(),
+                 {w.shape().Product(0, split), w.shape().ProductFrom(split)},
+                 w.quantization().per_channel() ? w.quantization().WithAxis(0) : w.quantization()});
+  return t.out.Constant(w);
+}
+
+void FC(const Translation& t) {
+  const Operand x = t.Input(0);
+  const int axis = AxisOf(x.rank, t.Arg<int64_t>("axis"));
+  const Argument layout = Argument::Int("transB", t.node.type() == "FCTransposed" ? 0 : 1);
+  Operand y = Product(t, t.Flatten(x, axis), WeightMatrix(t), {layout});
+  if (axis != 1) {
+    const Operand dims =
+        t.out.Apply("Concat", {t.Dims(x, 0, axis), t.Dims(y, 1, 2)}, {Argument::Int("axis", 0)});
+    y = t.Reshape(y, dims, axis + 1);
+  }
+  t.SetOutput(0, y);
+}
+
+void CheckMatMul(const Node& node) {
+  DOPPIO_CHECK(node.inputs.size() == 2, "a third input has no ONNX form");
+}
+
+void MatMul(const Translation& t) {
+  const Operand a = t.Input(0), b = t.Input(1);
+  const std::vector<Operand> matrices = {t.Flatten(a, AxisOf(a.rank, t.Arg<int64_t>("axis_a"))),
+                                         t.Flatten(b, AxisOf(b.rank, t.Arg<int64_t>("axis_b")))};
+  t.SetOutput(0, t.out.Apply("Gemm", matrices,
+                             {Argument::Int("transA", t.Arg<bool>("trans_a") ? 1 : 0),
+                              Argument::Int("transB", t.Arg<bool>("trans_b") ? 1 : 0)}));
+}
+
+void BatchMatMul(const Translation& t) {
+  const auto factor = [&](size_t i, const char* transpose) {
+    const Operand x = t.Input(i);
+    DOPPIO_CHECK(x.rank >= 1, "a factor is a scalar");
+    if (x.rank == 1 || !t.Arg<bool>(transpose)) return x;
+    std::vector<int64_t> axes = Sequence(0, x.rank);
+    std::swap(axes[x.rank - 2], axes[x.rank - 1]);
+    return Translation::Transpose(t.out, x, axes);
+  };
+  const Operand a = factor(0, "trans_a"), b = factor(1, "trans_b");
+  // Vectors become matrices for a while, since ONNX Runtime's fusion with a Transpose needs that.
+  const int rank = std::max({a.rank, b.rank, 2});
+  const Operand y = t.Reshaped(
+      "MatMul", {a.rank == 1 ? t.Unsqueeze(a, {0}) : a, b.rank == 1 ? t.Unsqueeze(b, {1}) : b},
+      rank);
+  if (a.rank > 1 && b.rank > 1) return t.SetOutput(0, y);
+  t.SetOutput(0, t.Reshaped("Squeeze", {y, t.out.Ints({b.rank == 1 ? -1 : -2})}, rank - 1));
+}
+
+void CheckPool(const Node& node) {
+  if (!ArgOf<bool>(node, "global_pooling")) WindowAttributes(node, std::nullopt);
+}
+
+// Among quantized means, only DNNLOWP's leaves the padding out.
+bool CountsPadding(const Node& node) {
+  if (!IsInt8(node)) return ArgOf<bool>(node, "count_include_pad");
+  return node.type() != "Int8AveragePool" ||
+         (node.spec.engine + ",").find("DNNLOWP,") == std::string::npos;
+}
+
+void Pool(const Translation& t) {
+  const Operand x = t.ChannelsFirst(0, t.Arg<Order>("order"));
+  DOPPIO_CHECK(x.rank >= 3, "X needs spatial dimensions but has rank ", x.rank);
+  const bool mean = std::string_view(t.onnx_type) == "AveragePool";
+  Operand y;
+  if (t.Arg<bool>("global_pooling")) {
+    y = t.out.Apply(mean ? "GlobalAveragePool" : "GlobalMaxPool", {t.Real(x)});
+  } else {
+    Attributes attributes = WindowAttributes(t.node, x.rank - 2);
+    if (mean)
+      attributes.push_back(Argument::Int("count_include_pad", CountsPadding(t.node) ? 1 : 0));
+    y = t.out.Apply(t.onnx_type, {t.Real(x)}, attributes);
+  }
+  if (mean || !x.quantization) return t.SetOutput(0, t.Result(y));
+  if (t.EndsInRelu()) y = t.out.Apply("Relu", {y});
+  t.SetOutput(0, t.Quantize(y, x.dtype, x.quantization));
+}
+
+// Caffe2's rows span all axes from `axis` on, and ONNX's that axis alone.
+void Softmax(const Translation& t) {
+  const Operand x = t.Input(0);
+  const int axis = AxisOf(x.rank, IsInt8(t.node) ? 1 : t.Arg<int64_t>("axis"));
+  Operand y;
+  if (axis == x.rank - 1) {
+    y = t.out.Apply("Softmax", {t.Real(x)});
+  } else {
+    y = t.out.Apply("Softmax", {t.Real(t.Flatten(x, axis))});
+    y = t.Reshape(y, t.Dims(x, 0, x.rank), x.rank);
+  }
+  t.SetOutput(0, t.Result(y, Quantization::PerTensor(1.0F / 256, 0)));
+}
+
+void LRN(const Translation& t) {
+  const Operand x = t.ChannelsFirst(0, t.Arg<Order>("order"));
+  DOPPIO_CHECK(x.rank == 4, "X needs rank 4 but has rank ", x.rank);
+  t.SetOutput(0, t.out.Apply("LRN", {x},
+                             {Argument::Int("size", t.Arg<int64_t>("size")), t.Copied("alpha"),
+                              t.Copied("beta"), t.Copied("bias")}));
+}
+
+void CheckLRN(const Node& node) {
+  DOPPIO_CHECK(ArgOf<float>(node, "alpha") > 0 && ArgOf<float>(node, "beta") > 0,
+               "ONNX Runtime needs a positive alpha and beta");
+}
+
+// The inputs after X are vectors, in the same order in both.
+void Normalization(const Translation& t) {
+  std::vector<Operand> inputs = {t.ChannelsFirst(0, t.Arg<Order>("order"))};
+  for (size_t i = 1; i < t.input_count(); ++i) inputs.push_back(t.Input(i));
+  t.SetOutput(0, t.out.Apply(t.onnx_type, inputs, {t.Copied("epsilon")}));
+}
+
+void CheckResize(const Node& node) {
+  DOPPIO_CHECK(node.inputs.size() == 1, "scales as an input have no ONNX form");
+}
+
+void ResizeNearest(const Translation& t) {
+  const Operand x = t.ChannelsFirst(0, t.Arg<Order>("order"));
+  DOPPIO_CHECK(x.rank == 4, "X needs rank 4 but has rank ", x.rank);
+  const Operand scales = t.out.Constant(
+      Tensor::From<float>({1, 1, t.Arg<float>("height_scale"), t.Arg<float>("width_scale")}, {4}));
+  t.SetOutput(0, t.out.Apply("Resize", {x, Operand(), scales},
+                             {Argument::String("coordinate_transformation_mode", "asymmetric"),
+                              Argument::String("nearest_mode", "floor")}));
+}
+
+constexpr Rule kRules[] = {
+    {"AveragePool", Pool, "AveragePool", CheckPool},
+    {"BatchMatMul", BatchMatMul},
+    {"Conv", Conv, "Conv", CheckConv},
+    {"Conv1D", Conv, "Conv", CheckConv},
+    {"Conv2D", Conv, "Conv", CheckConv},
+    {"Conv3D", Conv, "Conv", CheckConv},
+    {"ConvRelu", Conv, "Conv", CheckConv},
+    {"ConvTranspose", Conv, "ConvTranspose", CheckConv},
+    {"FC", FC, "Gemm"},
+    {"FCTransposed", FC, "Gemm"},
+    {"InstanceNorm", Normalization, "InstanceNormalization"},
+    {"Int8AveragePool", Pool, "AveragePool", CheckPool},
+    {"Int8AveragePoolRelu", Pool, "AveragePool", CheckPool},
+    {"Int8Conv", Conv, "Conv", CheckConv},
+    {"Int8ConvRelu", Conv, "Conv", CheckConv},
+    {"Int8ConvTranspose", Conv, "ConvTranspose", CheckConv},
+    {"Int8FC", FC, "Gemm", CheckWeights},
+    {"Int8FCRelu", FC, "Gemm", CheckWeights},
+    {"Int8MaxPool", Pool, "MaxPool", CheckPool},
+    {"Int8MaxPoolRelu", Pool, "MaxPool", CheckPool},
+    {"Int8Softmax", Softmax},
+    {"LRN", LRN, nullptr, CheckLRN},
+    {"MatMul", MatMul, nullptr, CheckMatMul},
+    {"MaxPool", Pool, "MaxPool", CheckPool},
+    {"ResizeNearest", ResizeNearest, nullptr, CheckResize},
+    {"Softmax", Softmax},
+    {"SpatialBN", Normalization, "BatchNormalization"},
+};
+
+}  // namespace
+
+std::span<const Rule> LayerRules() { return kRules; }
+
+}  // namespace doppio::onnx_export

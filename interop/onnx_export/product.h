@@ -1,0 +1,19 @@
+#pragma once
+
+#include "interop/onnx_export/translation.h"
+
+// What convolutions and fully connected layers share. Their inputs are X, W and perhaps a bias.
+
+namespace doppio::onnx_export {
+
+// Throws unless a quantized operator's weights and bias are constant.
+void CheckWeights(const Node& node);
+
+// A quantized operator's weights, as uint8: ONNX Runtime's kernels for int8 saturate on some CPUs.
+Tensor QuantizedWeights(const Translation& t);
+
+// The operator's result, bias, Relu and quantization included, from the rule's ONNX operator.
+Operand Product(const Translation& t, const Operand& x, const Operand& w,
+                const Attributes& attributes);
+
+}  // namespace doppio::onnx_export

@@ -1,0 +1,176 @@
+#include "interop/onnx_export/translation.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "interop/onnx_export/element_types.h"
+
+namespace doppio::onnx_export {
+namespace {
+
+Attributes AxisAttribute(const Quantization& quantization) {
+  if (!quantization.per_channel()) return {};
+  return {Argument::Int("axis", quantization.axis())};
+}
+
+}  // namespace
+
+std::vector<int64_t> Sequence(int first, int count) {
+  std::vector<int64_t> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), first);
+  return numbers;
+}
+
+int AxisOf(int rank, int64_t axis) {
+  DOPPIO_CHECK(axis >= -rank && axis < rank, "axis ", axis, " is out of range for rank ", rank);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+const Tensor& ConstantInput(const Node& node, size_t i) {
+  const Tensor* const tensor = node.inputs[i]->tensor();
+  DOPPIO_CHECK(tensor != nullptr, "its input ", node.schema->InputPort(i).name, " is not constant");
+  return *tensor;
+}
+
+Operand Translation::Transpose(Writer& out, const Operand& x, const std::vector<int64_t>& axes) {
+  Operand y = out.Apply("Transpose", {x}, {Argument::Ints("perm", axes)});
+  if (x.quantization.per_channel()) {
+    const auto axis = std::ranges::find(axes, x.quantization.axis()) - axes.begin();
+    y.quantization = x.quantization.WithAxis(static_cast<int>(axis));
+  }
+  return y;
+}
+
+Operand Translation::InBlobLayout(Writer& out, const Operand& x) {
+  if (!x.channels_moved) return x;
+  std::vector<int64_t> axes = Sequence(0, x.rank);
+  std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
+  Operand y = Transpose(out, x, axes);
+  y.channels_moved = false;
+  return y;
+}
+
+Operand Translation::MoveChannels(Writer& out, const Operand& x) {
+  if (x.channels_moved || x.rank < 3) return x;
+  std::vector<int64_t> axes = Sequence(0, x.rank);
+  std::rotate(axes.begin() + 1, axes.end() - 1, axes.end());
+  Operand y = Transpose(out, x, axes);
+  y.channels_moved = true;
+  return y;
+}
+
+Operand Translation::AnyLayout(size_t i) const {
+  const Value& value = *node.inputs[i];
+  std::optional<Operand>& operand = operands_[value.id];
+  if (!operand) operand = out.Constant(ConstantInput(node, i));
+  const PortSchema& port = node.schema->InputPort(i);
+  DOPPIO_CHECK(port.types.Contains({operand->dtype, {}, operand->quantization}), "its input ",
+               port.name, " must be ", port.types, ", but ", Quoted(value.name), " is ",
+               operand->quantization ? "quantized " : "", operand->dtype);
+  return *operand;
+}
+
+Operand Translation::ChannelsFirst(size_t i, Order order) const {
+  return order == Order::kNchw ? Input(i) : MoveChannels(out, AnyLayout(i));
+}
+
+std::vector<Operand> Translation::Inputs() const {
+  std::vector<Operand> inputs;
+  for (size_t i = 0; i < input_count(); ++i) inputs.push_back(AnyLayout(i));
+  const auto like_first = [&](const Operand& x) {
+    return x.channels_moved && x.rank == inputs[0].rank;
+  };
+  if (std::ranges::all_of(inputs, like_first)) return inputs;
+  for (Operand& input : inputs) input = InBlobLayout(out, input);
+  return inputs;
+}
+
+Operand Translation::Real(const Operand& x) const {
+  const Quantization& from = x.quantization;
+  if (!from) return x;
+  const bool centred = std::ranges::count(from.zero_points(), 0) == std::ssize(from.zero_points());
+  if (SizeOf(x.dtype) > 1 && (x.dtype != DType::kInt32 || !centred)) {  // Beyond DequantizeLinear.
+    const Operand zero_points = Cast(AlongChannels(from.zero_points(), x, from), DType::kInt64);
+    const Operand steps = out.Apply("Sub", {Cast(x, DType::kInt64), zero_points});
+    return out.Apply("Mul", {Cast(steps, DType::kFloat), AlongChannels(from.scales(), x, from)});
+  }
+  const std::vector<Operand> parameters = out.Parameters(x);
+  Operand y = out.Apply("DequantizeLinear", {x, parameters[0], parameters[1]},
+                        AxisAttribute(x.quantization));
+  y.dtype = DType::kFloat;
+  y.quantization = {};
+  return y;
+}
+
+Operand Translation::Quantize(const Operand& x, DType dtype,
+                              const Quantization& quantization) const {
+  DOPPIO_CHECK(dtype == DType::kUint8 || dtype == DType::kInt8, "ONNX cannot quantize to ", dtype);
+  Operand codes = x;
+  codes.dtype = dtype;
+  codes.quantization = quantization;
+  const std::vector<Operand> parameters = out.Parameters(codes);
+  return out.Apply("QuantizeLinear", {codes, parameters[0], parameters[1]},
+                   AxisAttribute(quantization));
+}
+
+Operand Translation::Cast(const Operand& x, DType dtype) const {
+  Operand y = out.Apply("Cast", {x}, {Argument::Int("to", ToOnnx(dtype))});
+  y.dtype = dtype;
+  y.quantization = {};
+  return y;
+}
+
+bool Translation::EndsInRelu() const {
+  const std::string& type = node.type();
+  return IsInt8(node) ? type.ends_with("Relu") && type != "Int8LeakyRelu" : type == "ConvRelu";
+}
+
+Quantization Translation::ResultQuantization(const Quantization& fallback) const {
+  const int64_t zero_point =
+      Arg<std::optional<int64_t>>("Y_zero_point").value_or(fallback.zero_point());
+  return Quantization::PerTensor(Arg<std::optional<float>>("Y_scale").value_or(fallback.scale()),
+                                 static_cast<int32_t>(zero_point));
+}
+
+Operand Translation::Result(Operand y, const Quantization& fallback) const {
+  if (!IsInt8(node)) return EndsInRelu() ? out.Apply("Relu", {y}) : y;
+  const Quantization to = ResultQuantization(fallback);
+  // With a zero point of 0, quantizing does the Relu's work.
+  if (EndsInRelu() && to.zero_point() != 0) y = out.Apply("Relu", {y});
+  return Quantize(y, DType::kUint8, to);
+}
+
+Operand Translation::Reshaped(const char* type, const std::vector<Operand>& inputs, int rank,
+                              const Attributes& attributes) const {
+  DOPPIO_CHECK(!inputs[0].quantization.per_channel(),
+               "it has no ONNX form for an input that is quantized per channel");
+  DOPPIO_CHECK(rank >= 0 && rank <= kMaxRank, "its result cannot have ", rank, " dimensions");
+  Operand y = out.Apply(type, inputs, attributes);
+  y.rank = rank;
+  return y;
+}
+
+Operand Translation::Reshape(const Operand& x, const Operand& dims, int rank) const {
+  return Reshaped("Reshape", {x, dims}, rank, {Argument::Int("allowzero", 1)});
+}
+
+Operand Translation::Flatten(const Operand& x, int axis) const {
+  if (x.rank == 2 && axis == 1) return x;
+  return Reshaped("Flatten", {x}, 2, {Argument::Int("axis", axis)});
+}
+
+Operand Translation::Unsqueeze(const Operand& x, const std::vector<int64_t>& axes) const {
+  if (axes.empty()) return x;
+  return Reshaped("Unsqueeze", {x, out.Ints(axes)}, x.rank + static_cast<int>(axes.size()));
+}
+
+Operand Translation::WithTrailingAxes(const Operand& x, int count) const {
+  return Unsqueeze(x, Sequence(x.rank, count));
+}
+
+Operand Translation::Dims(const Operand& x, int first, int last) const {
+  const Attributes range = {Argument::Int("start", first), Argument::Int("end", last)};
+  return {out.Apply("Shape", {x}, range).name, DType::kInt64, 1};
+}
+
+}  // namespace doppio::onnx_export

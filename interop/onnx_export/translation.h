@@ -1,0 +1,115 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "interop/onnx_export/exporter.h"
+#include "interop/onnx_export/writer.h"
+#include "kernels/common/window.h"
+#include "operators/common/node_arg.h"
+
+namespace doppio::onnx_export {
+
+inline Quantization UnitSteps() { return Quantization::PerTensor(1, 0); }
+
+// What a rule sees while it turns one operator into ONNX's.
+class Translation {
+ public:
+  // `operands` has an entry for each of the graph's values.
+  Translation(Writer& writer, std::vector<std::optional<Operand>>& operands, const Node& node,
+              const char* onnx_type, Rounding rounding)
+      : out(writer), node(node), onnx_type(onnx_type), rounding(rounding), operands_(operands) {}
+
+  Writer& out;
+  const Node& node;
+  const char* const onnx_type;  // From the rule.
+  const Rounding rounding;
+
+  template <class T>
+  const T& Arg(std::string_view name) const {
+    return ArgOf<T>(node, name);
+  }
+  // The float argument as an attribute of the same name.
+  Argument Copied(const char* name) const { return Argument::Float(name, Arg<float>(name)); }
+  size_t input_count() const { return node.inputs.size(); }
+  bool Wants(size_t output) const {
+    return output < node.outputs.size() && node.outputs[output]->used();
+  }
+
+  // An input in whichever layout it has, for operators to which that does not matter.
+  Operand AnyLayout(size_t i) const;
+  // An input in its blob's layout.
+  Operand Input(size_t i) const { return InBlobLayout(out, AnyLayout(i)); }
+  // A feature map or a filter with its channels on axis 1.
+  Operand ChannelsFirst(size_t i, Order order) const;
+  // All inputs in one layout, without transpositions if they have one already.
+  std::vector<Operand> Inputs() const;
+  void SetOutput(size_t i, Operand value) const { operands_[node.outputs[i]->id] = value; }
+
+  // Dequantizes a quantized operand, and returns any other as it is.
+  Operand Real(const Operand& x) const;
+  Operand Quantize(const Operand& x, DType dtype, const Quantization& quantization) const;
+  // A constant with a value for each of the quantization's channels, which broadcasts over `x`.
+  template <class T>
+  Operand AlongChannels(std::span<const T> values, const Operand& x,
+                        const Quantization& quantization) const {
+    Shape shape;
+    for (int axis = quantization.axis(); axis >= 0 && axis < x.rank; ++axis) {
+      shape.Append(axis == quantization.axis() ? std::ssize(values) : 1);
+    }
+    return out.Constant(Tensor::Borrow<T>(values, shape));
+  }
+  Operand Cast(const Operand& x, DType dtype) const;
+
+  // Whether the operator's own work is followed by a Relu, as in ConvRelu.
+  bool EndsInRelu() const;
+  // An Int8 operator's Y_scale and Y_zero_point, or those of `fallback` where they are not given.
+  Quantization ResultQuantization(const Quantization& fallback = UnitSteps()) const;
+  // Finishes real values with that Relu and, for an Int8 operator, that quantization.
+  Operand Result(Operand y, const Quantization& fallback = UnitSteps()) const;
+
+  // These keep a per-tensor quantization, and refuse any other.
+  Operand Reshaped(const char* type, const std::vector<Operand>& inputs, int rank,
+                   const Attributes& attributes = {}) const;
+  // Gives `x` the dimensions that `dims` lists.
+  Operand Reshape(const Operand& x, const Operand& dims, int rank) const;
+  Operand Flatten(const Operand& x, int axis) const;
+  // Inserts axes of size 1 at these positions of the result.
+  Operand Unsqueeze(const Operand& x, const std::vector<int64_t>& axes) const;
+  // Appends `count` axes of size 1.
+  Operand WithTrailingAxes(const Operand& x, int count) const;
+  // The dimensions in [first, last), as an int64 vector.
+  Operand Dims(const Operand& x, int first, int last) const;
+
+  static Operand Transpose(Writer& out, const Operand& x, const std::vector<int64_t>& axes);
+  static Operand InBlobLayout(Writer& out, const Operand& x);
+  static Operand MoveChannels(Writer& out, const Operand& x);
+
+ private:
+  std::vector<std::optional<Operand>>& operands_;
+};
+
+inline bool IsInt8(const Node& node) { return node.type().starts_with("Int8"); }
+// `count` numbers that rise by one from `first`.
+std::vector<int64_t> Sequence(int first, int count);
+// Maps an axis in [-rank, rank) to [0, rank), and throws for any other.
+int AxisOf(int rank, int64_t axis);
+// Throws unless the input is a constant tensor.
+const Tensor& ConstantInput(const Node& node, size_t i);
+
+struct Rule {
+  std::string_view type;
+  void (*emit)(const Translation& t);
+  const char* onnx_type = nullptr;
+  // Throws for arguments that have no ONNX form. It cannot see the inputs' types.
+  void (*check)(const Node& node) = nullptr;
+  size_t outputs = 1;  // Those that `emit` can give.
+};
+
+std::span<const Rule> ElementRules();
+std::span<const Rule> LayerRules();
+std::span<const Rule> ShapeRules();
+
+}  // namespace doppio::onnx_export

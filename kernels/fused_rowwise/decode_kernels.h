@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "kernels/common/row_format.h"
+
+// Decoding fused rows as code * scale + bias, in two roundings. The kernels that take pointers
+// overrun: see kernels/common/pieces.h.
+
+namespace doppio::kernels {
+
+// Whole rows of `width` elements, each with its trailer.
+void DecodePackedRows(RowLayout layout, const uint8_t* rows, size_t count, size_t width, float* y);
+
+// Whole rows of the format kRandom, whose headers have been read into `scales`.
+void DecodePlanarRows(int bits, const uint8_t* rows, std::span<const ScaleBias> scales,
+                      size_t width, float* y);
+
+// Consecutive elements of one row, from the start of a byte.
+struct CodeRun {
+  int bits = 8;
+  int plane = -1;  // For kRandom, which has one of them in each byte; otherwise -1.
+  ScaleBias scale{};
+};
+void DecodeRun(const CodeRun& run, const uint8_t* codes, size_t count, float* y);
+
+void NarrowToHalves(std::span<const float> x, std::span<Half> y);
+
+}  // namespace doppio::kernels

@@ -1,0 +1,279 @@
+#define HWY_WANT_AVX3_DL
+#include "kernels/int8/kernels.h"
+
+#include "doppio/simd_targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/int8/kernels.cc"
+
+#include <hwy/foreach_target.h>
+
+#include "kernels/int8/codes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace doppio::kernels::HWY_NAMESPACE {
+namespace {
+
+void LookUpCodes(const uint8_t* x, const CodeTable& table, std::span<uint8_t> y) {
+  const uint8_t* const entries = table.data();
+  const auto look_up = [entries](CodeTag d, Codes v) HWY_ATTR {
+#if HWY_TARGET == HWY_AVX3_DL
+    const auto half = [&](const uint8_t* from) HWY_ATTR {
+      return Codes{
+          _mm512_permutex2var_epi8(hn::LoadU(d, from).raw, v.raw, hn::LoadU(d, from + 64).raw)};
+    };
+    return hn::IfThenElse(hn::TestBit(v, hn::Set(d, 128)), half(entries + 128), half(entries));
+#else
+    const Codes row = hn::ShiftRight<4>(v);
+    const Codes column = hn::And(v, hn::Set(d, 15));
+    Codes found = hn::Zero(d);
+    HWY_UNROLL(16)
+    for (uint8_t i = 0; i < 16; ++i) {
+      const Codes entry = hn::TableLookupBytes(hn::LoadDup128(d, entries + 16 * i), column);
+      found = hn::Or(found, hn::IfThenElseZero(hn::Eq(row, hn::Set(d, i)), entry));
+    }
+    return found;
+#endif
+  };
+  Map(y, Stores::kCached, look_up, x);
+}
+
+void RaiseCodes(const uint8_t* x, uint8_t lowest, std::span<uint8_t> y) {
+  const auto raise = [lowest](CodeTag d, Codes v)
+                         HWY_ATTR { return hn::Max(v, hn::Set(d, lowest)); };
+  Map(y, Stores::kCached, raise, x);
+}
+
+uint8_t LargestCode(std::span<const uint8_t> x) {
+  Codes largest = hn::Zero(CodeTag());
+  for (int64_t i = 0; i < std::ssize(x); i += kCodeLanes) {
+    largest = hn::Max(largest, LoadUpTo(CodeTag(), x.data() + i, std::ssize(x) - i));
+  }
+  const Reals quarters = hn::Max(hn::Max(QuarterOf(largest, 0), QuarterOf(largest, 1)),
+                                 hn::Max(QuarterOf(largest, 2), QuarterOf(largest, 3)));
+  return static_cast<uint8_t>(hn::GetLane(hn::MaxOfLanes(RealTag(), quarters)));
+}
+
+void ScaleToCodes(const float* x, float scale, CodeRange range, std::span<uint8_t> y) {
+  const Encoder encoder = EncoderFor(range);
+  for (int64_t i = 0; i < std::ssize(y); i += kIntLanes) {
+    const int64_t count = std::min(kIntLanes, std::ssize(y) - i);
+    const Reals values =
+        count == kIntLanes ? hn::LoadU(RealTag(), x + i) : LoadFirst(RealTag(), x + i, count);
+    const Ints v = RoundCodes(hn::Mul(values, hn::Set(RealTag(), scale)));
+    const hn::Rebind<uint8_t, IntTag> d;
+    HWY_ALIGN uint8_t codes[kCodeLanes];
+    hn::Store(encoder.InOrder(v, v, v, v), CodeTag(), codes);
+    StoreUpTo(hn::Load(d, codes), d, y.data() + i, count);
+  }
+}
+
+// Four quarters of running sums.
+struct RealSums {
+  Reals a, b, c, d;
+
+  HWY_INLINE void Add(Codes codes, Reals scale) {
+    a = hn::Add(a, hn::Mul(QuarterOf(codes, 0), scale));
+    b = hn::Add(b, hn::Mul(QuarterOf(codes, 1), scale));
+    c = hn::Add(c, hn::Mul(QuarterOf(codes, 2), scale));
+    d = hn::Add(d, hn::Mul(QuarterOf(codes, 3), scale));
+  }
+  HWY_INLINE Codes Encode(const Encoder& encoder) const {
+    return encoder.Quarters(RoundCodes(a), RoundCodes(b), RoundCodes(c), RoundCodes(d));
+  }
+};
+
+void AddCodes(std::span<const Addend> addends, int64_t first, float constant, CodeRange range,
+              std::span<uint8_t> y) {
+  const Encoder encoder = EncoderFor(range);
+  const Reals start = hn::Set(RealTag(), constant);
+  for (int64_t i = 0; i < std::ssize(y); i += kCodeLanes) {
+    const int64_t left = std::ssize(y) - i;
+    RealSums sums{start, start, start, start};
+    for (const Addend& addend : addends) {
+      sums.Add(LoadUpTo(CodeTag(), addend.codes + first + i, left),
+               hn::Set(RealTag(), addend.scale));
+    }
+    StoreUpTo(sums.Encode(encoder), CodeTag(), y.data() + i, left);
+  }
+}
+
+HWY_FLATTEN void AddCodesInFixedPoint(const uint8_t* a, const uint8_t* b, FixedPointSum sum,
+                                      CodeRange range, std::span<uint8_t> y) {
+  const IntTag d;
+  const Encoder encoder = EncoderFor(range);
+  const Ints a_factor = hn::Set(d, sum.a_factor), b_factor = hn::Set(d, sum.b_factor);
+  const Ints constant = hn::Set(d, sum.constant);
+  const auto add = [&](CodeTag, Codes a_codes, Codes b_codes) HWY_ATTR {
+    const auto quarter = [&](int q) HWY_ATTR {
+      const Ints total = hn::Add(hn::Add(hn::Mul(IntQuarterOf(a_codes, q), a_factor), constant),
+                                 hn::Mul(IntQuarterOf(b_codes, q), b_factor));
+      const Ints doubled =
+          hn::ShiftRightSame(hn::Add(total, hn::BroadcastSignBit(total)), sum.shift - 1);
+      return hn::ShiftRight<1>(hn::Add(doubled, hn::Set(d, 1)));
+    };
+    return encoder.Quarters(quarter(0), quarter(1), quarter(2), quarter(3));
+  };
+  Map(y, Stores::kCached, add, a, b);
+}
+
+// Stores `pool(x, first)` for each vector of each pixel. A pixel's last vector overlaps the one
+// before it, so only pixels shorter than a vector need partial loads.
+template <class F>
+HWY_INLINE void ForEachPoolVector(const PoolRun run, const F& pool) {
+  const FirstCodes first = FirstCodes::Of(run.channels, run.x_end);
+  const int64_t last = std::max<int64_t>(run.channels - kCodeLanes, 0);
+  for (int64_t pixel = 0; pixel < run.pixels; ++pixel) {
+    for (int64_t next = 0; next < run.channels; next += kCodeLanes) {
+      const int64_t channel = std::min(next, last);
+      first.Store(pool(run.x + pixel * run.step + channel, first),
+                  run.y + pixel * run.channels + channel);
+    }
+  }
+}
+
+// For pixels of one or two short vectors. A masked load of a whole one would mostly straddle two
+// cache lines, and wait for both.
+template <int64_t kCount>
+void MaxPoolNarrowCodes(const PoolRun run) {
+  const hn::CappedTag<uint8_t, kCount> d;
+  for (int64_t next = 0; next < run.channels; next += kCount) {
+    const int64_t channel = std::min(next, run.channels - kCount);
+    for (int64_t pixel = 0; pixel < run.pixels; pixel += 2) {
+      const int64_t other = std::min(pixel + 1, run.pixels - 1);
+      const uint8_t *x = run.x + pixel * run.step + channel,
+                    *other_x = run.x + other * run.step + channel;
+      auto largest = hn::Set(d, run.range.lowest), other_largest = largest;
+      for (const int64_t tap : run.taps) {
+        largest = hn::Max(largest, hn::LoadU(d, x + tap));
+        other_largest = hn::Max(other_largest, hn::LoadU(d, other_x + tap));
+      }
+      hn::StoreU(largest, d, run.y + pixel * run.channels + channel);
+      hn::StoreU(other_largest, d, run.y + other * run.channels + channel);
+    }
+  }
+}
+
+void MaxPoolCodes(const PoolRun& run) {
+  if (run.channels < kCodeLanes && run.channels >= kCodeLanes / 4) {
+    return run.channels >= kCodeLanes / 2 ? MaxPoolNarrowCodes<kCodeLanes / 2>(run)
+                                          : MaxPoolNarrowCodes<kCodeLanes / 4>(run);
+  }
+  const Codes lowest = hn::Set(CodeTag(), run.range.lowest);
+  ForEachPoolVector(run,
+                    [&, taps = run.taps](const uint8_t* x, const FirstCodes& channels) HWY_ATTR {
+                      Codes largest = lowest;
+                      HWY_UNROLL(4)
+                      for (const int64_t tap : taps)
+                        largest = hn::Max(largest, channels.Load(x + tap));
+                      return largest;
+                    });
+}
+
+void AveragePoolCodes(const PoolRun& run, int32_t offset, float scale, float shift) {
+  constexpr size_t kTapsPerShort = 128;  // So many codes cannot overflow 16 bits.
+  const Encoder encoder = EncoderFor(run.range);
+  const auto rescale = [scale, shift](Ints sums) HWY_ATTR {
+    const RealTag real;
+    const Reals scaled = hn::Mul(hn::ConvertTo(real, sums), hn::Set(real, scale));
+    return RoundCodes(hn::Add(scaled, hn::Set(real, shift)));
+  };
+  const IntTag d;
+  const ShortTag d16;
+  ForEachPoolVector(run, [&, taps = run.taps](const uint8_t* x,
+                                              const FirstCodes& channels) HWY_ATTR {
+    Ints a = hn::Set(d, offset), b = a, c = a, e = a;
+    for (size_t first = 0; first < taps.size(); first += kTapsPerShort) {
+      const Codes none = hn::Zero(CodeTag());
+      Shorts low = hn::Zero(d16), high = low;
+      for (const int64_t tap : taps.subspan(first, std::min(kTapsPerShort, taps.size() - first))) {
+        const Codes codes = channels.Load(x + tap);
+        low = hn::Add(low, hn::BitCast(d16, hn::InterleaveLower(CodeTag(), codes, none)));
+        high = hn::Add(high, hn::BitCast(d16, hn::InterleaveUpper(CodeTag(), codes, none)));
+      }
+      a = hn::Add(a, hn::ZipLower(d, low, hn::Zero(d16)));
+      b = hn::Add(b, hn::ZipUpper(d, low, hn::Zero(d16)));
+      c = hn::Add(c, hn::ZipLower(d, high, hn::Zero(d16)));
+      e = hn::Add(e, hn::ZipUpper(d, high, hn::Zero(d16)));
+    }
+    return encoder.Quarters(rescale(a), rescale(b), rescale(c), rescale(e));
+  });
+}
+
+// Four perfect shuffles of 16 rows of 16 bytes transpose them.
+void TransposeSquare(const uint8_t* x, int64_t x_stride, uint8_t* y, int64_t y_stride) {
+  const hn::Full128<uint8_t> d;
+  hn::Vec<decltype(d)> rows[2][16];
+  for (int i = 0; i < 16; ++i) rows[0][i] = hn::LoadU(d, x + i * x_stride);
+  for (int round = 0; round < 4; ++round) {
+    const auto* from = rows[round % 2];
+    auto* to = rows[1 - round % 2];
+    HWY_UNROLL(8)
+    for (int i = 0; i < 8; ++i) {
+      to[2 * i] = hn::InterleaveLower(d, from[i], from[i + 8]);
+      to[2 * i + 1] = hn::InterleaveUpper(d, from[i], from[i + 8]);
+    }
+  }
+  for (int i = 0; i < 16; ++i) hn::StoreU(rows[0][i], d, y + i * y_stride);
+}
+
+void TransposeCodes(const uint8_t* x, int64_t rows, int64_t columns, uint8_t* y) {
+  if (rows < 16 || columns < 16) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t i = 0; i < columns; ++i) y[i * rows + row] = x[row * columns + i];
+    }
+    return;
+  }
+  for (int64_t i = 0; i < rows; i += 16) {
+    for (int64_t j = 0; j < columns; j += 16) {
+      const int64_t row = std::min(i, rows - 16), column = std::min(j, columns - 16);
+      TransposeSquare(x + row * columns + column, columns, y + column * rows + row, rows);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace doppio::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace doppio::kernels {
+
+HWY_EXPORT(LookUpCodes);
+HWY_EXPORT(RaiseCodes);
+HWY_EXPORT(LargestCode);
+HWY_EXPORT(ScaleToCodes);
+HWY_EXPORT(AddCodes);
+HWY_EXPORT(AddCodesInFixedPoint);
+HWY_EXPORT(MaxPoolCodes);
+HWY_EXPORT(AveragePoolCodes);
+HWY_EXPORT(TransposeCodes);
+
+void LookUpCodes(const uint8_t* x, const CodeTable& table, std::span<uint8_t> y) {
+  HWY_DYNAMIC_DISPATCH(LookUpCodes)(x, table, y);
+}
+void RaiseCodes(const uint8_t* x, uint8_t lowest, std::span<uint8_t> y) {
+  HWY_DYNAMIC_DISPATCH(RaiseCodes)(x, lowest, y);
+}
+uint8_t LargestCode(std::span<const uint8_t> x) { return HWY_DYNAMIC_DISPATCH(LargestCode)(x); }
+void ScaleToCodes(const float* x, float scale, CodeRange range, std::span<uint8_t> y) {
+  HWY_DYNAMIC_DISPATCH(ScaleToCodes)(x, scale, range, y);
+}
+void AddCodes(std::span<const Addend> addends, int64_t first, float constant, CodeRange range,
+              std::span<uint8_t> y) {
+  HWY_DYNAMIC_DISPATCH(AddCodes)(addends, first, constant, range, y);
+}
+void AddCodesInFixedPoint(const uint8_t* a, const uint8_t* b, FixedPointSum sum, CodeRange range,
+                          std::span<uint8_t> y) {
+  HWY_DYNAMIC_DISPATCH(AddCodesInFixedPoint)(a, b, sum, range, y);
+}
+void MaxPoolCodes(const PoolRun& run) { HWY_DYNAMIC_DISPATCH(MaxPoolCodes)(run); }
+void AveragePoolCodes(const PoolRun& run, int32_t offset, float scale, float shift) {
+  HWY_DYNAMIC_DISPATCH(AveragePoolCodes)(run, offset, scale, shift);
+}
+void TransposeCodes(const uint8_t* x, int64_t rows, int64_t columns, uint8_t* y) {
+  HWY_DYNAMIC_DISPATCH(TransposeCodes)(x, rows, columns, y);
+}
+
+}  // namespace doppio::kernels
+#endif

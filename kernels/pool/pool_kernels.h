@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+
+#include "doppio/range.h"
+#include "kernels/common/window.h"
+
+namespace doppio::kernels {
+
+enum class Pooling : uint8_t { kMax, kSum, kMean, kMeanWithPadding };
+
+// Maps of `channels` interleaved channels. A map with its channels first is many maps of one.
+struct PoolTask {
+  Pooling pooling;
+  WindowGeometry geometry;
+  int64_t channels;
+  const float* x;
+  float* y;
+};
+
+// Computes some of the output's rows, counted through all maps, depths and heights.
+void PoolRows(const PoolTask& task, Range rows);
+
+}  // namespace doppio::kernels

@@ -1,0 +1,177 @@
+#include "doppio/simd_targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/reduce/row_kernels.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/common/math-inl.h"
+#include "kernels/reduce/kernels.h"
+#include "kernels/reduce/rows-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace doppio::kernels::HWY_NAMESPACE {
+namespace {
+
+// Calls `f(first_row, rows)` on blocks that stay in the first cache from one pass to the next. A
+// pass over several short rows lets the processor overlap their sums, roots and divisions.
+template <class F>
+HWY_INLINE void ForBlocks(size_t values, size_t width, const F& f) {
+  constexpr size_t kBlockValues = 2048;
+  const size_t count = values / width;
+  const size_t block = values <= kBlockValues ? count : kBlockValues / width + 1;
+  for (size_t first = 0; first < count; first += block) f(first, std::min(block, count - first));
+}
+
+void SoftmaxRows(std::span<const float> x, int64_t width, float* y) {
+  const size_t n = width;
+  ForBlocks(x.size(), n, [=](size_t first, size_t some) HWY_ATTR {
+    const float* const from = x.data() + first * n;
+    float* const to = y + first * n;
+    ForRows(some, n, [=](auto rows) HWY_ATTR {
+      const auto top = rows.Spread(rows.template Fold<Selecting<true, false>>(Itself(), from));
+      rows.Map(to, [&](auto v) HWY_ATTR { return hn::Sub(v, top); }, from);
+    });
+    const auto exp = [](auto d, auto v) HWY_ATTR { return ExpOfBounded(d, v); };
+    Map(std::span(to, some * n), Stores::kCached, exp, to);
+    ForRows(some, n, [=](auto rows) HWY_ATTR {
+      const auto sum = rows.template Fold<Summing>(Itself(), to);
+      const auto scale = rows.Spread(hn::Div(hn::Set(rows.kTag, 1.0f), sum));
+      rows.Map(to, [&](auto v) HWY_ATTR { return hn::Mul(v, scale); }, to);
+    });
+  });
+}
+
+void ScaleColumns(std::span<const float> x, int64_t width, const float* scale, const float* bias,
+                  float* y) {
+  const auto affine = [](auto v, auto a, auto b) HWY_ATTR { return hn::MulAdd(v, a, b); };
+  ForRows(x.size() / width, width, [=](auto rows) HWY_ATTR {
+    rows.Map(y, affine, x.data(), PerColumn{scale}, PerColumn{bias});
+  });
+}
+
+void NormalizeBlock(const float* x, size_t count, size_t width, RowNorm norm, float* y) {
+  const auto size = static_cast<float>(width);
+  const auto mean_of = [=](auto rows) HWY_ATTR {
+    return rows.Spread(norm.means == nullptr ? hn::Zero(rows.kTag)
+                                             : hn::LoadU(rows.kTag, norm.means + rows.first));
+  };
+  ForRows(norm.means == nullptr ? 0 : count, width, [=](auto rows) HWY_ATTR {
+    const auto sum = rows.template Fold<Summing>(Itself(), x);
+    hn::StoreU(hn::Div(sum, hn::Set(rows.kTag, size)), rows.kTag, norm.means + rows.first);
+  });
+  ForRows(count, width, [=, share = 1 / size](auto rows) HWY_ATTR {
+    const auto d = rows.kTag;
+    const auto mean = mean_of(rows);
+    const auto square = [&](auto v) HWY_ATTR { return Squared()(hn::Sub(v, mean)); };
+    const auto variance = hn::Mul(rows.template Fold<Summing>(square, x), hn::Set(d, share));
+    hn::StoreU(hn::Sqrt(hn::Add(variance, hn::Set(d, norm.epsilon))), d,
+               norm.deviations + rows.first);
+  });
+  ForRows(count, width, [=](auto rows) HWY_ATTR {
+    const auto d = rows.kTag;
+    const auto inverse = hn::Div(hn::Set(d, 1.0f), hn::LoadU(d, norm.deviations + rows.first));
+    if (norm.means == nullptr) hn::StoreU(inverse, d, norm.deviations + rows.first);
+    const auto mean = mean_of(rows), scale = rows.Spread(inverse);
+    const auto plain = [&](auto v) HWY_ATTR { return hn::Mul(hn::Sub(v, mean), scale); };
+    const auto affine = [&](auto v, auto gamma, auto beta)
+                            HWY_ATTR { return hn::MulAdd(plain(v), gamma, beta); };
+    if (norm.gamma == nullptr) {
+      rows.Map(y, plain, x);
+    } else {
+      rows.Map(y, affine, x, PerColumn{norm.gamma}, PerColumn{norm.beta});
+    }
+  });
+}
+
+void NormalizeRows(std::span<const float> x, int64_t width, const RowNorm& norm, float* y) {
+  ForBlocks(x.size(), width, [&](size_t first, size_t count) HWY_ATTR {
+    RowNorm own = norm;
+    if (own.means != nullptr) own.means += first;
+    own.deviations += first;
+    NormalizeBlock(x.data() + first * width, count, width, own, y + first * width);
+  });
+}
+
+// y = factor * the sum of `term(a, b)` along each row.
+template <class F>
+HWY_INLINE void SumRows(const F& term, float factor, const float* a, const float* b, size_t width,
+                        std::span<float> y) {
+  ForRows(y.size(), width, [=](auto rows) HWY_ATTR {
+    const auto sum = rows.template Fold<Summing>(term, a, b);
+    hn::StoreU(hn::Mul(sum, hn::Set(rows.kTag, factor)), rows.kTag, y.data() + rows.first);
+  });
+}
+
+constexpr auto kProduct = [](auto u, auto v) HWY_ATTR { return hn::Mul(u, v); };
+
+// The roots and divisions of a batch of rows are done together, in whole vectors.
+void CosinesOfRows(const float* a, const float* b, size_t width, std::span<float> y) {
+  constexpr size_t kBatch = 64;
+  float squares[2][kBatch];
+  float *const of_a = squares[0], *const of_b = squares[1];
+  for (size_t first = 0; first < y.size(); first += kBatch) {
+    const std::span<float> some = y.subspan(first, std::min(kBatch, y.size() - first));
+    const float *const u = a + first * width, *const v = b + first * width;
+    ForRows(some.size(), width, [=](auto rows) HWY_ATTR {
+      const auto ab = rows.template Fold<Summing>(kProduct, u, v);
+      const auto aa = rows.template Fold<Summing>(Squared(), u);
+      const auto bb = rows.template Fold<Summing>(Squared(), v);
+      hn::StoreU(ab, rows.kTag, some.data() + rows.first);
+      hn::StoreU(aa, rows.kTag, of_a + rows.first);
+      hn::StoreU(bb, rows.kTag, of_b + rows.first);
+    });
+    const auto cosine = [](auto d, auto ab, auto aa, auto bb) HWY_ATTR {
+      const auto least = hn::Set(d, kLeastSquaredNorm);
+      return hn::Div(ab, hn::Mul(hn::Sqrt(AtLeast(least, aa)), hn::Sqrt(AtLeast(least, bb))));
+    };
+    Map(some, Stores::kCached, cosine, some.data(), of_a, of_b);
+  }
+}
+
+void CompareRows(Distance distance, const float* a, const float* b, int64_t width,
+                 std::span<float> y) {
+  const auto gap = [](auto u, auto v) HWY_ATTR { return hn::Abs(hn::Sub(u, v)); };
+  const auto squared_gap = [](auto u, auto v) HWY_ATTR { return Squared()(hn::Sub(u, v)); };
+  switch (distance) {
+    case Distance::kDot:
+      return SumRows(kProduct, 1, a, b, width, y);
+    case Distance::kL1:
+      return SumRows(gap, 1, a, b, width, y);
+    case Distance::kHalfSquaredL2:
+      return SumRows(squared_gap, 0.5f, a, b, width, y);
+    case Distance::kCosine:
+      return CosinesOfRows(a, b, width, y);
+  }
+}
+
+}  // namespace
+}  // namespace doppio::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace doppio::kernels {
+
+HWY_EXPORT(SoftmaxRows);
+void SoftmaxRows(std::span<const float> x, int64_t width, float* y) {
+  HWY_DYNAMIC_DISPATCH(SoftmaxRows)(x, width, y);
+}
+
+HWY_EXPORT(ScaleColumns);
+void ScaleColumns(std::span<const float> x, int64_t width, const float* scale, const float* bias,
+                  float* y) {
+  HWY_DYNAMIC_DISPATCH(ScaleColumns)(x, width, scale, bias, y);
+}
+
+HWY_EXPORT(NormalizeRows);
+void NormalizeRows(std::span<const float> x, int64_t width, const RowNorm& norm, float* y) {
+  HWY_DYNAMIC_DISPATCH(NormalizeRows)(x, width, norm, y);
+}
+
+HWY_EXPORT(CompareRows);
+void CompareRows(Distance distance, const float* a, const float* b, int64_t width,
+                 std::span<float> y) {
+  HWY_DYNAMIC_DISPATCH(CompareRows)(distance, a, b, width, y);
+}
+
+}  // namespace doppio::kernels
+#endif

@@ -1,0 +1,94 @@
+#include "passes/conv/rules.h"
+
+#include <algorithm>
+
+#include "doppio/rewrite.h"
+#include "operators/common/node_arg.h"
+#include "operators/conv/algorithms.h"
+
+namespace doppio {
+
+const Shape* ConstantConvWeights(const Node& node) {
+  const Tensor* weights = node.inputs[Conv::kWeights]->tensor();
+  const bool usable = weights != nullptr && weights->size() > 0 && weights->rank() >= 3 &&
+                      weights->rank() <= kMaxSpatialRank + 2;
+  return usable ? &weights->shape() : nullptr;
+}
+
+void SetConvBias(Graph& graph, Node* node, std::span<const float> bias) {
+  Value* value = graph.AddConstant(node->outputs[0]->name + "/bias",
+                                   Tensor::From<float>(bias, {std::ssize(bias)}));
+  graph.SetInputs(node, {node->inputs[Conv::kX], node->inputs[Conv::kWeights], value});
+}
+
+namespace {
+
+// Whether the value is known to be a map of this order and spatial rank.
+bool IsMapLike(const Value& value, Order order, int spatial_rank) {
+  const Convolution* other = value.producer != nullptr ? Convolution::Of(*value.producer) : nullptr;
+  return other != nullptr && other->window.order == order &&
+         other->SpatialRank(*value.producer) == spatial_rank;
+}
+
+void AbsorbSum(Graph& graph, Node* node, Conv& conv) {
+  Node* sum = graph.SoleReader(node->outputs[0]);
+  const Shape* weights = ConstantConvWeights(*node);
+  if (sum == nullptr || sum->inputs.size() != 2 || weights == nullptr || conv.bounds != Bounds()) {
+    return;
+  }
+  Value* residual = sum->inputs[sum->inputs[0] == node->outputs[0] ? 1 : 0];
+  if (sum->type() == "Add") {
+    // Add also takes operands of other ranks, which could not change their layout with the map's.
+    if (ArgOf<bool>(*sum, "broadcast") ||
+        !IsMapLike(*residual, conv.window.order, weights->rank() - 2)) {
+      return;
+    }
+    conv.residual_broadcasts = true;
+  } else if (sum->type() != "Sum") {
+    return;
+  }
+  if (node->inputs.size() <= Conv::kBias)
+    SetConvBias(graph, node, std::vector<float>((*weights)[0]));
+  graph.AbsorbReader(node, sum);
+  node->schema = FindSchema("ConvSum");
+  std::vector<Value*> inputs = node->inputs;
+  inputs.push_back(residual);
+  graph.SetInputs(node, std::move(inputs));
+}
+
+void AbsorbSumAndActivationIntoConv(Graph& graph) {
+  for (Node* node : graph.Nodes()) {
+    if (Conv* conv = node->As<Conv>()) AbsorbSum(graph, node, *conv);
+    if (Convolution* conv = Convolution::Of(*node)) AbsorbActivation(graph, node, conv->bounds);
+  }
+}
+DOPPIO_REWRITE(Phase::kAbsorb, AbsorbSumAndActivationIntoConv);
+
+bool IsOneOnEveryAxis(const Window::PerAxis& arg) {
+  return std::ranges::all_of(arg.list, [](int64_t value) { return value == 1; }) &&
+         arg.all.value_or(1) == 1 && arg.height.value_or(1) == 1 && arg.width.value_or(1) == 1;
+}
+
+// Tiles of 4 need a quarter of the multiplications but four times the weights; tiles of 2, 4/9 and
+// 16/9. Wide layers work on small maps, where reading the weights from memory takes the longer.
+// Tuned on ResNet-50.
+constexpr int64_t kMostFiltersForLargeTiles = 384 * 256;
+
+void ChooseWinograd(Graph& graph) {
+  for (Node* node : graph.Nodes()) {
+    Conv* conv = node->As<Conv>();
+    const Shape* weights = conv != nullptr ? ConstantConvWeights(*node) : nullptr;
+    if (weights == nullptr) continue;
+    const int64_t outputs = (*weights)[0], inputs = Channels(*weights, conv->weights_order);
+    const Window& window = conv->window;
+    if (Shape(SpatialDims(*weights, conv->weights_order)) == Shape{3, 3} && window.group == 1 &&
+        IsOneOnEveryAxis(window.stride) && IsOneOnEveryAxis(window.dilation) &&
+        inputs >= kWinogradChannelUnit && outputs % kWinogradChannelUnit == 0) {
+      conv->winograd_tile = inputs * outputs <= kMostFiltersForLargeTiles ? 4 : 2;
+    }
+  }
+}
+DOPPIO_REWRITE(Phase::kFuse, ChooseWinograd);
+
+}  // namespace
+}  // namespace doppio
