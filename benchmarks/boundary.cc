@@ -9,8 +9,8 @@
 #include <cstdio>
 
 #include "doppio/backend.h"
+#include "doppio/detail/random_tensor.h"
 #include "doppio/doppio.h"
-#include "doppio/random_tensor.h"
 
 namespace doppio {
 namespace {

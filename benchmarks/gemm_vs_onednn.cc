@@ -17,8 +17,8 @@
 #include <oneapi/dnnl/dnnl.hpp>
 #include <vector>
 
+#include "doppio/detail/simd.h"
 #include "doppio/doppio.h"
-#include "doppio/simd.h"
 
 namespace doppio {
 namespace {

@@ -6,8 +6,8 @@
 #include <map>
 #include <string>
 
+#include "doppio/detail/random_tensor.h"
 #include "doppio/doppio.h"
-#include "doppio/random_tensor.h"
 
 // What the measuring programs share. They run on Linux, from the top of the checkout.
 

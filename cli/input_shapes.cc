@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "cli/command.h"
-#include "doppio/random_tensor.h"
+#include "doppio/detail/random_tensor.h"
 
 namespace doppio::tools {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/model_flags.h"
-#include "doppio/inspect.h"
+#include "doppio/detail/inspect.h"
 
 namespace doppio::tools {
 

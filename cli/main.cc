@@ -7,8 +7,8 @@
 #include "cli/command.h"
 #include "cli/ranks.h"
 #include "core/platform/platform.h"
+#include "doppio/detail/simd.h"
 #include "doppio/error.h"
-#include "doppio/simd.h"
 
 DEFINE_string(plugin, "", "Shared libraries that declare more operators.");
 DEFINE_string(simd, "",

@@ -1,6 +1,6 @@
 #include "cli/ranks.h"
 
-#include "doppio/text.h"
+#include "doppio/detail/text.h"
 
 namespace doppio::tools {
 namespace {

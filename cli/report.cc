@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/platform/platform.h"
-#include "doppio/text.h"
+#include "doppio/detail/text.h"
 
 namespace doppio::tools {
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "doppio/text.h"
+#include "doppio/detail/text.h"
 
 // Output for scripts, and for people who wait.
 

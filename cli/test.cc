@@ -6,7 +6,7 @@
 #include "cli/report.h"
 #include "cli/tolerance_flags.h"
 #include "core/platform/platform.h"
-#include "doppio/test_case.h"
+#include "doppio/detail/test_case.h"
 
 DEFINE_string(record, "",
               "Runs this net and makes DIR a case of it. The flags for files, the seed and "

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "doppio/compare.h"
+#include "doppio/detail/compare.h"
 
 namespace doppio::tools {
 

@@ -2,7 +2,7 @@
 # it where a standard attribute may not stand.
 file(READ ${HEADER} content)
 file(WRITE ${HEADER} [[
-#include "doppio/export.h"
+#include "doppio/detail/export.h"
 #if defined(DOPPIO_SHARED) && !defined(_WIN32)
 #define DOPPIO_PROTO_API __attribute__((visibility("default")))
 #else

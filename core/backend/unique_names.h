@@ -3,7 +3,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "doppio/text.h"
+#include "doppio/detail/text.h"
 
 namespace doppio {
 

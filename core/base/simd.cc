@@ -1,7 +1,7 @@
-#include "doppio/simd.h"
+#include "doppio/detail/simd.h"
 
 #define HWY_WANT_AVX3_DL
-#include "doppio/simd_targets.h"
+#include "doppio/detail/simd_targets.h"
 
 #include <hwy/targets.h>
 

@@ -1,4 +1,4 @@
-#include "doppio/text.h"
+#include "doppio/detail/text.h"
 
 #include <algorithm>
 #include <charconv>

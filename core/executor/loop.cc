@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "core/executor/spin.h"
+#include "doppio/detail/shape.h"
 #include "doppio/run_options.h"
-#include "doppio/shape.h"
 
 namespace doppio {
 

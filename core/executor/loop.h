@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "core/executor/first_failure.h"
-#include "doppio/range.h"
+#include "doppio/detail/range.h"
 
 namespace doppio {
 

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "doppio/buffer.h"
+#include "doppio/detail/buffer.h"
 
 namespace doppio::internal {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "doppio/declaration.h"
+#include "doppio/detail/declaration.h"
 #include "doppio/graph.h"
 
 // Checks operators against their declarations, one at a time, and makes their structs.

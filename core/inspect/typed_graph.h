@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/backend/partitioner.h"
-#include "doppio/inspect.h"
+#include "doppio/detail/inspect.h"
 
 namespace doppio {
 

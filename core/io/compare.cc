@@ -1,4 +1,4 @@
-#include "doppio/compare.h"
+#include "doppio/detail/compare.h"
 
 #include <algorithm>
 #include <cmath>

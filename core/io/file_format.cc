@@ -1,4 +1,4 @@
-#include "doppio/file_format.h"
+#include "doppio/detail/file_format.h"
 
 #include <string>
 #include <vector>

@@ -5,8 +5,8 @@
 #include "core/io/file.h"
 #include "core/io/minidb.h"
 #include "core/io/wire_writer.h"
+#include "doppio/detail/range.h"
 #include "doppio/proto/doppio.pb.h"
-#include "doppio/range.h"
 
 namespace doppio {
 namespace {

@@ -1,4 +1,4 @@
-#include "doppio/test_case.h"
+#include "doppio/detail/test_case.h"
 
 #include <nlohmann/json.hpp>
 

@@ -1,4 +1,4 @@
-#include "doppio/simd_targets.h"
+#include "doppio/detail/simd_targets.h"
 
 #include <cstring>
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/planner/step.h"
-#include "doppio/call.h"
+#include "doppio/detail/call.h"
 
 namespace doppio::internal {
 

@@ -4,7 +4,7 @@
 #include <limits>
 #include <string>
 
-#include "doppio/export.h"
+#include "doppio/detail/export.h"
 
 namespace doppio::platform {
 

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "doppio/export.h"
+#include "doppio/detail/export.h"
 
 // All that differs between operating systems. Paths are UTF-8. Failures are Errors that name the
 // path and the system's reason.

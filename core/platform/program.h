@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "doppio/export.h"
+#include "doppio/detail/export.h"
 
 namespace doppio::platform {
 

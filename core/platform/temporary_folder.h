@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "doppio/export.h"
+#include "doppio/detail/export.h"
 
 namespace doppio::platform {
 

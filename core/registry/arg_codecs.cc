@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "doppio/declaration.h"
+#include "doppio/detail/declaration.h"
 
 // How each type of member is read from an Argument, and shown as a default.
 

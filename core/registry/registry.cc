@@ -2,7 +2,7 @@
 #include <deque>
 #include <map>
 
-#include "doppio/declaration.h"
+#include "doppio/detail/declaration.h"
 
 namespace doppio {
 namespace {

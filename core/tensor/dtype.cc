@@ -1,4 +1,4 @@
-#include "doppio/dtype.h"
+#include "doppio/detail/dtype.h"
 
 #include <algorithm>
 #include <bit>

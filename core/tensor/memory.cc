@@ -3,7 +3,7 @@
 #include <new>
 
 #include "core/platform/platform.h"
-#include "doppio/buffer.h"
+#include "doppio/detail/buffer.h"
 #include "doppio/error.h"
 #include "doppio/limits.h"
 

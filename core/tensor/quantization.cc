@@ -1,8 +1,8 @@
-#include "doppio/quantization.h"
+#include "doppio/detail/quantization.h"
 
 #include <cmath>
 
-#include "doppio/shape.h"
+#include "doppio/detail/shape.h"
 
 namespace doppio {
 

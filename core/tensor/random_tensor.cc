@@ -1,4 +1,4 @@
-#include "doppio/random_tensor.h"
+#include "doppio/detail/random_tensor.h"
 
 #include <algorithm>
 #include <cmath>

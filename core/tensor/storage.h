@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "doppio/buffer.h"
+#include "doppio/detail/buffer.h"
 #include "doppio/tensor.h"
 
 namespace doppio {

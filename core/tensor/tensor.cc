@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/tensor/storage.h"
-#include "doppio/blob.h"
+#include "doppio/detail/blob.h"
 #include "doppio/limits.h"
 
 namespace doppio {

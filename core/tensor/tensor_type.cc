@@ -1,4 +1,4 @@
-#include "doppio/tensor_type.h"
+#include "doppio/detail/tensor_type.h"
 
 #include <limits>
 #include <utility>

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "doppio/detail/simd.h"
 #include "doppio/net_file.h"
 #include "doppio/predictor.h"
-#include "doppio/simd.h"
 #include "doppio/testing/op_tester.h"
 
 namespace doppio {

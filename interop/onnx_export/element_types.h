@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "doppio/dtype.h"
+#include "doppio/detail/dtype.h"
 
 namespace doppio::onnx_export {
 

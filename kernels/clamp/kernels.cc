@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "doppio/simd_targets.h"
+#include "doppio/detail/simd_targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/clamp/kernels.cc"

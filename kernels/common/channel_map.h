@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <span>
 
-#include "doppio/range.h"
-#include "doppio/tensor_type.h"
+#include "doppio/detail/range.h"
+#include "doppio/detail/tensor_type.h"
 
 namespace doppio {
 

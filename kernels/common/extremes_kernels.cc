@@ -1,6 +1,6 @@
 #include <atomic>
 
-#include "doppio/simd_targets.h"
+#include "doppio/detail/simd_targets.h"
 #include "kernels/common/extremes.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "doppio/range.h"
+#include "doppio/detail/range.h"
 
 namespace doppio {
 

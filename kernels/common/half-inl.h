@@ -8,7 +8,7 @@
 #define DOPPIO_HALF_INL_H_
 #endif
 
-#include "doppio/dtype.h"
+#include "doppio/detail/dtype.h"
 #include "kernels/common/vector_loop-inl.h"
 
 HWY_BEFORE_NAMESPACE();

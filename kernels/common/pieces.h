@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "doppio/range.h"
+#include "doppio/detail/range.h"
 #include "kernels/common/stores.h"
 
 // Input and output for kernels that overrun: they work on whole vectors, and so read and write up

@@ -1,4 +1,4 @@
-#include "doppio/simd_targets.h"
+#include "doppio/detail/simd_targets.h"
 #include "kernels/common/pieces.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "doppio/dtype.h"
+#include "doppio/detail/dtype.h"
 
 // Turning one real number into an element of an integer or a quantized tensor.
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "doppio/tensor_type.h"
+#include "doppio/detail/tensor_type.h"
 
 // The layouts of fused rows. A row lies along the last axis of a uint8 tensor, and holds codes
 // together with the numbers that decode them. docs/quantization.md has the formulas.

@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "doppio/declaration.h"
-#include "doppio/shape.h"
+#include "doppio/detail/declaration.h"
+#include "doppio/detail/shape.h"
 
 // Feature maps, and the windows that convolutions and pools slide over them.
 

@@ -1,6 +1,6 @@
 #include "kernels/conv/kernels.h"
 
-#include "doppio/simd_targets.h"
+#include "doppio/detail/simd_targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/conv/kernels.cc"

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "doppio/range.h"
+#include "doppio/detail/range.h"
 #include "kernels/common/stores.h"
 
 namespace doppio::kernels {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "doppio/quantization.h"
+#include "doppio/detail/quantization.h"
 
 namespace doppio::kernels {
 

@@ -1,6 +1,6 @@
 // The kernels that convert between types.
 
-#include "doppio/simd_targets.h"
+#include "doppio/detail/simd_targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/elementwise/cast_kernels.cc"

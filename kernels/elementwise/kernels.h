@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "doppio/dtype.h"
+#include "doppio/detail/dtype.h"
 
 // Kernels of one form, y[i] = f(a[i], b[i], c[i]), so that one loop can broadcast and chain them.
 

@@ -1,7 +1,7 @@
 #include <limits>
 
-#include "doppio/buffer.h"
-#include "doppio/simd_targets.h"
+#include "doppio/detail/buffer.h"
+#include "doppio/detail/simd_targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/embedding/feature_kernels.cc"

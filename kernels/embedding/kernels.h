@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "doppio/range.h"
+#include "doppio/detail/range.h"
 
 namespace doppio::kernels {
 

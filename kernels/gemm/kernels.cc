@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "doppio/simd_targets.h"
+#include "doppio/detail/simd_targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/gemm/kernels.cc"

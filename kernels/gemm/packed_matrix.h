@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "doppio/buffer.h"
+#include "doppio/detail/buffer.h"
 #include "doppio/op_context.h"
 
 namespace doppio {

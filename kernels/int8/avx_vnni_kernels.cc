@@ -1,7 +1,7 @@
 #include "kernels/int8/avx_vnni_kernels.h"
 
-#include "doppio/simd.h"
-#include "doppio/simd_targets.h"
+#include "doppio/detail/simd.h"
+#include "doppio/detail/simd_targets.h"
 
 // Only after simd_targets.h.
 #include <hwy/detect_targets.h>

@@ -1,5 +1,5 @@
 #define HWY_WANT_AVX3_DL
-#include "doppio/simd_targets.h"
+#include "doppio/detail/simd_targets.h"
 #include "kernels/int8/avx_vnni_kernels.h"
 #include "kernels/int8/product_kernels.h"
 

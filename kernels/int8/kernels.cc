@@ -1,7 +1,7 @@
 #define HWY_WANT_AVX3_DL
 #include "kernels/int8/kernels.h"
 
-#include "doppio/simd_targets.h"
+#include "doppio/detail/simd_targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/int8/kernels.cc"

@@ -1,7 +1,7 @@
 #define HWY_WANT_AVX3_DL
 #include "kernels/int8/product_kernels.h"
 
-#include "doppio/simd_targets.h"
+#include "doppio/detail/simd_targets.h"
 #include "kernels/int8/avx_vnni_kernels.h"
 
 #undef HWY_TARGET_INCLUDE

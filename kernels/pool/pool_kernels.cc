@@ -2,8 +2,8 @@
 
 #include <limits>
 
-#include "doppio/buffer.h"
-#include "doppio/simd_targets.h"
+#include "doppio/detail/buffer.h"
+#include "doppio/detail/simd_targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/pool/pool_kernels.cc"

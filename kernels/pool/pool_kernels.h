@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "doppio/range.h"
+#include "doppio/detail/range.h"
 #include "kernels/common/window.h"
 
 namespace doppio::kernels {

@@ -1,6 +1,6 @@
 #include "kernels/quantize/kernels.h"
 
-#include "doppio/simd_targets.h"
+#include "doppio/detail/simd_targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/quantize/kernels.cc"

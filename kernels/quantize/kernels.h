@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "doppio/range.h"
+#include "doppio/detail/range.h"
 #include "kernels/common/channel_map.h"
 #include "kernels/common/quantize_value.h"
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "doppio/dtype.h"
+#include "doppio/detail/dtype.h"
 
 namespace doppio {
 

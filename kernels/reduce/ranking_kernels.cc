@@ -2,9 +2,9 @@
 #include <bit>
 #include <functional>
 
-#include "doppio/buffer.h"
-#include "doppio/shape.h"
-#include "doppio/simd_targets.h"
+#include "doppio/detail/buffer.h"
+#include "doppio/detail/shape.h"
+#include "doppio/detail/simd_targets.h"
 #include "kernels/reduce/ranking.h"
 
 #undef HWY_TARGET_INCLUDE

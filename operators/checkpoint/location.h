@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "core/io/paths.h"
-#include "doppio/file_format.h"
+#include "doppio/detail/file_format.h"
 #include "doppio/operator.h"
 
 namespace doppio {

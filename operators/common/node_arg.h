@@ -4,7 +4,7 @@
 #include <string_view>
 #include <type_traits>
 
-#include "doppio/declaration.h"
+#include "doppio/detail/declaration.h"
 #include "doppio/graph.h"
 
 namespace doppio {

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <optional>
 
-#include "doppio/declaration.h"
-#include "doppio/tensor_type.h"
+#include "doppio/detail/declaration.h"
+#include "doppio/detail/tensor_type.h"
 
 namespace doppio {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "doppio/buffer.h"
+#include "doppio/detail/buffer.h"
 #include "kernels/common/grains.h"
 #include "kernels/copy/copy_kernels.h"
 

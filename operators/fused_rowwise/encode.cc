@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "doppio/buffer.h"
+#include "doppio/detail/buffer.h"
 #include "kernels/common/extremes.h"
 #include "kernels/common/pieces.h"
 #include "kernels/fused_rowwise/encode_kernels.h"

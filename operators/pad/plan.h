@@ -4,9 +4,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "doppio/buffer.h"
-#include "doppio/range.h"
-#include "doppio/shape.h"
+#include "doppio/detail/buffer.h"
+#include "doppio/detail/range.h"
+#include "doppio/detail/shape.h"
 #include "kernels/pad/kernels.h"
 
 namespace doppio {

@@ -1,6 +1,6 @@
 #include "operators/reduce/reduction.h"
 
-#include "doppio/buffer.h"
+#include "doppio/detail/buffer.h"
 
 namespace doppio {
 namespace {

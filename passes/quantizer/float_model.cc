@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "doppio/declaration.h"
+#include "doppio/detail/declaration.h"
+#include "doppio/detail/range.h"
 #include "doppio/graph.h"
-#include "doppio/range.h"
 
 namespace doppio::quantizer {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "doppio/range.h"
+#include "doppio/detail/range.h"
 
 namespace doppio::quantizer {
 namespace {

@@ -6,8 +6,8 @@
 #include <new>
 #include <tuple>
 
+#include "doppio/detail/random_tensor.h"
 #include "doppio/doppio.h"
-#include "doppio/random_tensor.h"
 
 // A program of its own, since it replaces the allocator.
 

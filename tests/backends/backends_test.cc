@@ -2,7 +2,7 @@
 #include <thread>
 
 #include "doppio/backend.h"
-#include "doppio/inspect.h"
+#include "doppio/detail/inspect.h"
 #include "tests/offload_nets.h"
 
 namespace doppio {

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <string>
 
-#include "doppio/text.h"
+#include "doppio/detail/text.h"
 #include "tests/scratch_folder.h"
 
 namespace doppio {

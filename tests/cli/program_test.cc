@@ -1,6 +1,6 @@
 #include "tests/cli/program.h"
 
-#include "doppio/simd.h"
+#include "doppio/detail/simd.h"
 #include "doppio/tensor_file.h"
 #include "doppio/testing/op_tester.h"
 

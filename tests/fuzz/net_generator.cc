@@ -4,8 +4,8 @@
 #include <limits>
 #include <map>
 
+#include "doppio/detail/random_tensor.h"
 #include "doppio/doppio.h"
-#include "doppio/random_tensor.h"
 #include "tests/fuzz/targets.h"
 
 // Nets built from the registry's declarations alone, so that a new operator is covered unasked.

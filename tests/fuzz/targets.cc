@@ -4,10 +4,10 @@
 
 #include "core/platform/platform.h"
 #include "core/platform/temporary_folder.h"
+#include "doppio/detail/random_tensor.h"
+#include "doppio/detail/simd.h"
 #include "doppio/doppio.h"
 #include "doppio/model_file.h"
-#include "doppio/random_tensor.h"
-#include "doppio/simd.h"
 #include "doppio/tensor_file.h"
 
 namespace doppio::fuzz {

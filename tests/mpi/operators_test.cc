@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "doppio/random_tensor.h"
+#include "doppio/detail/random_tensor.h"
 #include "tests/mpi/ranks.h"
 
 namespace doppio {

@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "doppio/compare.h"
+#include "doppio/detail/compare.h"
 #include "operators/collective/launcher.h"
 
 namespace doppio {

@@ -4,7 +4,7 @@
 #include <random>
 #include <thread>
 
-#include "doppio/random_tensor.h"
+#include "doppio/detail/random_tensor.h"
 #include "tests/mpi/ranks.h"
 
 // How runs on several ranks are ordered, overlap and fail.

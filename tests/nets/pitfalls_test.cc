@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <thread>
 
+#include "doppio/detail/inspect.h"
 #include "doppio/doppio.h"
-#include "doppio/inspect.h"
 #include "doppio/testing/op_tester.h"
 
 // Ordinary mistakes and edge cases on which Caffe2 crashes, gives a wrong result or explains

@@ -2,7 +2,7 @@
 
 #include "doppio/onnx.h"
 
-#include "doppio/inspect.h"
+#include "doppio/detail/inspect.h"
 #include "tests/offload_nets.h"
 
 namespace doppio {

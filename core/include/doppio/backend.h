@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "doppio/detail/offload_options.h"
 #include "doppio/graph.h"
-#include "doppio/offload_options.h"
 #include "doppio/op_context.h"
 
 // A backend runs parts of nets in Doppio's place. It reports failures by throwing, and the

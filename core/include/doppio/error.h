@@ -2,8 +2,8 @@
 
 #include <stdexcept>
 
-#include "doppio/export.h"
-#include "doppio/text.h"
+#include "doppio/detail/export.h"
+#include "doppio/detail/text.h"
 
 namespace doppio {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "doppio/blob_map.h"
+#include "doppio/detail/blob_map.h"
 #include "doppio/net_spec.h"
 #include "doppio/schema.h"
 

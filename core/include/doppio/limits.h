@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "doppio/export.h"
+#include "doppio/detail/export.h"
 
 namespace doppio {
 

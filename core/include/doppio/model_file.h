@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "doppio/file_format.h"
+#include "doppio/detail/file_format.h"
 #include "doppio/net_file.h"
 #include "doppio/predictor.h"
 

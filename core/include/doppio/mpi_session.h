@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "doppio/export.h"
+#include "doppio/detail/export.h"
 
 // For builds with DOPPIO_MPI. docs/distributed.md describes the operators.
 

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "doppio/blob_map.h"
+#include "doppio/detail/blob_map.h"
+#include "doppio/detail/offload_options.h"
 #include "doppio/net_spec.h"
-#include "doppio/offload_options.h"
 #include "doppio/thread_pool.h"
 
 namespace doppio {

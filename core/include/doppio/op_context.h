@@ -5,9 +5,9 @@
 #include <span>
 #include <string>
 
-#include "doppio/blob.h"
-#include "doppio/call.h"
-#include "doppio/range.h"
+#include "doppio/detail/blob.h"
+#include "doppio/detail/call.h"
+#include "doppio/detail/range.h"
 
 // What an operator sees while its types are inferred, its weights are packed, and it runs.
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "doppio/buffer.h"
-#include "doppio/declaration.h"
+#include "doppio/detail/buffer.h"
+#include "doppio/detail/declaration.h"
 #include "doppio/op_context.h"
 
 // All that an operator's source file needs. An operator is a copyable struct whose members hold its

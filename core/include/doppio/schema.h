@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "doppio/call.h"
+#include "doppio/detail/call.h"
 #include "doppio/net_spec.h"
 
 // What an operator's declaration records, and the registry of all declarations.

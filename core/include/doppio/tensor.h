@@ -8,7 +8,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "doppio/tensor_type.h"
+#include "doppio/detail/tensor_type.h"
 
 namespace doppio {
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "doppio/blob_map.h"
-#include "doppio/file_format.h"
+#include "doppio/detail/blob_map.h"
+#include "doppio/detail/file_format.h"
 
 // Files of tensors: safetensors, Caffe2's minidb, and NumPy's .npy. Errors name the file. Writers
 // write aside and then rename, so that a failure leaves an older file whole.

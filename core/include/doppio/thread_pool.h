@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <memory>
 
-#include "doppio/export.h"
-#include "doppio/range.h"
+#include "doppio/detail/export.h"
+#include "doppio/detail/range.h"
 
 namespace doppio {
 

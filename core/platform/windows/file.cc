@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "core/platform/windows/wide_text.h"
-#include "doppio/text.h"
+#include "doppio/detail/text.h"
 
 namespace doppio::platform {
 namespace {

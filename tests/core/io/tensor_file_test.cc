@@ -6,9 +6,9 @@
 #include <cmath>
 #include <cstring>
 
-#include "doppio/compare.h"
+#include "doppio/detail/compare.h"
+#include "doppio/detail/simd.h"
 #include "doppio/proto/doppio.pb.h"
-#include "doppio/simd.h"
 #include "doppio/testing/op_tester.h"
 #include "tests/scratch_folder.h"
 

@@ -10,9 +10,9 @@
 #include <utility>
 #include <vector>
 
-#include "doppio/blob_map.h"
+#include "doppio/detail/blob_map.h"
+#include "doppio/detail/random_tensor.h"
 #include "doppio/net_spec.h"
-#include "doppio/random_tensor.h"
 
 // The kit for operators' unit tests. It reports through GoogleTest; link `doppio::testing`.
 

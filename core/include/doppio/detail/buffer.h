@@ -6,7 +6,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "doppio/export.h"
+#include "doppio/detail/export.h"
 
 namespace doppio {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-#include "doppio/blob.h"
+#include "doppio/detail/blob.h"
 
 // The records behind the contexts of op_context.h. They are in a header so that access to inputs
 // and outputs is inline; operators do not use them.

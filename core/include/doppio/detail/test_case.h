@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "doppio/compare.h"
+#include "doppio/detail/compare.h"
 #include "doppio/predictor.h"
 
 // Tests without C++. A case is a folder with net.pbtxt, expected.safetensors and, as needed,

@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "doppio/blob.h"
+#include "doppio/detail/blob.h"
 
 namespace doppio {
 

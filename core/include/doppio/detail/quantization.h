@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "doppio/export.h"
+#include "doppio/detail/export.h"
 
 namespace doppio {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "doppio/export.h"
+#include "doppio/detail/export.h"
 
 namespace doppio {
 

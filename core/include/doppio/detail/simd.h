@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "doppio/export.h"
+#include "doppio/detail/export.h"
 
 namespace doppio {
 

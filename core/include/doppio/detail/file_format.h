@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "doppio/export.h"
+#include "doppio/detail/export.h"
 
 namespace doppio {
 

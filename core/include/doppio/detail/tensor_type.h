@@ -2,9 +2,9 @@
 
 #include <string>
 
-#include "doppio/dtype.h"
-#include "doppio/quantization.h"
-#include "doppio/shape.h"
+#include "doppio/detail/dtype.h"
+#include "doppio/detail/quantization.h"
+#include "doppio/detail/shape.h"
 
 namespace doppio {
 

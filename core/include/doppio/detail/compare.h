@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "doppio/blob_map.h"
+#include "doppio/detail/blob_map.h"
 
 namespace doppio {
 
