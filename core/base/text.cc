@@ -4,7 +4,6 @@
 #include <charconv>
 
 #include "core/base/edit_distance.h"
-#include "doppio/error.h"
 
 namespace doppio {
 namespace {
@@ -51,8 +50,6 @@ std::string Concatenate(std::initializer_list<Piece> pieces) {
   for (const Piece& piece : pieces) piece.AppendTo(text);
   return text;
 }
-
-void ThrowError(std::initializer_list<Piece> pieces) { throw Error(Concatenate(pieces)); }
 
 std::string Quoted(std::string_view name) {
   constexpr std::string_view kHex = "0123456789abcdef";
