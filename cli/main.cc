@@ -6,6 +6,7 @@
 
 #include "cli/command.h"
 #include "cli/ranks.h"
+#include "core/cpu/processor.h"
 #include "core/platform/platform.h"
 #include "doppio/detail/simd.h"
 #include "doppio/error.h"
@@ -40,10 +41,14 @@ bool AsksForHelp(const std::string& argument) {
   return argument == "--help" || argument == "-help" || argument == "-h";
 }
 
-void ApplyCommonFlags() {
+void ApplySimdFlag() {
   const char* from_environment = std::getenv("DOPPIO_SIMD");
   if (!IsSet("simd") && from_environment != nullptr) FLAGS_simd = from_environment;
   if (!FLAGS_simd.empty()) UseSimdTarget(FLAGS_simd);
+}
+
+void ApplyCommonFlags() {
+  ApplySimdFlag();
 #ifdef DOPPIO_SHARED
   for (const std::string& path : SplitList(FLAGS_plugin)) platform::LoadPlugin(path);
 #else
@@ -58,7 +63,8 @@ int Dispatch(Operands arguments) {
   const std::string& first = arguments.front();
   const Operands rest = arguments.subspan(1);
   if (first == "--version") {
-    Print(Text("doppio ", DOPPIO_VERSION, "\nSIMD targets: ", Join(SimdTargets()), '\n'));
+    ApplySimdFlag();
+    Print(Text("doppio ", DOPPIO_VERSION, '\n', cpu::Describe()));
     return 0;
   }
   if (first == "help" || AsksForHelp(first)) {

@@ -26,7 +26,7 @@ install(TARGETS doppio_program)
 
 configure_file(cmake/doppio-config.cmake.in doppio-config.cmake @ONLY)
 write_basic_package_version_file(doppio-config-version.cmake COMPATIBILITY SameMinorVersion)
-install(FILES ${PROJECT_BINARY_DIR}/doppio-config.cmake
+install(FILES cmake/Findcpuinfo.cmake ${PROJECT_BINARY_DIR}/doppio-config.cmake
   ${PROJECT_BINARY_DIR}/doppio-config-version.cmake DESTINATION ${config_folder})
 install(DIRECTORY core/include/ TYPE INCLUDE)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/generated/doppio TYPE INCLUDE
@@ -45,7 +45,8 @@ if(PROJECT_IS_TOP_LEVEL AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
   set(CPACK_DEBIAN_PACKAGE_DEPENDS libprotobuf-dev)
   if(NOT BUILD_SHARED_LIBS)
     string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS
-      ", libgflags-dev, libgoogle-glog-dev, libunwind-dev, libhwy-dev, nlohmann-json3-dev")
+      ", libgflags-dev, libgoogle-glog-dev, libunwind-dev, libhwy-dev, nlohmann-json3-dev"
+      ", libcpuinfo-dev")
     if(DOPPIO_MPI)
       string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libopenmpi-dev")
     endif()

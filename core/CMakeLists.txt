@@ -13,7 +13,7 @@ if(Protobuf_VERSION VERSION_GREATER_EQUAL 4 AND NOT MSVC)
 endif()
 target_link_libraries(doppio_library
   PUBLIC Threads::Threads
-  PRIVATE glog::glog hwy::hwy nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+  PRIVATE cpuinfo::cpuinfo glog::glog hwy::hwy nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 if(TARGET GTest::gtest)
   file(GLOB sources CONFIGURE_DEPENDS testing/*.cc)

@@ -14,6 +14,7 @@ readonly cache=$HOME/.cache/doppio
 readonly build_packages=(
   g++ cmake ninja-build protobuf-compiler libprotobuf-dev libgflags-dev libgoogle-glog-dev
   libunwind-dev libhwy-dev nlohmann-json3-dev libxxhash-dev libgtest-dev libgmock-dev
+  libcpuinfo-dev
 )
 
 # What the examples that are built only where their libraries are found need.

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "core/cpu/tuning.h"
 #include "core/executor/first_failure.h"
 #include "core/executor/peers.h"
 #include "core/executor/run_state.h"
@@ -9,11 +10,7 @@
 namespace doppio::internal {
 namespace {
 
-// In nanoseconds, tuned on the executor and DLRM benchmarks. A task shorter than the first is not
-// worth moving to another core with its data; a net with less than the second to do beside its
-// longest path is not worth waking one for.
-constexpr double kHandOffCost = 400;
-constexpr double kStartCost = 8000;
+// Costs are in nanoseconds.
 // Beyond this, offering a task's loops costs too little to risk a wrong estimate.
 constexpr double kLongestUnshared = 100000;
 // For steps whose work cannot be told ahead: those that wait for others, or hold nets.
@@ -21,14 +18,6 @@ constexpr double kUnknownCost = 10000;
 constexpr uint32_t kUnknownWork = kOrdered | kNestedNets;
 // A wait for other processes lasts as long as the slowest of them lags, so any work fits beside it.
 constexpr double kPeerCost = 1e9;
-
-// About what one current core takes, on data in its caches.
-double Cost(double flops, double bytes) {
-  constexpr double kNanosecondsPerFlop = 1.0 / 200;
-  constexpr double kNanosecondsPerByte = 1.0 / 80;
-  constexpr double kOverhead = 20;
-  return kOverhead + std::max(flops * kNanosecondsPerFlop, bytes * kNanosecondsPerByte);
-}
 
 }  // namespace
 
@@ -88,7 +77,7 @@ class Dataflow final : public Job {
   // Adds a ready task to this thread's list or, if it has work already and the task is long, offers
   // it to all. Returns whether it offered it.
   bool Distribute(int task, int& mine) {
-    if (mine < 0 || state_.estimates_[task].cost < kHandOffCost) {
+    if (mine < 0 || state_.estimates_[task].cost < cpu::ThisTuning().hand_off_nanoseconds) {
       state_.tasks_[task].next = std::exchange(mine, task);
       return false;
     }
@@ -156,9 +145,12 @@ class Dataflow final : public Job {
 bool RunState::DataflowPays() {
   if (tasks_.size() < 2 || environment_.scheduler->threads() == 1) return false;
   // Small nets, which are the ones that feel this function's time, stop here.
+  const cpu::Tuning& tuning = cpu::ThisTuning();
   double work = 0;
   for (const Call& call : calls_) work += call.flops + call.bytes;
-  if (Cost(work, work) < kStartCost && (plan_.traits & kUnknownWork) == 0) return false;
+  if (tuning.Nanoseconds(work, work) < tuning.wake_nanoseconds &&
+      (plan_.traits & kUnknownWork) == 0)
+    return false;
 
   for (TaskEstimate& task : estimates_) task.start = 0;
   double movable = 0;
@@ -168,18 +160,19 @@ bool RunState::DataflowPays() {
     task.cost = 0;
     for (const int step : plan_.tasks.steps[index]) {
       const bool unknown = (plan_.steps[step].traits & kUnknownWork) != 0;
-      task.cost += unknown ? kUnknownCost : Cost(calls_[step].flops, calls_[step].bytes);
+      task.cost +=
+          unknown ? kUnknownCost : tuning.Nanoseconds(calls_[step].flops, calls_[step].bytes);
       if ((plan_.steps[step].traits & kHasPeers) != 0) task.cost += kPeerCost;
     }
-    const double weight = task.cost >= kHandOffCost ? task.cost : 0;
+    const double weight = task.cost >= tuning.hand_off_nanoseconds ? task.cost : 0;
     movable += weight;
     longest_path = std::max(longest_path, task.start + weight);
     for (const int successor : plan_.tasks.successors[index]) {
       estimates_[successor].start = std::max(estimates_[successor].start, task.start + weight);
     }
   }
-  constexpr double kCostPerTask = 50;
-  return movable - longest_path > kStartCost + kCostPerTask * static_cast<double>(tasks_.size());
+  return movable - longest_path >
+         tuning.wake_nanoseconds + tuning.task_nanoseconds * static_cast<double>(tasks_.size());
 }
 
 void RunState::RunDataflow() { Dataflow(*this).Run(); }

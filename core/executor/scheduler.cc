@@ -4,9 +4,9 @@
 #include <bit>
 #include <system_error>
 
+#include "core/cpu/topology.h"
 #include "core/executor/spin.h"
 #include "core/executor/thread_state.h"
-#include "core/platform/platform.h"
 #include "doppio/error.h"
 #include "doppio/thread_pool.h"
 
@@ -185,7 +185,7 @@ ThreadPool::~ThreadPool() { scheduler_->Stop(); }
 const std::shared_ptr<ThreadPool>& ThreadPool::Default() {
   // Never destroyed, since joining threads while a process exits can deadlock.
   static const auto* const pool =
-      new std::shared_ptr<ThreadPool>(std::make_shared<ThreadPool>(platform::CpuCount()));
+      new std::shared_ptr<ThreadPool>(std::make_shared<ThreadPool>(cpu::CoreCount()));
   return *pool;
 }
 

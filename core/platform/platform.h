@@ -15,8 +15,7 @@
 
 namespace doppio::platform {
 
-// The CPUs and the bytes of memory that this process may use, container limits included.
-DOPPIO_API int CpuCount();
+// The bytes of memory that this process may use, container limits included.
 DOPPIO_API int64_t MemoryAvailable();
 
 // Blocks of at least this size come from AllocatePages, in multiples of it.

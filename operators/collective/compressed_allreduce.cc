@@ -18,7 +18,6 @@ namespace {
 constexpr int64_t kWidestRow = 1024;
 // Rows that are summed together in the first-level cache. Each block has noise of its own.
 constexpr int64_t kBlockRows = 4;
-constexpr int64_t kBlockGrain = GrainForBytes(kBlockRows * kWidestRow * 4);
 
 class CompressedSum {
  public:
@@ -55,7 +54,8 @@ class CompressedSum {
   // Calls `body(rows, first, second)` for the blocks of a share, with two blocks of scratch.
   template <class F>
   void ForBlocks(const F& body) const {
-    ctx_.ParallelFor(DivideUp(share_rows_, kBlockRows), kBlockGrain, [&](Range blocks) {
+    const int64_t grain = GrainForBytes(kBlockRows * kWidestRow * 4);
+    ctx_.ParallelFor(DivideUp(share_rows_, kBlockRows), grain, [&](Range blocks) {
       const Scratch<float> first(kBlockRows * codec_.width), second(kBlockRows * codec_.width);
       for (int64_t block = blocks.begin; block < blocks.end; ++block) {
         const Range rows{block * kBlockRows, std::min((block + 1) * kBlockRows, share_rows_)};

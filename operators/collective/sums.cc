@@ -84,19 +84,19 @@ Summand SummandOf(DType dtype) {
 // Sums the purpose's inputs over all ranks, and writes this rank's part of the result to the front
 // of as many outputs. Returns the number of its elements.
 int64_t Sum(const OpContext& ctx, World& world, const Purpose& purpose, Transfer transfer) {
-  constexpr int64_t kGrain = GrainForBytes(8);
+  const int64_t grain = GrainForBytes(8);
   const Summand summand = SummandOf(ctx.InputType(1).dtype);
   const auto wide_bytes = static_cast<int64_t>(SizeOf(summand.wide));
   const int64_t size = ctx.Input(1).size();
   world.Meet(ctx, purpose, 0);
   const std::span<std::byte> outbox = world.Outbox(size * wide_bytes);
-  ctx.ParallelFor(size, kGrain, [&](Range part) {
+  ctx.ParallelFor(size, grain, [&](Range part) {
     for (int i = 1; i <= purpose.last_input; ++i) summand.stage(ctx.Input(i), part, i > 1, outbox);
   });
   transfer.dtype = summand.wide;
   const std::span<const std::byte> sum = world.Carry(ctx, transfer);
   const int64_t count = std::ssize(sum) / wide_bytes;
-  ctx.ParallelFor(count, kGrain, [&](Range part) {
+  ctx.ParallelFor(count, grain, [&](Range part) {
     for (int i = 0; i < purpose.last_input; ++i) summand.deliver(sum, part, ctx.OutputBytes(i));
   });
   return count;

@@ -19,7 +19,7 @@ constexpr int64_t kBatchElements = 4096;
 constexpr int64_t kOverrunElements = kOverrun / sizeof(float);
 // A segment's codes and a header or trailer fit in a piece, and it lies in one block of noise.
 constexpr int64_t kSegmentElements = 2048;
-constexpr int64_t kSegmentGrain = GrainForBytes(kSegmentElements * sizeof(float));
+int64_t SegmentGrain() { return GrainForBytes(kSegmentElements * sizeof(float)); }
 // A longer row would leave the second-level cache before its turn came.
 constexpr int64_t kLongestPrefetch = 1 << 16;
 
@@ -132,7 +132,7 @@ class Encoder {
   void EncodeRowInParallel(int64_t row, const WorkContext& ctx) const {
     RowScales scales;
     FitLongRow(row, scales, &ctx);
-    ctx.ParallelFor(SegmentCount(), kSegmentGrain, [&](Range segments) {
+    ctx.ParallelFor(SegmentCount(), SegmentGrain(), [&](Range segments) {
       const Range bytes{row * row_bytes_ + SegmentStart(segments.begin),
                         row * row_bytes_ + SegmentStart(segments.end)};
       PieceWriter writer(bytes.Of(y_), stores_);
@@ -144,7 +144,7 @@ class Encoder {
     // The row's extremes are those of its chunks' extremes.
     const int64_t chunks = DivideUp(width_, kBatchElements);
     const Scratch<float> extremes(2 * chunks + kOverrunElements);
-    LoopOver(ctx, chunks, kSegmentGrain, [&](Range part) {
+    LoopOver(ctx, chunks, SegmentGrain(), [&](Range part) {
       FloatReader reader(floats_, halves_);
       float low[kernels::kExtremesBatch], high[kernels::kExtremesBatch];
       for (int64_t chunk = part.begin; chunk < part.end; ++chunk) {

@@ -1,5 +1,4 @@
 #include <dlfcn.h>
-#include <sched.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -23,23 +22,11 @@ const CgroupLimits& ContainerLimits() {
   return limits;
 }
 
-int64_t CpusAllowed() {
-#ifdef __linux__
-  cpu_set_t cpus;
-  if (sched_getaffinity(getpid(), sizeof(cpus), &cpus) == 0) return CPU_COUNT(&cpus);
-#endif
-  return sysconf(_SC_NPROCESSORS_ONLN);
-}
-
 size_t BytesToHugePage(const void* from) {
   return (0 - reinterpret_cast<uintptr_t>(from)) % kHugePageBytes;
 }
 
 }  // namespace
-
-int CpuCount() {
-  return static_cast<int>(std::clamp<int64_t>(CpusAllowed(), 1, ContainerLimits().cpus));
-}
 
 int64_t MemoryAvailable() {
   int64_t bytes = ContainerLimits().memory_bytes;

@@ -4,7 +4,6 @@
 #include <shellapi.h>
 
 #include <algorithm>
-#include <bit>
 
 #include "core/platform/file.h"
 #include "core/platform/platform.h"
@@ -12,16 +11,6 @@
 #include "doppio/error.h"
 
 namespace doppio::platform {
-
-int CpuCount() {
-  // The masks cover one group of up to 64 processors, so they count only where they restrict.
-  DWORD_PTR allowed = 0, present = 0;
-  if (GetProcessAffinityMask(GetCurrentProcess(), &allowed, &present) && allowed != 0 &&
-      allowed != present) {
-    return std::popcount(allowed);
-  }
-  return std::max(1, static_cast<int>(GetActiveProcessorCount(ALL_PROCESSOR_GROUPS)));
-}
 
 int64_t MemoryAvailable() {
   MEMORYSTATUSEX memory = {};

@@ -170,10 +170,7 @@ TEST_F(PlatformTest, BrokenCgroupFilesSetNoLimit) {
   EXPECT_EQ(limits.memory_bytes, CgroupLimits().memory_bytes);
 }
 
-TEST_F(PlatformTest, ReportsSomeCpusAndMemory) {
-  EXPECT_GE(CpuCount(), 1);
-  EXPECT_GT(MemoryAvailable(), int64_t{1} << 24);
-}
+TEST_F(PlatformTest, ReportsSomeCpusAndMemory) { EXPECT_GT(MemoryAvailable(), int64_t{1} << 24); }
 
 }  // namespace
 }  // namespace doppio::platform

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <span>
 
+#include "doppio/detail/export.h"
+
 namespace doppio {
 
 // The indices [begin, end) that one call of a parallel loop's body covers.
@@ -33,7 +35,7 @@ class RangeFunction {
 
 // The grain of a loop whose every index moves `bytes` bytes (read plus written), or does `flops`
 // arithmetic operations: about 2 microseconds of work, below which a hand-off does not pay.
-constexpr int64_t GrainForBytes(int64_t bytes) { return (128 << 10) / (bytes > 0 ? bytes : 1) + 1; }
-constexpr int64_t GrainForFlops(int64_t flops) { return 400'000 / (flops > 0 ? flops : 1) + 1; }
+DOPPIO_API int64_t GrainForBytes(int64_t bytes);
+DOPPIO_API int64_t GrainForFlops(int64_t flops);
 
 }  // namespace doppio
