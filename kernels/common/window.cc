@@ -5,8 +5,9 @@
 namespace doppio {
 namespace {
 
-// The values of legacy_pad.
-constexpr int64_t kExplicit = 0, kValid = 1, kSame = 2, kCaffePooling = 3;
+// The values of legacy_pad. The last two are not Caffe2's, but ONNX's SAME_UPPER and SAME_LOWER.
+constexpr int64_t kExplicit = 0, kValid = 1, kSame = 2, kCaffePooling = 3, kSameUpper = 4,
+                  kSameLower = 5;
 
 constexpr int64_t kMaxExtent = int64_t{1} << 31;
 
@@ -85,17 +86,17 @@ void PadLikeCaffe(WindowAxis& axis) {
 }
 
 void SlideForward(int64_t legacy_pad, WindowAxis& axis) {
-  DOPPIO_CHECK(legacy_pad < kSame || axis.dilation == 1, "legacy_pad ", legacy_pad,
-               " needs a dilation of 1 but got ", axis.dilation);
-  if (legacy_pad == kSame) {
-    const int64_t needed =
-        (DivideUp(axis.input, axis.stride) - 1) * axis.stride + axis.kernel - axis.input;
-    axis.pad_begin = needed / 2;
-    axis.pad_end = needed - axis.pad_begin;
-  } else if (legacy_pad == kCaffePooling) {
-    PadLikeCaffe(axis);
-  }
+  DOPPIO_CHECK((legacy_pad != kSame && legacy_pad != kCaffePooling) || axis.dilation == 1,
+               "legacy_pad ", legacy_pad, " needs a dilation of 1 but got ", axis.dilation);
   const int64_t reach = axis.dilation * (axis.kernel - 1) + 1;
+  if (legacy_pad == kCaffePooling) {
+    PadLikeCaffe(axis);
+  } else if (legacy_pad >= kSame) {
+    int64_t needed = (DivideUp(axis.input, axis.stride) - 1) * axis.stride + reach - axis.input;
+    if (legacy_pad != kSame) needed = std::max<int64_t>(needed, 0);
+    axis.pad_begin = (legacy_pad == kSameLower ? needed + 1 : needed) / 2;
+    axis.pad_end = needed - axis.pad_begin;
+  }
   const int64_t padded = axis.input + axis.pad_begin + axis.pad_end;
   DOPPIO_CHECK(reach <= padded, "a window of ", reach, " does not fit an input of ", axis.input,
                " padded to ", padded);
@@ -152,7 +153,8 @@ void DeclareShared(const Declaration<Window>& window) {
       .Arg("pad_r", &Window::pad_r, "The padding on the right.")
       .Arg("legacy_pad", &Window::legacy_pad,
            "0 pads as given, 1 not at all, 2 so that the output is the input divided by the stride "
-           "and rounded up, and 3 rounds the output's size up as Caffe's pooling does.");
+           "and rounded up, and 3 rounds the output's size up as Caffe's pooling does. 4 and 5, "
+           "which Caffe2 lacks, are ONNX's SAME_UPPER and SAME_LOWER.");
   for (const char* name :
        {"algo", "convolution_transform_strategy", "cudnn_exhaustive_search", "cudnn_state",
         "deterministic", "enable_tensor_core", "exhaustive_search", "float16_compute", "force_algo",
@@ -206,12 +208,13 @@ void Window::Validate() const {
   CheckRange("stride", stride, 1);
   CheckRange("dilation", dilation, 1);
   CheckRange("adj", adj, 0);
-  DOPPIO_CHECK(legacy_pad >= kExplicit && legacy_pad <= kCaffePooling,
-               "legacy_pad must be 0, 1, 2 or 3 but is ", legacy_pad);
+  DOPPIO_CHECK(legacy_pad >= kExplicit && legacy_pad <= kSameLower,
+               "legacy_pad must be from 0 to 5 but is ", legacy_pad);
   const auto check_pad = [this](int64_t value) {
     CheckRange("padding", value, 0);
-    DOPPIO_CHECK(value == 0 || (legacy_pad != kValid && legacy_pad != kSame), "legacy_pad ",
-                 legacy_pad, " chooses the padding itself, but a padding of ", value, " is given");
+    DOPPIO_CHECK(value == 0 || legacy_pad == kExplicit || legacy_pad == kCaffePooling,
+                 "legacy_pad ", legacy_pad, " chooses the padding itself, but a padding of ", value,
+                 " is given");
   };
   for (const int64_t value : pads) check_pad(value);
   for (const auto& value : {pad, pad_t, pad_l, pad_b, pad_r}) check_pad(value.value_or(0));
@@ -226,7 +229,8 @@ WindowGeometry Window::Forward(std::span<const int64_t> input,
 
 WindowGeometry Window::Transposed(std::span<const int64_t> input,
                                   std::span<const int64_t> weights) const {
-  DOPPIO_CHECK(legacy_pad != kCaffePooling, "a transposed window does not support legacy_pad 3");
+  DOPPIO_CHECK(legacy_pad < kCaffePooling, "a transposed window does not support legacy_pad ",
+               legacy_pad);
   return Measure(*this, input, weights, [&](WindowAxis& axis, size_t i) {
     DOPPIO_CHECK(axis.dilation == 1, "a transposed window needs a dilation of 1 but got ",
                  axis.dilation);

@@ -177,6 +177,8 @@ ElementKernel FindForFloat(ElementFunction function) {
       return KernelOf<T, T>([](auto, auto x) HWY_ATTR { return hn::Ceil(x); });
     case kFloor:
       return KernelOf<T, T>([](auto, auto x) HWY_ATTR { return hn::Floor(x); });
+    case kRound:
+      return KernelOf<T, T>([](auto, auto x) HWY_ATTR { return hn::Round(x); });
     case kReciprocal:
       return KernelOf<T, T>([](auto d, auto x) HWY_ATTR { return hn::Div(hn::Set(d, 1.0f), x); });
     case kRsqrt:

@@ -58,6 +58,7 @@ enum class ElementFunction : uint8_t {
   kAbs,
   kCeil,
   kFloor,
+  kRound,  // With ties to even.
   kReciprocal,
   kRsqrt,
   kRelu,

@@ -11,15 +11,6 @@ namespace {
 
 using enum kernels::ElementFunction;
 
-// The axes along which `shape` varies, when its first is the output's axis `first`.
-AxisSet VaryingAxes(const Shape& shape, int first) {
-  AxisSet axes = 0;
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    if (shape[axis] != 1) axes |= AxisSet{1} << (first + axis);
-  }
-  return axes;
-}
-
 struct Binary {
   Function function = kAdd;
   bool swapped = false;  // The function takes B first.
@@ -37,28 +28,11 @@ struct Binary {
   }
   Term Write(Formula& f) const {
     f.ExpectSameDType(0, 1);
-    const auto [a, b] = broadcast ? AlignAtAxis(f) : AlignAtEnd(f);
-    return swapped ? f.Apply(function, b, a) : f.Apply(function, a, b);
+    const std::array<Term, 3> x = broadcast ? AlignAtAxis(f) : f.BroadcastTogether(2);
+    return swapped ? f.Apply(function, x[1], x[0]) : f.Apply(function, x[0], x[1]);
   }
 
-  static std::array<Term, 2> AlignAtEnd(Formula& f) {
-    const Shape &a = f.InputShape(0), &b = f.InputShape(1);
-    if (a == b) return {f.Input(0), f.Input(1)};
-    const Shape& shorter = a.rank() < b.rank() ? a : b;
-    Shape shape = a.rank() < b.rank() ? b : a;
-    for (int i = 0; i < shorter.rank(); ++i) {
-      int64_t& dim = shape[shape.rank() - shorter.rank() + i];
-      DOPPIO_CHECK(dim == shorter[i] || dim == 1 || shorter[i] == 1,
-                   "the shapes cannot be broadcast together: ", f.Describe(0), " and ",
-                   f.Describe(1));
-      if (dim == 1) dim = shorter[i];
-    }
-    f.SetShape(shape);
-    return {f.Broadcast(0, VaryingAxes(a, shape.rank() - a.rank())),
-            f.Broadcast(1, VaryingAxes(b, shape.rank() - b.rank()))};
-  }
-
-  std::array<Term, 2> AlignAtAxis(const Formula& f) const {
+  std::array<Term, 3> AlignAtAxis(const Formula& f) const {
     const Shape &a = f.InputShape(0), &b = f.InputShape(1);
     if (b.size() == 1) return {f.Input(0), f.Broadcast(1, 0)};
     const int64_t last = a.rank() - b.rank(), first = axis == -1 ? last : axis;

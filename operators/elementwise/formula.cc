@@ -16,6 +16,14 @@ std::vector<std::pair<const std::type_info*, Writer>>& Writers() {
 
 }  // namespace
 
+AxisSet VaryingAxes(const Shape& shape, int first) {
+  AxisSet axes = 0;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] != 1) axes |= AxisSet{1} << (first + axis);
+  }
+  return axes;
+}
+
 std::string Formula::Describe(int i) const {
   // A part has passed its checks alone before it is fused, and so never needs a message.
   return Text(Quoted(ctx_.InputName(i)), " is ", InputType(i));
@@ -49,6 +57,29 @@ Term Formula::Broadcast(int i, AxisSet axes) const {
   const Term term = Input(i);
   if (InputShape(i).size() == shape_.size()) return term;
   return program_.Broadcast(term.index, term.dtype, axes);
+}
+
+std::array<Term, 3> Formula::BroadcastTogether(int count) {
+  int longest = 0;
+  for (int i = 1; i < count; ++i) {
+    if (InputShape(i).rank() > InputShape(longest).rank()) longest = i;
+  }
+  shape_ = InputShape(longest);
+  for (int i = 0; i < count; ++i) {
+    const Shape& shape = InputShape(i);
+    for (int axis = 0; i != longest && axis < shape.rank(); ++axis) {
+      int64_t& dim = shape_[shape_.rank() - shape.rank() + axis];
+      DOPPIO_CHECK(dim == shape[axis] || dim == 1 || shape[axis] == 1,
+                   "the shapes cannot be broadcast together: ", Describe(0), " and ", Describe(1),
+                   count > 2 ? " and " + Describe(2) : "");
+      if (dim == 1) dim = shape[axis];
+    }
+  }
+  std::array<Term, 3> terms;
+  for (int i = 0; i < count; ++i) {
+    terms[i] = Broadcast(i, VaryingAxes(InputShape(i), shape_.rank() - InputShape(i).rank()));
+  }
+  return terms;
 }
 
 Term Formula::Apply(Function function, const std::array<Term, 3>& operands,

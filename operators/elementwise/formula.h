@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <string>
 #include <typeinfo>
@@ -20,6 +21,9 @@ using Function = kernels::ElementFunction;
 
 inline constexpr TypeSet kReal = types::kFloat | types::kDouble;
 inline constexpr TypeSet kNumber = kReal | types::kIndex;
+
+// The axes along which `shape` varies, when its first is the output's axis `first`.
+AxisSet VaryingAxes(const Shape& shape, int first);
 
 // What Write sees: the operator's inputs, and the program that it adds steps to.
 class Formula {
@@ -60,6 +64,10 @@ class Formula {
   // An input that varies along the output's `axes` only.
   Term Broadcast(int i, AxisSet axes) const;
 
+  // Broadcasts the first `count` inputs, up to three, against each other as NumPy does, and makes
+  // the result the output's shape.
+  std::array<Term, 3> BroadcastTogether(int count);
+
   // The function's kernel is that for the dtype of `a`.
   Term Apply(Function function, Term a, Term b = {}, Term c = {}) const {
     return Apply(function, {a, b, c}, {});
@@ -68,6 +76,10 @@ class Formula {
              const kernels::Coefficients& coefficients) const;
   Term ApplyWith(Function function, Term a, double alpha, double beta = 0) const {
     return Apply(function, {a}, {alpha, beta});
+  }
+  // The same with a kernel of the operator's own, which gives the dtype of `a`.
+  Term Apply(kernels::ElementKernel kernel, Term a, Term b, int flops) const {
+    return program_.AddStep(kernel, a.dtype, {a, b}, {}, flops);
   }
   Term Convert(Term x, DType to) const;
 

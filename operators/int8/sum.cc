@@ -1,10 +1,12 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <optional>
 #include <string>
 
 #include "doppio/rewrite.h"
 #include "operators/int8/output_codes.h"
+#include "operators/shape/strided_copy.h"
 
 namespace doppio {
 namespace {
@@ -28,14 +30,17 @@ struct Int8Sum {
   bool broadcast = false;
   int64_t axis = -1;
   std::string axis_str{};
+  bool as_numpy = false;
+
+  using Repetitions = std::array<StridedCopy, 2>;  // They broadcast A and B.
 
   void Configure(Setup& setup) {
     output.Configure(setup);
     DOPPIO_CHECK(axis_str.empty(), "axis_str is not supported: give axis");
   }
 
-  // How often each element of B repeats in a row when it is broadcast to A's shape.
-  int64_t Repeats(const Shape& a, const Shape& b) const {
+  // The axis of the output at which B begins, when it matches a run of A's dimensions.
+  int FirstAxisOfB(const Shape& a, const Shape& b) const {
     const int64_t first = axis == -1 ? a.rank() - b.rank() : axis;
     DOPPIO_CHECK(first >= 0 && first <= a.rank() - b.rank(), "cannot broadcast ", b, " to ", a,
                  " from axis ", first);
@@ -45,40 +50,62 @@ struct Int8Sum {
     const auto shift = static_cast<int>(first);
     DOPPIO_CHECK(b.Slice(begin, end) == a.Slice(shift + begin, shift + end), "cannot broadcast ", b,
                  " to ", a, " from axis ", first);
-    return a.ProductFrom(shift + end);
+    return shift;
+  }
+
+  static Shape BroadcastShape(const Shape& a, const Shape& b) {
+    const Shape& shorter = a.rank() < b.rank() ? a : b;
+    Shape shape = a.rank() < b.rank() ? b : a;
+    for (int i = 0; i < shorter.rank(); ++i) {
+      int64_t& dim = shape[shape.rank() - shorter.rank() + i];
+      DOPPIO_CHECK(dim == shorter[i] || dim == 1 || shorter[i] == 1, "the shapes ", a, " and ", b,
+                   " cannot be broadcast together");
+      if (dim == 1) dim = shorter[i];
+    }
+    return shape;
   }
 
   void Infer(InferContext& ctx) const {
-    const Shape& shape = ctx.InputShape(0);
+    const Shape& a = ctx.InputShape(0);
+    const Shape shape = as_numpy ? BroadcastShape(a, ctx.InputShape(1)) : a;
+    ctx.SetOutput(0, DType::kUint8, shape, output.Computed());
     for (int i = 0; i < ctx.input_count(); ++i) {
       ActivationQuantization(ctx, i);
-      if (broadcast && i == 1) {
-        Repeats(shape, ctx.InputShape(1));
-      } else {
-        DOPPIO_CHECK(ctx.InputShape(i) == shape, "\"", ctx.InputName(0), "\" has the shape ", shape,
-                     " but \"", ctx.InputName(i), "\" has ", ctx.InputShape(i));
+      const Shape& own = ctx.InputShape(i);
+      if (!as_numpy && !(broadcast && i == 1)) {
+        DOPPIO_CHECK(own == a, Quoted(ctx.InputName(0)), " has the shape ", a, " but ",
+                     Quoted(ctx.InputName(i)), " has ", own);
+        continue;
       }
+      const int first = as_numpy ? shape.rank() - own.rank() : FirstAxisOfB(a, own);
+      const Shape strides = StridesOf(own);
+      StridedCopy& copy = ctx.State<Repetitions>()[i];
+      copy.Start(DType::kUint8);
+      for (int to = shape.rank() - 1; to >= 0; --to) {
+        const int from = to - first;
+        copy.Add(shape[to], from >= 0 && from < own.rank() && own[from] != 1 ? strides[from] : 0);
+      }
+      copy.Finish();
     }
-    ctx.SetOutput(0, DType::kUint8, shape, output.Computed());
   }
 
   void Run(OpContext& ctx) const {
-    const std::span<const uint8_t> last = ctx.Input<uint8_t>(ctx.input_count() - 1);
-    const int64_t size = ctx.InputShape(0).size();
+    const int64_t size = ctx.OutputShape(0).size();
     if (size == 0) return;
-    if (std::ssize(last) == size) return Add(ctx, last.data());
-    const Scratch<uint8_t> repeated(size);
-    const int64_t repeats = Repeats(ctx.InputShape(0), ctx.InputShape(1));
-    uint8_t* end = repeated.data();
-    for (const uint8_t code : last) end = std::fill_n(end, repeats, code);
-    for (int64_t done = end - repeated.data(); done < size; done *= 2) {
-      std::copy_n(repeated.data(), std::min(done, size - done), repeated.data() + done);
-    }
-    Add(ctx, repeated.data());
+    const auto room = [&](int i) { return ctx.InputShape(i).size() == size ? 0 : size; };
+    const auto codes = [&](int i, const Scratch<uint8_t>& repeated) -> const uint8_t* {
+      if (repeated.span().empty()) return ctx.Input<uint8_t>(i).data();
+      ctx.State<Repetitions>()[i].Run(ctx, ctx.Input(i).bytes().data(),
+                                      std::as_writable_bytes(repeated.span()).data());
+      return repeated.data();
+    };
+    const int last = ctx.input_count() - 1;
+    const Scratch<uint8_t> first_repeated(room(0)), last_repeated(room(last));
+    Add(ctx, codes(0, first_repeated), codes(last, last_repeated));
   }
 
-  // `last` stands for the codes of the last input.
-  void Add(OpContext& ctx, const uint8_t* last) const {
+  // `first` and `last` stand for the codes of the first and the last input.
+  void Add(OpContext& ctx, const uint8_t* first, const uint8_t* last) const {
     const Quantization& to = ctx.OutputType(0).quantization;
     const std::span<uint8_t> y = ctx.Output<uint8_t>(0);
     const int64_t grain = RoundUp(GrainForBytes(4 * ctx.input_count()), 64);
@@ -88,8 +115,8 @@ struct Int8Sum {
             : InFixedPoint(ctx.InputType(0).quantization, ctx.InputType(1).quantization, to);
     if (fixed) {
       return ctx.ParallelFor(std::ssize(y), grain, [&](Range part) {
-        kernels::AddCodesInFixedPoint(ctx.Input<uint8_t>(0).data() + part.begin, last + part.begin,
-                                      *fixed, output.RangeIn(to), part.Of(y));
+        kernels::AddCodesInFixedPoint(first + part.begin, last + part.begin, *fixed,
+                                      output.RangeIn(to), part.Of(y));
       });
     }
     const Scratch<kernels::Addend> addends(ctx.input_count());
@@ -100,6 +127,7 @@ struct Int8Sum {
       addends.data()[i] = {ctx.Input<uint8_t>(i).data(), ratio};
       constant -= ratio * static_cast<float>(from.zero_point());
     }
+    addends.span().front().codes = first;
     addends.span().back().codes = last;
     ctx.ParallelFor(std::ssize(y), grain, [&](Range part) {
       kernels::AddCodes(addends.span(), part.begin, constant, output.RangeIn(to), part.Of(y));
@@ -119,10 +147,11 @@ void DeclareAdd(const Declaration<Int8Sum>& op) {
   op.With(&Int8Sum::output, OutputCodes::Declare)
       .Arg("broadcast", &Int8Sum::broadcast, "Lets B match just a run of A's dimensions.")
       .Arg("axis", &Int8Sum::axis, "Where that run begins; -1 makes it A's last dimensions.")
+      .Arg("numpy_broadcast", &Int8Sum::as_numpy, "Broadcasts both, as NumPy does. Not in Caffe2.")
       .Arg("axis_str", &Int8Sum::axis_str, "Not supported.")
       .IgnoredArg("order")
       .Input("A", types::kQuantizedUint8, "A quantized tensor.")
-      .Input("B", types::kQuantizedUint8, "Of A's shape, unless `broadcast` is set.")
+      .Input("B", types::kQuantizedUint8, "Of A's shape, unless it is broadcast.")
       .Output("Y", "The sum.")
       .AllowInPlace("A", "Y")
       .AllowInPlace("B", "Y");

@@ -64,6 +64,7 @@ struct Statistic {
 struct ReduceOverAxes : Statistic {
   std::vector<int64_t> axes{};
   bool keepdims = true;
+  bool infinite_if_empty = false;
 
   void Infer(InferContext& ctx) const {
     const Shape& x = ctx.InputShape(0);
@@ -82,9 +83,10 @@ struct ReduceOverAxes : Statistic {
     if (x.size() == 0 && (reduction == Reduction::kMax || reduction == Reduction::kMin)) {
       return DispatchReducible(x.dtype(), [&]<class T>(T) {
         using Limits = std::numeric_limits<T>;
-        for (T& y : ctx.Output<T>(0)) {
-          y = reduction == Reduction::kMax ? Limits::lowest() : Limits::max();
-        }
+        const bool infinite = infinite_if_empty && Limits::has_infinity;
+        const T lowest = infinite ? -Limits::infinity() : Limits::lowest();
+        const T highest = infinite ? Limits::infinity() : Limits::max();
+        std::ranges::fill(ctx.Output<T>(0), reduction == Reduction::kMax ? lowest : highest);
       });
     }
     Compute(ctx, ctx.State<uint32_t>());
@@ -103,6 +105,8 @@ auto OverAxes(TypeSet accepted) {
   };
 }
 
+constexpr char kInfiniteDoc[] = "For floats, no values give an infinity. Not in Caffe2.";
+
 DOPPIO_OPERATOR_AS(ReduceSum, ReduceOverAxes{{Reduction::kSum}})
     .Doc("Sums over some axes. Integer sums wrap around.")
     .With(OverAxes(kReducible));
@@ -111,9 +115,11 @@ DOPPIO_OPERATOR_AS(ReduceMean, ReduceOverAxes{{Reduction::kSum, true}})
     .With(OverAxes(types::kFloat | types::kDouble));
 DOPPIO_OPERATOR_AS(ReduceMax, ReduceOverAxes{{Reduction::kMax}})
     .Doc("The largest value over some axes: NaN if any is, and the type's lowest if there is none.")
+    .Arg("infinite_if_empty", &ReduceOverAxes::infinite_if_empty, kInfiniteDoc)
     .With(OverAxes(kReducible));
 DOPPIO_OPERATOR_AS(ReduceMin, ReduceOverAxes{{Reduction::kMin}})
     .Doc("The least value over some axes: NaN if any is, and the type's highest if there is none.")
+    .Arg("infinite_if_empty", &ReduceOverAxes::infinite_if_empty, kInfiniteDoc)
     .With(OverAxes(kReducible));
 DOPPIO_OPERATOR_AS(ReduceL1, ReduceOverAxes{{Reduction::kSumOfMagnitudes}})
     .Doc("Sums absolute values over some axes.")

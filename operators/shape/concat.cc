@@ -142,6 +142,7 @@ struct Cutting : AlongAxis {
 
 struct Split : Cutting {
   std::vector<int64_t> split;
+  bool uneven = false;
 
   void Infer(InferContext& ctx) const {
     const Shape& shape = ctx.InputShape(0);
@@ -152,15 +153,16 @@ struct Split : Cutting {
       fed = ctx.InputValue(1).values<int32_t>();
     }
     if (ctx.input_count() == 1 && split.empty()) {
-      DOPPIO_CHECK(size % count == 0, "an axis of size ", size, " cannot be cut into ", count,
-                   " equal parts");
+      DOPPIO_CHECK(uneven || size % count == 0, "an axis of size ", size, " cannot be cut into ",
+                   count, " equal parts");
     } else {
       const int64_t given = std::ssize(fed) + std::ssize(split);
       DOPPIO_CHECK(given == count, "there are ", given, " sizes for ", count, " outputs");
     }
-    const int64_t equal = size / count;
+    const int64_t most = DivideUp(size, count);
     Cut(ctx, [&](int i) -> int64_t {
-      return add_axis ? 1 : !fed.empty() ? fed[i] : !split.empty() ? split[i] : equal;
+      const int64_t share = std::clamp<int64_t>(size - i * most, 0, most);
+      return add_axis ? 1 : !fed.empty() ? fed[i] : !split.empty() ? split[i] : share;
     });
   }
 };
@@ -171,6 +173,8 @@ DOPPIO_OPERATOR(Split)
     .With(DeclareAxis<Split>)
     .Arg("add_axis", &Split::add_axis, "With axis: give each index an output, without that axis.")
     .Arg("split", &Split::split, "Each part's size on the axis. By default they are equal.")
+    .Arg("uneven", &Split::uneven,
+         "Round the equal size up, and leave the last parts what remains. Not in Caffe2.")
     .Input("X", types::kTensor, "A tensor of any type.")
     .OptionalInput("split", types::kInt32, "The sizes, in place of the argument.")
     .ShapeReads("split")

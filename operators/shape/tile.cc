@@ -80,6 +80,8 @@ DOPPIO_OPERATOR(NumpyTile)
     .Output("Y", "The copies.");
 
 struct Expand : CopyingOperator {
+  bool allow_zero = false;
+
   void Infer(InferContext& ctx) const {
     const Shape &old = ctx.InputShape(0), wanted = ReadPerAxis(ctx, 1);
     const int rank = std::max(old.rank(), wanted.rank());
@@ -90,7 +92,7 @@ struct Expand : CopyingOperator {
       DOPPIO_CHECK(has == 1 || wants <= 1 || has == wants, "the input ", old,
                    " cannot be broadcast to ", wanted);
       padded.Append(has);
-      repeats.Append(has == 1 ? std::max<int64_t>(wants, 1) : 1);
+      repeats.Append(has == 1 ? std::max<int64_t>(wants, allow_zero ? 0 : 1) : 1);
     }
     Repeat(ctx, Reshaped(ctx.InputType(0), padded), repeats);
   }
@@ -98,6 +100,7 @@ struct Expand : CopyingOperator {
 
 DOPPIO_OPERATOR(Expand)
     .Doc("Broadcasts a tensor against a shape, with their last axes aligned.")
+    .Arg("allow_zero", &Expand::allow_zero, "A 0 empties an axis of size 1. Not in Caffe2.")
     .IgnoredArg("allow_broadcast_fastpath")
     .Input("X", types::kTensor, "A tensor of any type.")
     .Input("shape", types::kIndex, "The shape. An entry of 1 or less keeps the input's dimension.")

@@ -63,6 +63,7 @@ DOPPIO_OPERATOR(Dropout)
 struct Reshape {
   std::optional<std::vector<int64_t>> shape;
   StatedQuantization stated;
+  bool always_copy_zeros = false;
 
   void Configure(Setup& setup) const {
     DOPPIO_CHECK(shape.has_value() != (setup.spec().inputs.size() == 2),
@@ -88,13 +89,14 @@ struct Reshape {
   }
 
   // Replaces the zeros and the -1 in `wanted`.
-  static Shape Resolve(const Shape& wanted, const Shape& old) {
+  Shape Resolve(const Shape& wanted, const Shape& old) const {
     const int64_t size = old.size();
+    const bool copies = size != 0 || always_copy_zeros;
     Shape result = wanted;
     int open_axis = -1;
     int64_t known = 1;
     for (int axis = 0; axis < result.rank(); ++axis) {
-      if (result[axis] == 0 && size != 0 && axis < old.rank()) result[axis] = old[axis];
+      if (result[axis] == 0 && copies && axis < old.rank()) result[axis] = old[axis];
       if (result[axis] == -1 && open_axis < 0) {
         open_axis = axis;
         continue;
@@ -116,6 +118,8 @@ void DeclareReshape(const Declaration<Reshape>& op) {
   op.Doc("One dimension may be -1, which stands for whatever is left.")
       .Doc("A 0 stands for the input's dimension there, unless the input is empty.")
       .Arg("shape", &Reshape::shape, "The new shape, if there is no second input.")
+      .Arg("always_copy_zeros", &Reshape::always_copy_zeros,
+           "A 0 stands for the input's dimension also if the input is empty. Not in Caffe2.")
       .With(DeclareView<Reshape>)
       .OptionalInput("new_shape", types::kIndex, "The new shape.")
       .ShapeReads("new_shape")
