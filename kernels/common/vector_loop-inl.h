@@ -23,44 +23,66 @@ namespace doppio::kernels::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// AVX2 has masks for lanes of four and eight bytes, which are much faster than going through an
-// array. A sanitizer would not see what they touch.
-template <class D>  // NOLINTNEXTLINE(misc-redundant-expression): the macros differ by target.
-constexpr bool kHasAvx2Masks = HWY_TARGET == HWY_AVX2 && !HWY_IS_ASAN && sizeof(hn::TFromD<D>) >= 4;
+// Whether part of a vector is loaded and stored as quickly as a whole one, as under AVX-512.
+inline constexpr bool kHasMasks = HWY_MEM_OPS_MIGHT_FAULT == 0;
 
-// A lane that is masked out may still fault there, but not on the page of one that is used.
-HWY_INLINE bool CannotFault(const void* address, size_t count) {
-  constexpr uintptr_t kPageBytes = 4096;
-  return count > 0 && reinterpret_cast<uintptr_t>(address) % kPageBytes <= kPageBytes - 32;
+// Loads `count % lanes` lanes with one move for each bit of the count. Going through an array on
+// the stack would take a call, and then stall on store forwarding.
+template <class D>
+HWY_INLINE hn::Vec<D> LoadByHalves(D d, const hn::TFromD<D>* from, size_t count) {
+  constexpr size_t kHalf = hn::MaxLanes(D()) / 2;
+  if constexpr (kHalf == 0) {
+    return hn::Zero(d);
+  } else {
+    const hn::Half<D> half;
+    const auto rest = LoadByHalves(half, from + (count & kHalf), count);
+    return (count & kHalf) != 0 ? hn::Combine(d, rest, hn::LoadU(half, from))
+                                : hn::Combine(d, hn::Zero(half), rest);
+  }
 }
 
-// The first `count` lanes from memory, and zeros in the others. Reads nothing beyond them.
+template <class D>
+HWY_INLINE void StoreByHalves(hn::Vec<D> v, D /*d*/, hn::TFromD<D>* to, size_t count) {
+  constexpr size_t kHalf = hn::MaxLanes(D()) / 2;
+  if constexpr (kHalf > 0) {
+    const hn::Half<D> half;
+    auto rest = hn::LowerHalf(half, v);
+    if ((count & kHalf) != 0) {
+      hn::StoreU(rest, half, to);
+      rest = hn::UpperHalf(half, v);
+    }
+    StoreByHalves(rest, half, to + (count & kHalf), count);
+  }
+}
+
+// The first `count` lanes from memory and zeros in the others, or a whole vector if `count` is
+// larger. Reads nothing beyond them.
 template <class D>
 HWY_INLINE hn::Vec<D> LoadFirst(D d, const hn::TFromD<D>* from, size_t count) {
 #if HWY_MEM_OPS_MIGHT_FAULT
-  if constexpr (kHasAvx2Masks<D>) {
-    if (CannotFault(from, count)) return hn::MaskedLoad(hn::FirstN(d, count), d, from);
+  if (count >= hn::Lanes(d)) return hn::LoadU(d, from);
+#if HWY_TARGET == HWY_AVX2 && !HWY_IS_ASAN
+  // AVX2 has masks for lanes of four and eight bytes. A masked-out lane may still fault, but not
+  // on the page of one that is used.
+  if constexpr (sizeof(*from) >= 4) {
+    if (count > 0 && reinterpret_cast<uintptr_t>(from) % 4096 <= 4096 - 32) {
+      return hn::MaskedLoad(hn::FirstN(d, count), d, from);
+    }
   }
-  HWY_ALIGN hn::TFromD<D> lanes[hn::MaxLanes(D())] = {};
-  std::copy_n(from, count, lanes);
-  return hn::Load(d, lanes);
+#endif
+  return LoadByHalves(d, from, count);
 #else
-  return hn::MaskedLoad(hn::FirstN(d, count), d, from);
+  return hn::MaskedLoad(hn::FirstN(d, std::min(count, hn::Lanes(d))), d, from);
 #endif
 }
 
-// Stores the first `count` lanes, and touches nothing beyond them.
+// Stores the first `count` lanes, or all if `count` is larger. Touches nothing beyond them.
 template <class D>
 HWY_INLINE void StoreFirst(hn::Vec<D> v, D d, hn::TFromD<D>* to, size_t count) {
 #if HWY_MEM_OPS_MIGHT_FAULT
-  if constexpr (kHasAvx2Masks<D>) {
-    if (CannotFault(to, count)) return hn::BlendedStore(v, hn::FirstN(d, count), d, to);
-  }
-  HWY_ALIGN hn::TFromD<D> lanes[hn::MaxLanes(D())];
-  hn::Store(v, d, lanes);
-  std::copy_n(lanes, count, to);
+  count >= hn::Lanes(d) ? hn::StoreU(v, d, to) : StoreByHalves(v, d, to, count);
 #else
-  hn::BlendedStore(v, hn::FirstN(d, count), d, to);
+  hn::BlendedStore(v, hn::FirstN(d, std::min(count, hn::Lanes(d))), d, to);
 #endif
 }
 

@@ -157,9 +157,7 @@ void BlendNeighbours(std::span<const float> x, int64_t width, std::span<const in
     const FloatVector share = lanes.Load(t + i);
     for (int64_t from = base, to = i; from < std::ssize(x); from += width, to += count) {
       const float* const row = x.data() + from;
-      const auto room = static_cast<size_t>(std::ssize(x) - from);
-      const FloatVector nearby =
-          room >= size_t{kFloatLanes} ? hn::LoadU(kFloatTag, row) : LoadFirst(kFloatTag, row, room);
+      const FloatVector nearby = LoadFirst(kFloatTag, row, std::ssize(x) - from);
       const auto pick = [&](auto at) HWY_ATTR {
         return close ? hn::TableLookupLanes(nearby, hn::IndicesFromVec(kFloatTag, at))
                      : hn::GatherIndex(kFloatTag, row, at);
@@ -197,9 +195,7 @@ void DoubleRows(std::span<const float> x, int64_t width, float* y) {
 void UnpackColor(const uint8_t* pixels, int color, float mean, const float* noise,
                  std::span<float> y) {
   ForVectors(std::ssize(y), [&](int64_t i, auto lanes) HWY_ATTR {
-    const int64_t count = std::min(kFloatLanes, std::ssize(y) - i);
-    const auto bytes = count == kFloatLanes ? hn::LoadU(kByteTag, pixels + 4 * i)
-                                            : LoadFirst(kByteTag, pixels + 4 * i, 4 * count);
+    const auto bytes = LoadFirst(kByteTag, pixels + 4 * i, 4 * (std::ssize(y) - i));
     const auto shifted = hn::ShiftRightSame(hn::BitCast(kIntTag, bytes), 8 * color);
     const FloatVector value = hn::ConvertTo(kFloatTag, hn::And(shifted, hn::Set(kIntTag, 255)));
     lanes.Store(hn::Add(hn::Sub(value, Splat(mean)), lanes.Load(noise + i)), y.data() + i);
@@ -215,9 +211,7 @@ void PackColors(const float* x, int64_t step, const float* means, std::span<uint
       const auto level = hn::IfThenElseZero(hn::Gt(value, Splat(0)), hn::Min(value, Splat(255)));
       packed = hn::Or(hn::ShiftLeft<8>(packed), hn::ConvertTo(kIntTag, level));
     }
-    const auto bytes = hn::BitCast(kByteTag, packed);
-    size - i >= kFloatLanes ? hn::StoreU(bytes, kByteTag, pixels.data() + 4 * i)
-                            : StoreFirst(bytes, kByteTag, pixels.data() + 4 * i, 4 * (size - i));
+    StoreFirst(hn::BitCast(kByteTag, packed), kByteTag, pixels.data() + 4 * i, 4 * (size - i));
   });
 }
 

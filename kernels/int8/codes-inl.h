@@ -33,41 +33,11 @@ using Reals = hn::Vec<RealTag>;
 inline constexpr int64_t kIntLanes = hn::MaxLanes(IntTag());
 inline constexpr int64_t kCodeLanes = 4 * kIntLanes;
 
-template <class D>
-HWY_INLINE hn::Vec<D> LoadUpTo(D d, const uint8_t* from, int64_t count) {
-  return count >= static_cast<int64_t>(hn::Lanes(d)) ? hn::LoadU(d, from)
-                                                     : LoadFirst(d, from, count);
+// Loads a pixel's `count` codes. Without masks it reads a whole vector if that ends before `end`,
+// so the other lanes may hold anything.
+HWY_INLINE Codes LoadPixel(const uint8_t* from, int64_t count, const uint8_t* end) {
+  return LoadFirst(CodeTag(), from, kHasMasks ? count : end - from);
 }
-
-template <class D>
-HWY_INLINE void StoreUpTo(hn::Vec<D> v, D d, uint8_t* to, int64_t count) {
-  if (count >= static_cast<int64_t>(hn::Lanes(d))) {
-    hn::StoreU(v, d, to);
-  } else {
-    StoreFirst(v, d, to, count);
-  }
-}
-
-// Moves the first `count` codes of vectors, or all if that is more. Loads leave any values in the
-// other lanes, and read nothing at or after `end`.
-struct FirstCodes {
-#if HWY_MEM_OPS_MIGHT_FAULT
-  int64_t count;
-  const uint8_t* end;
-
-  static HWY_INLINE FirstCodes Of(int64_t count, const uint8_t* end) { return {count, end}; }
-  HWY_INLINE Codes Load(const uint8_t* from) const { return LoadUpTo(CodeTag(), from, end - from); }
-  HWY_INLINE void Store(Codes v, uint8_t* to) const { StoreUpTo(v, CodeTag(), to, count); }
-#else
-  hn::Mask<CodeTag> mask;
-
-  static HWY_INLINE FirstCodes Of(int64_t count, const uint8_t* /*end*/) {
-    return {hn::FirstN(CodeTag(), static_cast<size_t>(std::min(count, kCodeLanes)))};
-  }
-  HWY_INLINE Codes Load(const uint8_t* from) const { return hn::MaskedLoad(mask, CodeTag(), from); }
-  HWY_INLINE void Store(Codes v, uint8_t* to) const { hn::BlendedStore(v, mask, CodeTag(), to); }
-#endif
-};
 
 // A vector of codes widens to four of numbers. Quarter q takes codes 4q to 4q + 3 of every 16,
 // since shuffles are cheapest within 16 bytes.

@@ -53,10 +53,6 @@ HWY_INLINE BlockEncoder EncoderOfBlock(const Requantization& requantization, int
           requantization.scales + block * kCodeLanes};
 }
 
-HWY_INLINE FirstCodes ChannelsOf(const DepthwiseImage& image) {
-  return FirstCodes::Of(image.channels, image.x + image.height * image.width * image.channels);
-}
-
 // Gives each channel the word of its group of four.
 HWY_INLINE Block Quads(Codes codes) {
   const Ints words = hn::BitCast(IntTag(), codes);
@@ -78,7 +74,7 @@ HWY_INLINE void BundleRows(const DepthwiseImage& image, const uint8_t* x, int64_
   const int64_t begin = std::clamp<int64_t>(-left, 0, columns);
   const int64_t end = std::clamp<int64_t>(image.width - left, begin, columns);
   const Codes padding = hn::Set(d, image.padding);
-  const FirstCodes first = ChannelsOf(image);
+  const uint8_t* const x_end = image.x + image.height * image.width * channels;
   const int64_t step = bundles * kCodeLanes;
   for (int64_t bundle = 0; bundle < bundles; ++bundle) {
     const uint8_t* rows[kOperands];
@@ -94,7 +90,8 @@ HWY_INLINE void BundleRows(const DepthwiseImage& image, const uint8_t* x, int64_
       Codes codes[kOperands];
       Unroll<kOperands>([&](auto i) HWY_ATTR {
         const bool inside = rows[i] != nullptr && column >= begin && column < end;
-        codes[i] = inside ? first.Load(rows[i] + (left + column) * channels) : padding;
+        codes[i] =
+            inside ? LoadPixel(rows[i] + (left + column) * channels, channels, x_end) : padding;
       });
       const Block words =
           kOperands == 4 && image.bundle_rows == 1 ? Quads(codes[0]) : Bundle(codes);
@@ -124,7 +121,7 @@ HWY_INLINE void ConvolvePixels(const DepthwiseImage& image, int64_t block, const
     });
   } while (++tap != image.first_taps[block + 1]);
   Unroll<kPixels>([&](auto p) HWY_ATTR {
-    ChannelsOf(image).Store(encoder.Encode(sums[p]), y + p * image.channels);
+    StoreFirst(encoder.Encode(sums[p]), CodeTag(), y + p * image.channels, image.channels);
   });
 }
 
@@ -156,12 +153,6 @@ HWY_NOINLINE HWY_FLATTEN inline void ConvolveAnyWindow(const DepthwiseImage& sha
   }
 }
 
-// Loads and stores of whole blocks, in the place of a FirstCodes that would have to branch.
-struct WholeCodes {
-  static HWY_INLINE Codes Load(const uint8_t* from) { return hn::LoadU(CodeTag(), from); }
-  static HWY_INLINE void Store(Codes v, uint8_t* to) { hn::StoreU(v, CodeTag(), to); }
-};
-inline constexpr bool kHasMasks = HWY_MEM_OPS_MIGHT_FAULT == 0;
 inline constexpr int kBundlesOf3 = kOperands == 4 ? 1 : 2;
 
 // For windows of 3 by 3 whose weights take kRounds rounds. Each column of the input is bundled
@@ -170,11 +161,7 @@ template <int kStride, int kRounds>
 HWY_NOINLINE HWY_FLATTEN void Convolve3x3(const DepthwiseImage& image, const Piece piece) {
   const IntTag d;
   const int64_t channels = image.channels, width = image.width;
-#if HWY_MEM_OPS_MIGHT_FAULT
-  const WholeCodes first;
-#else
-  const FirstCodes first = ChannelsOf(image);
-#endif
+  const int64_t count = kHasMasks ? channels : kCodeLanes;
   const int32_t* const weights = image.weights + image.first_taps[piece.block] * kCodeLanes;
   const int32_t* const offsets = image.requantization.offsets + piece.block * kCodeLanes;
   const BlockEncoder encoder = EncoderOfBlock(image.requantization, piece.block);
@@ -198,7 +185,8 @@ HWY_NOINLINE HWY_FLATTEN void Convolve3x3(const DepthwiseImage& image, const Pie
       Codes codes[3] = {padding, padding, padding};
       if (HWY_LIKELY(at >= 0 && at < width)) {
         Unroll<3>([&](auto i) HWY_ATTR {
-          if (HWY_LIKELY(rows[i] != nullptr)) codes[i] = first.Load(rows[i] + at * channels);
+          if (HWY_LIKELY(rows[i] != nullptr))
+            codes[i] = LoadFirst(CodeTag(), rows[i] + at * channels, count);
         });
       }
       Unroll<kBundlesOf3>([&](auto b) HWY_ATTR {
@@ -252,10 +240,10 @@ HWY_NOINLINE HWY_FLATTEN void Convolve3x3(const DepthwiseImage& image, const Pie
     last_column();
     for (int64_t left = image.output_width - 1; left > 0; --left, y += channels) {
       next_pixel();
-      first.Store(encoder.Encode(three), y);
+      StoreFirst(encoder.Encode(three), CodeTag(), y, count);
       last_column();
     }
-    first.Store(encoder.Encode(three), y);
+    StoreFirst(encoder.Encode(three), CodeTag(), y, count);
   }
 }
 

@@ -47,7 +47,7 @@ void RaiseCodes(const uint8_t* x, uint8_t lowest, std::span<uint8_t> y) {
 uint8_t LargestCode(std::span<const uint8_t> x) {
   Codes largest = hn::Zero(CodeTag());
   for (int64_t i = 0; i < std::ssize(x); i += kCodeLanes) {
-    largest = hn::Max(largest, LoadUpTo(CodeTag(), x.data() + i, std::ssize(x) - i));
+    largest = hn::Max(largest, LoadFirst(CodeTag(), x.data() + i, std::ssize(x) - i));
   }
   const Reals quarters = hn::Max(hn::Max(QuarterOf(largest, 0), QuarterOf(largest, 1)),
                                  hn::Max(QuarterOf(largest, 2), QuarterOf(largest, 3)));
@@ -57,14 +57,11 @@ uint8_t LargestCode(std::span<const uint8_t> x) {
 void ScaleToCodes(const float* x, float scale, CodeRange range, std::span<uint8_t> y) {
   const Encoder encoder = EncoderFor(range);
   for (int64_t i = 0; i < std::ssize(y); i += kIntLanes) {
-    const int64_t count = std::min(kIntLanes, std::ssize(y) - i);
-    const Reals values =
-        count == kIntLanes ? hn::LoadU(RealTag(), x + i) : LoadFirst(RealTag(), x + i, count);
+    const int64_t count = std::ssize(y) - i;
+    const Reals values = LoadFirst(RealTag(), x + i, count);
     const Ints v = RoundCodes(hn::Mul(values, hn::Set(RealTag(), scale)));
-    const hn::Rebind<uint8_t, IntTag> d;
-    HWY_ALIGN uint8_t codes[kCodeLanes];
-    hn::Store(encoder.InOrder(v, v, v, v), CodeTag(), codes);
-    StoreUpTo(hn::Load(d, codes), d, y.data() + i, count);
+    StoreFirst(hn::LowerHalf(hn::LowerHalf(encoder.InOrder(v, v, v, v))),
+               hn::Rebind<uint8_t, IntTag>(), y.data() + i, count);
   }
 }
 
@@ -91,10 +88,10 @@ void AddCodes(std::span<const Addend> addends, int64_t first, float constant, Co
     const int64_t left = std::ssize(y) - i;
     RealSums sums{start, start, start, start};
     for (const Addend& addend : addends) {
-      sums.Add(LoadUpTo(CodeTag(), addend.codes + first + i, left),
+      sums.Add(LoadFirst(CodeTag(), addend.codes + first + i, left),
                hn::Set(RealTag(), addend.scale));
     }
-    StoreUpTo(sums.Encode(encoder), CodeTag(), y.data() + i, left);
+    StoreFirst(sums.Encode(encoder), CodeTag(), y.data() + i, left);
   }
 }
 
@@ -117,17 +114,16 @@ HWY_FLATTEN void AddCodesInFixedPoint(const uint8_t* a, const uint8_t* b, FixedP
   Map(y, Stores::kCached, add, a, b);
 }
 
-// Stores `pool(x, first)` for each vector of each pixel. A pixel's last vector overlaps the one
+// Stores `pool(x)` for each vector of each pixel. A pixel's last vector overlaps the one
 // before it, so only pixels shorter than a vector need partial loads.
 template <class F>
 HWY_INLINE void ForEachPoolVector(const PoolRun run, const F& pool) {
-  const FirstCodes first = FirstCodes::Of(run.channels, run.x_end);
   const int64_t last = std::max<int64_t>(run.channels - kCodeLanes, 0);
   for (int64_t pixel = 0; pixel < run.pixels; ++pixel) {
     for (int64_t next = 0; next < run.channels; next += kCodeLanes) {
       const int64_t channel = std::min(next, last);
-      first.Store(pool(run.x + pixel * run.step + channel, first),
-                  run.y + pixel * run.channels + channel);
+      StoreFirst(pool(run.x + pixel * run.step + channel), CodeTag(),
+                 run.y + pixel * run.channels + channel, run.channels);
     }
   }
 }
@@ -160,14 +156,14 @@ void MaxPoolCodes(const PoolRun& run) {
                                           : MaxPoolNarrowCodes<kCodeLanes / 4>(run);
   }
   const Codes lowest = hn::Set(CodeTag(), run.range.lowest);
-  ForEachPoolVector(run,
-                    [&, taps = run.taps](const uint8_t* x, const FirstCodes& channels) HWY_ATTR {
-                      Codes largest = lowest;
-                      HWY_UNROLL(4)
-                      for (const int64_t tap : taps)
-                        largest = hn::Max(largest, channels.Load(x + tap));
-                      return largest;
-                    });
+  ForEachPoolVector(run, [&, run](const uint8_t* x) HWY_ATTR {
+    Codes largest = lowest;
+    HWY_UNROLL(4)
+    for (const int64_t tap : run.taps) {
+      largest = hn::Max(largest, LoadPixel(x + tap, run.channels, run.x_end));
+    }
+    return largest;
+  });
 }
 
 void AveragePoolCodes(const PoolRun& run, int32_t offset, float scale, float shift) {
@@ -180,14 +176,13 @@ void AveragePoolCodes(const PoolRun& run, int32_t offset, float scale, float shi
   };
   const IntTag d;
   const ShortTag d16;
-  ForEachPoolVector(run, [&, taps = run.taps](const uint8_t* x,
-                                              const FirstCodes& channels) HWY_ATTR {
+  ForEachPoolVector(run, [&, run, taps = run.taps](const uint8_t* x) HWY_ATTR {
     Ints a = hn::Set(d, offset), b = a, c = a, e = a;
     for (size_t first = 0; first < taps.size(); first += kTapsPerShort) {
       const Codes none = hn::Zero(CodeTag());
       Shorts low = hn::Zero(d16), high = low;
       for (const int64_t tap : taps.subspan(first, std::min(kTapsPerShort, taps.size() - first))) {
-        const Codes codes = channels.Load(x + tap);
+        const Codes codes = LoadPixel(x + tap, run.channels, run.x_end);
         low = hn::Add(low, hn::BitCast(d16, hn::InterleaveLower(CodeTag(), codes, none)));
         high = hn::Add(high, hn::BitCast(d16, hn::InterleaveUpper(CodeTag(), codes, none)));
       }
@@ -198,38 +193,6 @@ void AveragePoolCodes(const PoolRun& run, int32_t offset, float scale, float shi
     }
     return encoder.Quarters(rescale(a), rescale(b), rescale(c), rescale(e));
   });
-}
-
-// Four perfect shuffles of 16 rows of 16 bytes transpose them.
-void TransposeSquare(const uint8_t* x, int64_t x_stride, uint8_t* y, int64_t y_stride) {
-  const hn::Full128<uint8_t> d;
-  hn::Vec<decltype(d)> rows[2][16];
-  for (int i = 0; i < 16; ++i) rows[0][i] = hn::LoadU(d, x + i * x_stride);
-  for (int round = 0; round < 4; ++round) {
-    const auto* from = rows[round % 2];
-    auto* to = rows[1 - round % 2];
-    HWY_UNROLL(8)
-    for (int i = 0; i < 8; ++i) {
-      to[2 * i] = hn::InterleaveLower(d, from[i], from[i + 8]);
-      to[2 * i + 1] = hn::InterleaveUpper(d, from[i], from[i + 8]);
-    }
-  }
-  for (int i = 0; i < 16; ++i) hn::StoreU(rows[0][i], d, y + i * y_stride);
-}
-
-void TransposeCodes(const uint8_t* x, int64_t rows, int64_t columns, uint8_t* y) {
-  if (rows < 16 || columns < 16) {
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t i = 0; i < columns; ++i) y[i * rows + row] = x[row * columns + i];
-    }
-    return;
-  }
-  for (int64_t i = 0; i < rows; i += 16) {
-    for (int64_t j = 0; j < columns; j += 16) {
-      const int64_t row = std::min(i, rows - 16), column = std::min(j, columns - 16);
-      TransposeSquare(x + row * columns + column, columns, y + column * rows + row, rows);
-    }
-  }
 }
 
 }  // namespace
@@ -247,7 +210,6 @@ HWY_EXPORT(AddCodes);
 HWY_EXPORT(AddCodesInFixedPoint);
 HWY_EXPORT(MaxPoolCodes);
 HWY_EXPORT(AveragePoolCodes);
-HWY_EXPORT(TransposeCodes);
 
 void LookUpCodes(const uint8_t* x, const CodeTable& table, std::span<uint8_t> y) {
   HWY_DYNAMIC_DISPATCH(LookUpCodes)(x, table, y);
@@ -270,9 +232,6 @@ void AddCodesInFixedPoint(const uint8_t* a, const uint8_t* b, FixedPointSum sum,
 void MaxPoolCodes(const PoolRun& run) { HWY_DYNAMIC_DISPATCH(MaxPoolCodes)(run); }
 void AveragePoolCodes(const PoolRun& run, int32_t offset, float scale, float shift) {
   HWY_DYNAMIC_DISPATCH(AveragePoolCodes)(run, offset, scale, shift);
-}
-void TransposeCodes(const uint8_t* x, int64_t rows, int64_t columns, uint8_t* y) {
-  HWY_DYNAMIC_DISPATCH(TransposeCodes)(x, rows, columns, y);
 }
 
 }  // namespace doppio::kernels

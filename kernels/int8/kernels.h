@@ -60,7 +60,4 @@ void MaxPoolCodes(const PoolRun& run);
 // Gives the code of (the window's sum + offset) * scale + shift.
 void AveragePoolCodes(const PoolRun& run, int32_t offset, float scale, float shift);
 
-// y[column][row] = x[row][column].
-void TransposeCodes(const uint8_t* x, int64_t rows, int64_t columns, uint8_t* y);
-
 }  // namespace doppio::kernels

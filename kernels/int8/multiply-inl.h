@@ -32,11 +32,11 @@ HWY_INLINE Ints LoadWeights(const int8_t* w) {
 template <int kVectors>
 HWY_INLINE void StoreColumns(Codes codes, uint8_t* y, int64_t count) {
   if constexpr (kVectors == 1) {
-    StoreUpTo(hn::LowerHalf(hn::LowerHalf(codes)), hn::Half<hn::Half<CodeTag>>(), y, count);
+    StoreFirst(hn::LowerHalf(hn::LowerHalf(codes)), hn::Half<hn::Half<CodeTag>>(), y, count);
   } else if constexpr (kVectors == 2) {
-    StoreUpTo(hn::LowerHalf(codes), hn::Half<CodeTag>(), y, count);
+    StoreFirst(hn::LowerHalf(codes), hn::Half<CodeTag>(), y, count);
   } else {
-    StoreUpTo(codes, CodeTag(), y, count);
+    StoreFirst(codes, CodeTag(), y, count);
   }
 }
 

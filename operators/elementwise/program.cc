@@ -5,7 +5,7 @@
 
 #include "doppio/detail/buffer.h"
 #include "kernels/common/grains.h"
-#include "kernels/copy/copy_kernels.h"
+#include "kernels/transpose/strided_copy.h"
 
 namespace doppio::elementwise {
 namespace {

@@ -1,6 +1,6 @@
 #include "operators/int8/channels_last.h"
 
-#include "kernels/int8/kernels.h"
+#include "kernels/transpose/transpose.h"
 
 namespace doppio {
 
@@ -9,7 +9,7 @@ void TransposeMatrices(const WorkContext& ctx, const uint8_t* x, int64_t count, 
   const int64_t size = rows * columns;
   ctx.ParallelFor(count, GrainForBytes(8 * size), [&](Range part) {
     for (int64_t i = part.begin; i < part.end; ++i) {
-      kernels::TransposeCodes(x + i * size, rows, columns, y + i * size);
+      kernels::TransposeMatrix(x + i * size, columns, rows, columns, y + i * size, rows);
     }
   });
 }

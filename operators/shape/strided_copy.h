@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "doppio/op_context.h"
-#include "kernels/copy/copy_kernels.h"
+#include "kernels/transpose/strided_copy.h"
 
 namespace doppio {
 

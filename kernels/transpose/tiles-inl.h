@@ -1,11 +1,11 @@
-// Transpositions in vector registers, for copy_kernels.cc; see vector_loop-inl.h for the guard. In
+// Transpositions in vector registers, for strided_copy.cc; see vector_loop-inl.h for the guard. In
 // each, the destination is dense along the columns, and the source along the rows. A last tile that
 // would stick out is moved back to overlap its neighbour.
-#if defined(DOPPIO_TRANSPOSE_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef DOPPIO_TRANSPOSE_INL_H_
-#undef DOPPIO_TRANSPOSE_INL_H_
+#if defined(DOPPIO_TILES_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef DOPPIO_TILES_INL_H_
+#undef DOPPIO_TILES_INL_H_
 #else
-#define DOPPIO_TRANSPOSE_INL_H_
+#define DOPPIO_TILES_INL_H_
 #endif
 
 #include <hwy/highway.h>
@@ -13,7 +13,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "kernels/copy/copy_kernels.h"
+#include "kernels/transpose/strided_copy.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {

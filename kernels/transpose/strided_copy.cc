@@ -1,4 +1,4 @@
-#include "kernels/copy/copy_kernels.h"
+#include "kernels/transpose/strided_copy.h"
 
 #include <algorithm>
 #include <cstring>
@@ -7,12 +7,12 @@
 #include "doppio/detail/simd_targets.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/copy/copy_kernels.cc"
+#define HWY_TARGET_INCLUDE "kernels/transpose/strided_copy.cc"
 
 #include <hwy/foreach_target.h>
 
 #include "kernels/common/vector_loop-inl.h"
-#include "kernels/copy/transpose-inl.h"
+#include "kernels/transpose/tiles-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {

@@ -1,0 +1,1 @@
+set(kernels transpose)  # Most families use it.
