@@ -17,9 +17,6 @@ DEFINE_string(trace, "", "Write a timeline of a few runs to this file, for Perfe
 namespace doppio::tools {
 namespace {
 
-// To a tenth of a nanosecond.
-std::string Rounded(double microseconds) { return Text(std::round(microseconds * 1e4) / 1e4); }
-
 int Bench(Operands operands) {
   DOPPIO_CHECK(FLAGS_seconds >= 0 && std::isfinite(FLAGS_seconds),
                "--seconds must be finite and not negative, but is ", FLAGS_seconds);
@@ -30,7 +27,8 @@ int Bench(Operands operands) {
   const RunOptions options;
   const Timing timing = Measure(FLAGS_seconds, [&] { predictor.Run(workspace, options); });
 
-  std::string profile;
+  std::string tables;
+  Json profile = Json::object();
   if (FLAGS_profile) {
     Profiler profiler;
     const RunOptions observed{.observer = &profiler};
@@ -39,7 +37,8 @@ int Bench(Operands operands) {
       predictor.Run(workspace, observed);
       ++runs;
     });
-    profile = FLAGS_json ? ProfileJson(profiler, runs) : ProfileTables(profiler, runs);
+    profile = ProfileJson(profiler, runs);
+    tables = ProfileTables(profiler, runs);
   }
   if (!FLAGS_trace.empty()) {
     constexpr int kRuns = 5;
@@ -52,14 +51,19 @@ int Bench(Operands operands) {
   const std::shared_ptr<ThreadPool>& pool = job.options.workspace.pool;
   const int threads = (pool ? pool : ThreadPool::Default())->threads();
   if (FLAGS_json) {
-    Print(Text("{\"median_us\": ", Rounded(timing.median_us),
-               ", \"p99_us\": ", Rounded(timing.p99_us), ", \"min_us\": ", Rounded(timing.min_us),
-               ", \"mean_us\": ", Rounded(timing.mean_us), ", \"runs\": ", timing.runs,
-               ", \"threads\": ", threads, ", \"tensor_bytes\": ", MemoryInUse(), profile, "}\n"));
+    Json json = {{"median_us", Rounded(timing.median_us, 4)},
+                 {"p99_us", Rounded(timing.p99_us, 4)},
+                 {"min_us", Rounded(timing.min_us, 4)},
+                 {"mean_us", Rounded(timing.mean_us, 4)},
+                 {"runs", timing.runs},
+                 {"threads", threads},
+                 {"tensor_bytes", MemoryInUse()}};
+    json.update(profile);
+    PrintJson(json);
   } else {
-    Print(Text("median ", Rounded(timing.median_us), " us, p99 ", Rounded(timing.p99_us),
-               " us, min ", Rounded(timing.min_us), " us (", timing.runs, " runs, ", threads,
-               threads == 1 ? " thread)\n" : " threads)\n", profile));
+    Print(Text("median ", Rounded(timing.median_us, 4), " us, p99 ", Rounded(timing.p99_us, 4),
+               " us, min ", Rounded(timing.min_us, 4), " us (", timing.runs, " runs, ", threads,
+               threads == 1 ? " thread)\n" : " threads)\n", tables));
   }
   return 0;
 }

@@ -1,9 +1,9 @@
 #include <algorithm>
-#include <cmath>
 
 #include "cli/inspection.h"
 #include "cli/ranks.h"
 #include "cli/report.h"
+#include "core/io/paths.h"
 #include "core/platform/platform.h"
 #include "doppio/tensor_file.h"
 
@@ -14,17 +14,19 @@ namespace {
 
 using BlobInfo = NetReport::BlobInfo;
 
-// The lines of a text net, to show under messages.
+// The lines of a text net, to show under messages. A pipe cannot be read again, and so has none.
 class SourceLines {
  public:
-  explicit SourceLines(const std::string& path) : file_(platform::MapFile(path)) {}
+  explicit SourceLines(const std::string& path) : path_(path) {}
 
   std::string Excerpt(int line) {
-    const std::string_view text = file_.text();
+    if (line < 1 || !io::IsFile(path_)) return "";
+    if (text_.empty()) text_ = platform::ReadWholeFile(path_);
+    const std::string_view text = text_;
     while (std::ssize(starts_) <= line && starts_.back() < text.size()) {
       starts_.push_back(std::min(text.find('\n', starts_.back()), text.size()) + 1);
     }
-    if (line < 1 || std::ssize(starts_) <= line) return "";
+    if (std::ssize(starts_) <= line) return "";
     constexpr size_t kWidth = 160;
     const size_t size = starts_[line] - starts_[line - 1] - 1;
     std::string shown(text.substr(starts_[line - 1], std::min(size, kWidth)));
@@ -33,7 +35,7 @@ class SourceLines {
   }
 
  private:
-  platform::MappedFile file_;
+  std::string path_, text_;
   std::vector<size_t> starts_{0};
 };
 
@@ -45,7 +47,7 @@ std::string Count(double count, const char* unit) {
     prefix = next;
   }
   const std::string suffix = Text(prefix, unit);
-  return Text(std::round(count * 100) / 100, suffix.empty() ? "" : " ", suffix);
+  return Text(Rounded(count, 2), suffix.empty() ? "" : " ", suffix);
 }
 
 std::string Describe(const BlobInfo& blob) {
@@ -142,51 +144,60 @@ std::string ForPeople(const NetReport& report, const std::string& path,
   return text + Partitions(report) + Problems(report, path);
 }
 
-std::string JsonBlobs(const std::vector<BlobInfo>& blobs) {
+Json JsonBlobs(const std::vector<BlobInfo>& blobs) {
   return JsonList(blobs, [](const BlobInfo& blob) {
-    return Text("{\"name\": ", JsonString(blob.name),
-                blob.type
-                    ? Text(", \"dtype\": \"", blob.type->dtype, "\", \"shape\": ", blob.type->shape,
-                           ", \"quantized\": ", blob.type->quantization ? "true" : "false")
-                    : "",
-                '}');
+    Json json = {{"name", blob.name}};
+    if (blob.type) {
+      json["dtype"] = ToString(blob.type->dtype);
+      json["shape"] = std::vector(blob.type->shape.begin(), blob.type->shape.end());
+      json["quantized"] = static_cast<bool>(blob.type->quantization);
+    }
+    return json;
   });
 }
 
-std::string ForScripts(const NetReport& report, const std::string& checksums) {
+Json ForScripts(const NetReport& report, const std::string& checksums) {
   const auto op = [](const NetReport::OperatorInfo& info) {
-    return Text(
-        "{\"type\": ", JsonString(info.origin.type), ", \"name\": ", JsonString(info.origin.name),
-        ", \"outputs\": ", JsonBlobs(info.outputs), ", \"multiply_adds\": ", info.multiply_adds,
-        info.partition >= 0 ? Text(", \"partition\": ", info.partition) : "",
-        info.why_it_stays.empty() ? "" : ", \"stays\": " + JsonString(info.why_it_stays), '}');
+    Json json = {{"type", info.origin.type},
+                 {"name", info.origin.name},
+                 {"outputs", JsonBlobs(info.outputs)},
+                 {"multiply_adds", info.multiply_adds}};
+    if (info.partition >= 0) json["partition"] = info.partition;
+    if (!info.why_it_stays.empty()) json["stays"] = info.why_it_stays;
+    return json;
   };
   const auto problem = [](const Problem& found) {
-    return Text("{\"severity\": \"", found.kind == Problem::Kind::kNote ? "note" : "error",
-                "\", \"operator\": ", found.position, ", \"line\": ", found.line,
-                ", \"message\": ", JsonString(found.message), '}');
+    return Json{{"severity", found.kind == Problem::Kind::kNote ? "note" : "error"},
+                {"operator", found.position},
+                {"line", found.line},
+                {"message", found.message}};
   };
-  return Text(
-      "{\"ok\": ", report.ok() ? "true" : "false",
-      ", \"complete\": ", report.complete ? "true" : "false",
-      ", \"inputs\": ", JsonBlobs(report.inputs), ", \"outputs\": ", JsonBlobs(report.outputs),
-      ", \"weights\": ", JsonBlobs(report.weights), ", \"checksums\": ", JsonString(checksums),
-      ", \"weight_bytes\": ", report.weight_bytes,
-      ", \"peak_activation_bytes\": ", report.peak_activation_bytes,
-      ", \"multiply_adds\": ", report.multiply_adds,
-      ", \"unsupported\": ", JsonList(report.unsupported, JsonString),
-      ", \"problems\": ", JsonList(report.problems, problem),
-      ", \"operators\": ", JsonList(report.operators, op), "}\n");
+  return {{"ok", report.ok()},
+          {"complete", report.complete},
+          {"inputs", JsonBlobs(report.inputs)},
+          {"outputs", JsonBlobs(report.outputs)},
+          {"weights", JsonBlobs(report.weights)},
+          {"checksums", checksums},
+          {"weight_bytes", report.weight_bytes},
+          {"peak_activation_bytes", report.peak_activation_bytes},
+          {"multiply_adds", report.multiply_adds},
+          {"unsupported", report.unsupported},
+          {"problems", JsonList(report.problems, problem)},
+          {"operators", JsonList(report.operators, op)}};
 }
 
 int Check(Operands operands) {
   // Reading the weights, as opposed to mapping them, verifies what checksums they have.
   Job job = JobFromFlags(operands[0]);
-  const std::string checksums = FLAGS_weights.empty()                  ? ""
+  const std::string checksums = !io::IsFile(ForRank(FLAGS_weights)) ? ""
                                 : HasChecksums(ForRank(FLAGS_weights)) ? "verified"
                                                                        : "absent";
   const NetReport report = CheckNet(std::move(job.model), InspectOptionsOf(job));
-  Print(FLAGS_json ? ForScripts(report, checksums) : ForPeople(report, operands[0], checksums));
+  if (FLAGS_json) {
+    PrintJson(ForScripts(report, checksums));
+  } else {
+    Print(ForPeople(report, operands[0], checksums));
+  }
   DOPPIO_CHECK(report.ok(), operands[0], " has errors");
   return 0;
 }

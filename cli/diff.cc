@@ -9,18 +9,14 @@ namespace {
 int Diff(Operands operands) {
   const BlobMap got = ReadAnyTensorFile(operands[0]), expected = ReadAnyTensorFile(operands[1]);
   const std::vector<Difference> differences = Compare(got, expected, ToleranceFromFlags());
-  std::vector<std::string> lines;
-  for (const auto& [blob, message] : differences) {
-    lines.push_back(FLAGS_json ? Text("{\"blob\": ", JsonString(blob),
-                                      ", \"message\": ", JsonString(message), '}')
-                               : Text(Quoted(blob), ": ", message, '\n'));
-  }
   if (FLAGS_json) {
-    Print(Text("{\"equal\": ", lines.empty() ? "true" : "false", ", \"differences\": [",
-               Join(lines), "]}\n"));
+    const auto format = [](const Difference& found) {
+      return Json{{"blob", found.blob}, {"message", found.message}};
+    };
+    PrintJson({{"equal", differences.empty()}, {"differences", JsonList(differences, format)}});
   } else {
-    Print(lines.empty() ? Text("no differences; blobs compared: ", got.size(), '\n')
-                        : Join(lines, ""));
+    for (const auto& [blob, message] : differences) Print(Text(Quoted(blob), ": ", message, '\n'));
+    if (differences.empty()) Print(Text("no differences; blobs compared: ", got.size(), '\n'));
   }
   DOPPIO_CHECK(differences.empty(), operands[0], " and ", operands[1], " differ");
   return 0;

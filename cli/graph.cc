@@ -19,7 +19,7 @@ void RenderSvg(const std::string& dot, const std::string& path) {
   } catch (const Error& error) {
     Fail(error.what(), "; SVG needs Graphviz, but a .dot file does not");
   }
-  platform::WriteText(path, platform::MapFile(source + ".svg").text());
+  platform::WriteText(path, platform::ReadWholeFile(source + ".svg"));
 }
 
 int Draw(Operands operands) {

@@ -5,6 +5,7 @@
 #include <new>
 
 #include "cli/command.h"
+#include "cli/outputs.h"
 #include "cli/ranks.h"
 #include "core/cpu/processor.h"
 #include "core/platform/platform.h"
@@ -77,6 +78,7 @@ int Dispatch(Operands arguments) {
     return 0;
   }
   const std::vector<std::string> operands = ParseArguments(command, rest);
+  CheckOutputs(command, operands);
   ApplyCommonFlags();
   return command.run(operands);
 }

@@ -4,7 +4,6 @@
 #include <charconv>
 
 #include "cli/command.h"
-#include "cli/report.h"
 
 namespace doppio::tools {
 namespace {
@@ -46,13 +45,14 @@ std::string Table(const char* title, const std::vector<Row>& rows, int64_t runs)
   return text;
 }
 
-std::string JsonRows(const std::vector<Row>& rows, int64_t runs) {
+Json JsonRows(const std::vector<Row>& rows, int64_t runs) {
   return JsonList(rows, [&](const Row& row) {
-    return Text("{\"type\": ", JsonString(row.type),
-                row.name.empty() ? "" : ", \"name\": " + JsonString(row.name),
-                ", \"us\": ", Microseconds(row, runs),
-                ", \"gflops\": ", BillionsPerSecond(row.flops, row),
-                ", \"gbps\": ", BillionsPerSecond(row.bytes, row), '}');
+    Json json = {{"type", row.type}};
+    if (!row.name.empty()) json["name"] = row.name;
+    json["us"] = Microseconds(row, runs);
+    json["gflops"] = BillionsPerSecond(row.flops, row);
+    json["gbps"] = BillionsPerSecond(row.bytes, row);
+    return json;
   });
 }
 
@@ -62,9 +62,9 @@ std::string ProfileTables(const Profiler& profiler, int64_t runs) {
   return Table("operator", profiler.Steps(), runs) + Table("type", profiler.Types(), runs);
 }
 
-std::string ProfileJson(const Profiler& profiler, int64_t runs) {
-  return Text(", \"operators\": ", JsonRows(profiler.Steps(), runs),
-              ", \"types\": ", JsonRows(profiler.Types(), runs));
+Json ProfileJson(const Profiler& profiler, int64_t runs) {
+  return {{"operators", JsonRows(profiler.Steps(), runs)},
+          {"types", JsonRows(profiler.Types(), runs)}};
 }
 
 }  // namespace doppio::tools

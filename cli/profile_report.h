@@ -3,13 +3,13 @@
 #include <cstdint>
 #include <string>
 
+#include "cli/report.h"
 #include "doppio/profiler.h"
 
 namespace doppio::tools {
 
-// The time per step and per type, as means over `runs`: as tables, and as two members of a JSON
-// object, each after a comma.
+// The time per step and per type, as means over `runs`: as tables, and as a JSON object.
 std::string ProfileTables(const Profiler& profiler, int64_t runs);
-std::string ProfileJson(const Profiler& profiler, int64_t runs);
+Json ProfileJson(const Profiler& profiler, int64_t runs);
 
 }  // namespace doppio::tools

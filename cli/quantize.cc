@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 #include <optional>
 
 #include "cli/model_flags.h"
@@ -42,30 +41,27 @@ double MedianMicroseconds(const Predictor& predictor, const TensorMap& inputs) {
   return Measure(std::min(kRunsToTime * estimate, kMostSecondsToTime), run).median_us;
 }
 
-std::string Decimals(double value, int count) {
-  const double factor = std::pow(10, count);
-  return std::isfinite(value) ? Text(std::round(value * factor) / factor) : "null";
+Json JsonDeviation(const Deviation& d) {
+  return {{"name", d.name},
+          {"cosine", Rounded(d.cosine, 8)},
+          {"relative_error", Rounded(d.relative, 8)},
+          {"largest_error", Rounded(d.largest, 12)}};
 }
 
-std::string JsonDeviation(const Deviation& d) {
-  return Text("{\"name\": ", JsonString(d.name), ", \"cosine\": ", Decimals(d.cosine, 8),
-              ", \"relative_error\": ", Decimals(d.relative, 8),
-              ", \"largest_error\": ", Decimals(d.largest, 12), "}");
-}
-
-void PrintJson(const QuantizedModel& result, const Figures& figures) {
-  Print(Text("{\"bytes_before\": ", result.bytes_before, ", \"bytes_after\": ", result.bytes_after,
-             ", \"median_us_before\": ", Decimals(figures.float_us, 4),
-             ", \"median_us_after\": ", Decimals(figures.quantized_us, 4),
-             ", \"outputs\": ", JsonList(figures.outputs, JsonDeviation),
-             ", \"layers\": ", JsonList(result.layers, JsonDeviation), "}\n"));
+void PrintJsonReport(const QuantizedModel& result, const Figures& figures) {
+  PrintJson({{"bytes_before", result.bytes_before},
+             {"bytes_after", result.bytes_after},
+             {"median_us_before", Rounded(figures.float_us, 4)},
+             {"median_us_after", Rounded(figures.quantized_us, 4)},
+             {"outputs", JsonList(figures.outputs, JsonDeviation)},
+             {"layers", JsonList(result.layers, JsonDeviation)}});
 }
 
 void PrintDeviations(std::string_view title, std::span<const Deviation> deviations) {
   Print(Text("\n", title, "\n"));
   for (const Deviation& d : deviations) {
-    Print(Text("  ", Padded(d.name, 32), "cosine ", Decimals(d.cosine, 6), ", relative error ",
-               Decimals(d.relative, 4), ", largest error ", Decimals(d.largest, 6), "\n"));
+    Print(Text("  ", Padded(d.name, 32), "cosine ", Rounded(d.cosine, 6), ", relative error ",
+               Rounded(d.relative, 4), ", largest error ", Rounded(d.largest, 6), "\n"));
   }
 }
 
@@ -74,9 +70,9 @@ void PrintReport(const QuantizedModel& result, const Figures& figures) {
                            static_cast<double>(std::max<int64_t>(result.bytes_after, 1));
   Print(Text("layers   ", result.layers.size(), " quantized\n"));
   Print(Text("weights  ", result.bytes_before, " -> ", result.bytes_after, " bytes, ",
-             Decimals(shrinkage, 2), "x smaller\n"));
-  Print(Text("time     ", Decimals(figures.float_us, 2), " -> ", Decimals(figures.quantized_us, 2),
-             " us, ", Decimals(figures.float_us / figures.quantized_us, 2), "x as fast\n"));
+             Rounded(shrinkage, 2), "x smaller\n"));
+  Print(Text("time     ", Rounded(figures.float_us, 2), " -> ", Rounded(figures.quantized_us, 2),
+             " us, ", Rounded(figures.float_us / figures.quantized_us, 2), "x as fast\n"));
   PrintDeviations(FLAGS_validation.empty() ? "Outputs, on the samples (see --validation):"
                                            : "Outputs, on the validation inputs:",
                   figures.outputs);
@@ -115,7 +111,7 @@ int Quantize(Operands operands) {
                         CompareOutputs(before, after, validation.empty() ? samples : validation)};
   WriteSafetensors(operands[2], result.model.weights);
   WriteNet(operands[1], result.model.net, net_format);
-  (FLAGS_json ? PrintJson : PrintReport)(result, figures);
+  (FLAGS_json ? PrintJsonReport : PrintReport)(result, figures);
   return 0;
 }
 

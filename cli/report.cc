@@ -1,15 +1,21 @@
 #include "cli/report.h"
 
+#include <cmath>
 #include <cstdio>
-#include <nlohmann/json.hpp>
 
+#include "cli/command.h"
 #include "core/platform/platform.h"
 #include "doppio/detail/text.h"
 
 namespace doppio::tools {
 
-std::string JsonString(std::string_view text) {
-  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+void PrintJson(const Json& json) {
+  Print(json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n');
+}
+
+double Rounded(double value, int decimals) {
+  const double factor = std::pow(10, decimals);
+  return std::round(value * factor) / factor;
 }
 
 Progress::Progress(std::string label, size_t total)

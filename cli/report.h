@@ -1,26 +1,29 @@
 #pragma once
 
 #include <cstddef>
+#include <nlohmann/json.hpp>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "doppio/detail/text.h"
-
-// Output for scripts, and for people who wait.
+// Output for scripts, and a progress line for terminals.
 
 namespace doppio::tools {
 
-// In quotes and escaped. Bytes that are not UTF-8 become U+FFFD.
-std::string JsonString(std::string_view text);
+using Json = nlohmann::ordered_json;
 
-// `format` gives the JSON of an item.
+// Prints one line. Bytes that are not UTF-8 become U+FFFD, and numbers that are not finite null.
+void PrintJson(const Json& json);
+
+// An array of `format(item)` for each item.
 template <class T, class F>
-std::string JsonList(const std::vector<T>& items, const F& format) {
-  std::vector<std::string> texts;
-  for (const T& item : items) texts.push_back(format(item));
-  return Text('[', Join(texts), ']');
+Json JsonList(const std::vector<T>& items, const F& format) {
+  Json list = Json::array();
+  for (const T& item : items) list.push_back(format(item));
+  return list;
 }
+
+// Rounds to a number of decimal places.
+double Rounded(double value, int decimals);
 
 // Shows "label done/total" on standard error while it lives, if that is a terminal.
 class Progress {

@@ -1,5 +1,4 @@
 #include <chrono>
-#include <cmath>
 #include <cstdint>
 
 #include "cli/model_flags.h"
@@ -30,7 +29,7 @@ std::vector<Result> RunCases(const std::vector<std::string>& folders) {
     const auto start = std::chrono::steady_clock::now();
     results.push_back({folder, RunTestCase(folder, options)});
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    results.back().seconds = std::round(elapsed.count() * 1e3) / 1e3;
+    results.back().seconds = Rounded(elapsed.count(), 3);
     progress.Advance();
   }
   return results;
@@ -77,17 +76,19 @@ int Test(Operands operands) {
   DOPPIO_CHECK(!folders.empty(), "no folder in or under ", operands[0], " has a net.pbtxt");
   const std::vector<Result> results = RunCases(folders);
 
-  std::vector<std::string> failures;
+  std::string lines;
+  Json failures = Json::array();
   for (const auto& [folder, failure, seconds] : results) {
     if (!failure) continue;
-    failures.push_back(FLAGS_json ? Text("{\"case\": ", JsonString(folder),
-                                         ", \"message\": ", JsonString(*failure), '}')
-                                  : Text("FAILED ", folder, ": ", *failure, '\n'));
+    lines += Text("FAILED ", folder, ": ", *failure, '\n');
+    failures.push_back({{"case", folder}, {"message", *failure}});
   }
   const size_t failed = failures.size(), passed = results.size() - failed;
-  Print(FLAGS_json ? Text("{\"passed\": ", passed, ", \"failed\": ", failed, ", \"failures\": [",
-                          Join(failures), "]}\n")
-                   : Text(Join(failures, ""), passed, " passed, ", failed, " failed\n"));
+  if (FLAGS_json) {
+    PrintJson({{"passed", passed}, {"failed", failed}, {"failures", failures}});
+  } else {
+    Print(Text(lines, passed, " passed, ", failed, " failed\n"));
+  }
   if (!FLAGS_junit.empty()) WriteJunit(results, failed);
   DOPPIO_CHECK(failed == 0, "not all cases passed");
   return 0;

@@ -55,6 +55,16 @@ bool IsFile(const std::string& path) {
   return OnPath(path, [&] { return fs::is_regular_file(ToPath(path)); });
 }
 
+bool IsSameFile(const std::string& a, const std::string& b) {
+  std::error_code unknown;  // Opening the file will report it.
+  const fs::path first = ToPath(a), second = ToPath(b);
+  if (fs::status(first, unknown).type() == fs::file_type::not_found) {
+    return !fs::exists(second, unknown) &&
+           OnPath(a, [&] { return FollowLinks(first) == FollowLinks(second); });
+  }
+  return fs::is_regular_file(first, unknown) && fs::equivalent(first, second, unknown);
+}
+
 void CreateFolders(const std::string& path) {
   OnPath(path, [&] { fs::create_directories(ToPath(path)); });
 }

@@ -39,10 +39,12 @@ Settings ReadSettings(const std::string& path) {
 
 void WriteSettings(const std::string& path, const Settings& settings) {
   const CompareOptions& tolerance = settings.tolerance;
-  const std::string text = Text("{\"atol\": ", tolerance.atol, ", \"rtol\": ", tolerance.rtol,
-                                ", \"max_quant_step\": ", tolerance.max_quant_step,
-                                ", \"expect_error\": false, \"seed\": ", settings.seed, "}\n");
-  platform::WriteText(path, text);
+  const nlohmann::json json = {{"atol", tolerance.atol},
+                               {"rtol", tolerance.rtol},
+                               {"max_quant_step", tolerance.max_quant_step},
+                               {"expect_error", settings.expect_error},
+                               {"seed", settings.seed}};
+  platform::WriteText(path, json.dump() + '\n');
 }
 
 BlobMap AsBlobs(const TensorMap& tensors) { return {tensors.begin(), tensors.end()}; }

@@ -58,6 +58,8 @@ MappedFile MapFile(const std::string& path) {
   }
 }
 
+std::string ReadWholeFile(const std::string& path) { return std::string(MapFile(path).text()); }
+
 struct AtomicFile::Data : File {
   using File::File;
 

@@ -44,6 +44,8 @@ struct MappedFile {
   }
 };
 DOPPIO_API MappedFile MapFile(const std::string& path);
+// The content of a file or a pipe.
+DOPPIO_API std::string ReadWholeFile(const std::string& path);
 
 // Writes a file aside, and on Commit flushes it to the disk and renames it over `path`. Until then,
 // and after any failure, the old file is whole. A device or a pipe is written directly.

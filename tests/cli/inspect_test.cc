@@ -26,7 +26,7 @@ TEST_F(InspectTest, CheckDescribesASoundNet) {
   ExpectContains(text, "the engine \"CUDNN\" is ignored");
   ExpectContains(text, "net.pbtxt:2: Relu (operator 1): the argument \"order\" is ignored");
   ExpectContains(Succeeds("check " + model_ + "--input_shapes=x=4x3 --json"),
-                 R"("shape": [4, 5], "quantized": false}], "multiply_adds": 60})");
+                 R"("shape":[4,5],"quantized":false}],"multiply_adds":60.0})");
   ExpectContains(Succeeds("check " + model_), "\"x\" (type unknown)");
 }
 
@@ -81,7 +81,7 @@ TEST_F(InspectTest, GraphRendersSvgOrAsksForGraphviz) {
 
 TEST_F(InspectTest, ProfileKeepsTheUsersNamesAfterFusion) {
   const std::string bench = "bench " + model_ + "--input_shapes=x=4x3 --seconds=0 ";
-  ExpectContains(Succeeds(bench + "--profile --json"), R"({"type": "FC+Relu", "name": "layer+r")");
+  ExpectContains(Succeeds(bench + "--profile --json"), R"({"type":"FC+Relu","name":"layer+r")");
   ExpectContains(Succeeds(bench + "--profile --trace=trace.json"), "GFLOP/s");
   ExpectContains(Output("trace.json"), R"("name":"FC+Relu layer+r","ph":"X")");
 }

@@ -177,8 +177,8 @@ TEST_F(CommandTest, DiffShowsMismatchesBeyondTheTolerance) {
   WriteNpy(Path("near.npy"), Tensor::From<float>({-1, 0.75, 2}, {3}));
   ExpectContains(Fails("diff near.npy x.npy", "differ"), "[1] is 0.75, expected 0.5");
   ExpectContains(Fails("diff x.npy x.minidb --json", "differ"),
-                 R"({"blob": "x", "message": "is missing"})");
-  ExpectContains(Succeeds("diff near.npy x.npy --atol=0.25 --json"), R"("equal": true)");
+                 R"({"blob":"x","message":"is missing"})");
+  ExpectContains(Succeeds("diff near.npy x.npy --atol=0.25 --json"), R"("equal":true)");
 }
 
 TEST_F(CommandTest, TestPassesWhatItRecordedUntilThatChanges) {
@@ -198,7 +198,7 @@ TEST_F(CommandTest, TestPassesWhatItRecordedUntilThatChanges) {
   ExpectContains(report, "cases/error: expected an error");
   ExpectContains(Read("junit.xml"), "tests=\"4\" failures=\"2\"");
   ExpectContains(Read("junit.xml"), "<failure message=\"&#34;y&#34;: 1 of 3");
-  ExpectContains(Succeeds("test cases/random --json"), R"({"passed": 1, "failed": 0)");
+  ExpectContains(Succeeds("test cases/random --json"), R"({"passed":1,"failed":0)");
   Fails("test absent", "absent");
   Fails("test cases --atol=1", "only with --record");
   Fails("test cases --input_shapes=x=1", "only with --record");

@@ -31,8 +31,8 @@ TEST_F(QuantizeCommandTest, WritesAModelThatGivesCloseResults) {
 TEST_F(QuantizeCommandTest, ReportsAsJsonAndExplainsMistakes) {
   const std::string report =
       Succeeds(command_ + "--samples=x.safetensors --validation=x.safetensors --skip=dense --json");
-  ExpectContains(report, R"("outputs": [{"name": "y", "cosine": 1,)");
-  ExpectContains(report, R"("layers": [])");
+  ExpectContains(report, R"("outputs":[{"name":"y","cosine":1.0,)");
+  ExpectContains(report, R"("layers":[])");
   Fails(command_, "--samples");
   Fails("quantize net.pbtxt q.npy q.safetensors --samples=x.safetensors", ".pbtxt or .pb");
 }
