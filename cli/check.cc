@@ -189,7 +189,7 @@ Json ForScripts(const NetReport& report, const std::string& checksums) {
 int Check(Operands operands) {
   // Reading the weights, as opposed to mapping them, verifies what checksums they have.
   Job job = JobFromFlags(operands[0]);
-  const std::string checksums = !io::IsFile(ForRank(FLAGS_weights)) ? ""
+  const std::string checksums = !io::IsFile(ForRank(FLAGS_weights))    ? ""
                                 : HasChecksums(ForRank(FLAGS_weights)) ? "verified"
                                                                        : "absent";
   const NetReport report = CheckNet(std::move(job.model), InspectOptionsOf(job));

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "core/base/edit_distance.h"
+#include "core/base/position.h"
 
 namespace doppio {
 namespace {
@@ -209,8 +210,7 @@ void CheckNetType(const NetSpec& header, std::vector<Problem>* problems) {
 }  // namespace
 
 std::string Location(const NetSpec& header, int line) {
-  if (header.source.empty()) return line > 0 ? Text("line ", line, ": ") : "";
-  return line > 0 ? Text(header.source, ":", line, ": ") : Text(header.source, ": ");
+  return SourcePosition(header.source, line);
 }
 
 std::string Describe(const NetSpec& header, std::span<const Origin> origins, int line) {

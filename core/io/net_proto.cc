@@ -101,11 +101,6 @@ Provenance Provenance::OfField(const google::protobuf::Message& parent, int numb
   return inner;
 }
 
-std::string Provenance::Position() const {
-  if (line == 0) return source.empty() ? "" : Text(source, ": ");
-  return source.empty() ? Text("line ", line, ": ") : Text(source, ':', line, ": ");
-}
-
 void CheckNetBytes(size_t bytes) {
   DOPPIO_CHECK(bytes <= INT32_MAX, "the net takes at least ", bytes,
                " bytes, past protobuf's limit of 2 GB; keep the weights in a safetensors file or a "

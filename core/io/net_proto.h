@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/base/position.h"
 #include "core/io/file.h"
 #include "doppio/net_spec.h"
 #include "doppio/proto/doppio.pb.h"
@@ -31,7 +32,7 @@ struct Provenance {
   // That of a field of `parent`, which came from here. `index` is -1 unless the field repeats.
   Provenance OfField(const google::protobuf::Message& parent, int number, int index = -1) const;
   // "file:line: ", or as much of it as is known.
-  std::string Position() const;
+  std::string Position() const { return SourcePosition(source, line); }
 };
 
 NetSpec ToSpec(const NetDef& def, const Provenance& from);

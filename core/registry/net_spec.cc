@@ -30,9 +30,12 @@ Argument Argument::Ints(std::string name, std::vector<int64_t> values) {
   return Make(std::move(name), Kind::kInts, &Argument::ints, std::move(values));
 }
 Argument Argument::Floats(std::string name, std::span<const float> values) {
-  const Shape shape{static_cast<int64_t>(values.size())};
-  return Make(std::move(name), Kind::kFloats, &Argument::floats,
-              std::make_shared<Tensor>(Tensor::From<float>(values, shape)));
+  return Floats(std::move(name), Tensor::From<float>(values, {std::ssize(values)}));
+}
+Argument Argument::Floats(std::string name, const Tensor& values) {
+  const auto flat = std::make_shared<Tensor>(values.Owned());
+  flat->Reinterpret({DType::kFloat, {std::ssize(values.values<float>())}});
+  return Make(std::move(name), Kind::kFloats, &Argument::floats, flat);
 }
 Argument Argument::Strings(std::string name, std::vector<std::string> values) {
   return Make(std::move(name), Kind::kStrings, &Argument::strings, std::move(values));

@@ -43,13 +43,7 @@ float ExactFloat(double value) {
 }
 
 Argument ValuesOf(const Tensor& tensor) {
-  if (tensor.dtype() == DType::kFloat) {
-    Tensor shared = tensor.Owned();
-    shared.Reinterpret({DType::kFloat, {tensor.size()}});
-    Argument values = Argument::Floats(kValues, {});
-    values.floats = std::make_shared<const Tensor>(std::move(shared));
-    return values;
-  }
+  if (tensor.dtype() == DType::kFloat) return Argument::Floats(kValues, tensor);
   if (tensor.dtype() == DType::kString) {
     const std::span<const std::string> strings = tensor.values<std::string>();
     return Argument::Strings(kValues, {strings.begin(), strings.end()});

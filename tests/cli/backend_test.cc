@@ -23,8 +23,7 @@ TEST_F(BackendProgramTest, RunsAndShowsPartitions) {
   ExpectContains(Succeeds("check" + offloaded),
                  "Partitions:\n  0: operators 0-1\n  1: operator 3\n"
                  "On Doppio:\n  Mish (operator 2): it is kept back\n");
-  ExpectContains(Succeeds("check --json --min_subgraph=2" + offloaded),
-                 "\"stays\":\"its subgraph");
+  ExpectContains(Succeeds("check --json --min_subgraph=2" + offloaded), "\"stays\":\"its subgraph");
   ExpectContains(Succeeds("graph" + offloaded), "partition 1 on doppio");
   ExpectContains(Succeeds("graph --rewritten" + offloaded), "Onnxifi partition 1");
   Fails("run --backend=glow" + net, "there is no backend \"glow\"");

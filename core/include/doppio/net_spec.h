@@ -39,6 +39,7 @@ struct DOPPIO_API Argument {
   static Argument String(std::string name, std::string value);
   static Argument Ints(std::string name, std::vector<int64_t> values);
   static Argument Floats(std::string name, std::span<const float> values);
+  static Argument Floats(std::string name, const Tensor& values);  // Shares their memory.
   static Argument Strings(std::string name, std::vector<std::string> values);
   static Argument Net(std::string name, NetSpec net);
 
