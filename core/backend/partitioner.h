@@ -5,6 +5,8 @@
 
 #include "doppio/backend.h"
 
+// What the core asks of passes/partitioner.cc and passes/offload.cc.
+
 namespace doppio {
 
 // Which operators of a graph go to a backend.

@@ -233,6 +233,8 @@ void RethrowFrom(const Call& call) {
   } catch (const std::exception& error) {
     cause = error.what();
   }
+  const std::vector<Origin>& origins = call.step->origins;
+  if (!origins.empty() && origins[0].rethrow) origins[0].rethrow(call);
   constexpr size_t kMostShown = 6;
   std::vector<std::string> inputs;
   for (const Slot* input : Inputs(call).first(std::min(Inputs(call).size(), kMostShown))) {

@@ -18,6 +18,8 @@ class LoneCall {
   Box Pack();
   // Infers and runs. All inputs must be constant.
   void Run();
+  // Throws the exception that is being handled as an error of this node.
+  [[noreturn]] void Rethrow() const { RethrowFrom(call_); }
 
   Slot& output(size_t i) const { return *call_.outputs[i]; }
   double flops() const { return call_.flops; }

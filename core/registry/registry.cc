@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <deque>
 #include <map>
+#include <utility>
 
 #include "doppio/detail/declaration.h"
 
@@ -36,6 +37,11 @@ int PortNamed(const Schema& schema, const std::vector<PortSchema>& ports, std::s
   return -1;
 }
 
+size_t OffsetOf(const Schema& schema, const void* member) {
+  return static_cast<size_t>(static_cast<const char*>(member) -
+                             static_cast<const char*>(schema.prototype.get()));
+}
+
 }  // namespace
 
 namespace internal {
@@ -65,9 +71,13 @@ void AddPort(std::vector<PortSchema>& ports, const char* name, TypeSet types,
 
 void AddArg(Schema& schema, const char* name, const ArgCodec* codec, const void* member,
             bool required, const char* doc, std::initializer_list<const char*> choices) {
-  const auto offset = static_cast<size_t>(static_cast<const char*>(member) -
-                                          static_cast<const char*>(schema.prototype.get()));
-  schema.args.push_back({name, doc, codec, offset, required, {choices.begin(), choices.end()}});
+  schema.args.push_back(
+      {name, doc, codec, OffsetOf(schema, member), required, {choices.begin(), choices.end()}});
+}
+
+void AddTrait(Schema& schema, const char* type, const void* member,
+              decltype(TraitSchema::read) read) {
+  schema.stated_traits.push_back({type, OffsetOf(schema, member), std::move(read)});
 }
 
 void AddInPlace(Schema& schema, std::string_view input, std::string_view output) {

@@ -13,15 +13,6 @@
 
 namespace doppio {
 
-// Whether the channels come before or after the spatial dimensions. The batch is first in both.
-enum class Order : uint8_t { kNchw, kNhwc };
-
-// Declares the argument `order`, for `.With(DeclareOrder<Op>)`.
-template <class Op>
-void DeclareOrder(const Declaration<Op>& op) {
-  op.ChoiceArg("order", &Op::order, {"NCHW", "NHWC"}, "Channels first or channels last.");
-}
-
 // These take the shape of a feature map, or of a convolution's weights, and throw below rank 2.
 int ChannelAxis(const Shape& map, Order order);
 inline int64_t Channels(const Shape& map, Order order) { return map[ChannelAxis(map, order)]; }

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "doppio/traits.h"
 #include "kernels/common/channel_map.h"
 #include "kernels/common/grains.h"
 
@@ -124,7 +125,12 @@ auto ClampPorts(TypeSet accepted) {
           "On a quantized one they are real numbers, and Y keeps the quantization.")
         .Input("X", accepted, "A tensor of any shape.")
         .Output("Y", "The limited values, of X's type.")
-        .AllowInPlace("X", "Y");
+        .AllowInPlace("X", "Y")
+        .Traits(kPointwise)
+        .States([](const ClampOp& clamp) {
+          return traits::Clamp{static_cast<float>(clamp.low ? clamp.low->real : -kInfinity),
+                               static_cast<float>(clamp.high ? clamp.high->real : kInfinity)};
+        });
   };
 }
 

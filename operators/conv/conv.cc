@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "doppio/graph.h"
 #include "kernels/conv/kernels.h"
 #include "kernels/gemm/product.h"
 #include "operators/conv/algorithms.h"
@@ -58,8 +59,8 @@ Shape ShapeWithResidual(const Conv& op, Shape y, const Shape& residual) {
   for (int i = 0; fits && i < y.rank(); ++i) {
     fits = y[i] == residual[i] || (op.residual_broadcasts && (y[i] == 1 || residual[i] == 1));
   }
-  DOPPIO_CHECK(fits, "cannot add the shape ", op.AsGiven(residual),
-               " to the convolution's result of shape ", op.AsGiven(y));
+  DOPPIO_CHECK(fits, "cannot add the shape ", residual, " to the convolution's result of shape ",
+               y);
   for (int i = 0; i < y.rank(); ++i) y[i] = y[i] == 1 ? residual[i] : y[i];
   return y;
 }
@@ -175,8 +176,18 @@ void Conv::Run(OpContext& ctx) const {
 
 namespace {
 
+std::optional<traits::ScalesChannels> ScaledChannels(Conv& conv, const Node& node) {
+  const Shape* weights = Conv::ConstantWeights(node);
+  if (weights == nullptr || conv.bounds != Bounds() || node.inputs.size() > Conv::kResidual) {
+    return std::nullopt;
+  }
+  return {{weights->rank(), ChannelAxis(*weights, conv.window.order), (*weights)[0], &conv.scale}};
+}
+
 void DeclareConv(const Declaration<Conv>& op) {
   op.With(&Conv::window, Window::DeclareConvolution)
+      .With(Conv::DeclareTraits<Conv>)
+      .States(ScaledChannels)
       .With(ConvolutionPorts<Conv>(
           "The weights, [M, C / group, kernel...] or [M, kernel..., C / group]."));
 }

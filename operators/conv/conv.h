@@ -2,9 +2,11 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "doppio/operator.h"
+#include "doppio/traits.h"
 #include "kernels/common/window.h"
 #include "kernels/gemm/bounds.h"
 
@@ -27,8 +29,16 @@ struct Convolution {
   static Convolution* Of(const Node& node);
   // The spatial dimensions that `node`, whose struct this is, needs of X; 0 if only a run can tell.
   int SpatialRank(const Node& node) const;
-  // For messages: the shape of X, Y or the residual in the order that the net gave.
-  Shape AsGiven(const Shape& map) const;
+  // The shape of the weights, if they are constant, not empty and of a possible rank; else null.
+  static const Shape* ConstantWeights(const Node& node);
+
+  std::optional<traits::ChannelsLast> ChannelsLastForm(const Node& node);
+  template <class Op>
+  static void DeclareTraits(const Declaration<Op>& op) {
+    op.States([](Op& conv, const Node& node) {
+        return conv.ChannelsLastForm(node);
+      }).States([](Op& conv) { return traits::ClampsTo(conv.bounds.low, conv.bounds.high); });
+  }
 
   void Configure(Setup&) { weights_order = window.order; }
   void Validate() const { window.Validate(); }

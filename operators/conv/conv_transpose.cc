@@ -137,6 +137,7 @@ DOPPIO_OPERATOR(ConvTranspose)
         "The transpose of Conv: each input pixel adds its multiple of the filters to a window of "
         "the output. The padding is cut off the result.")
     .With(&ConvTranspose::window, Window::DeclareTransposedConvolution)
+    .With(Convolution::DeclareTraits<ConvTranspose>)
     .With(ConvolutionPorts<ConvTranspose>(
         "The weights, [C, M / group, kernel...] or [C, kernel..., M / group]."));
 

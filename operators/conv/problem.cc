@@ -34,11 +34,19 @@ int Convolution::SpatialRank(const Node& node) const {
   return rank >= 1 && rank <= kMaxSpatialRank ? rank : 0;
 }
 
-Shape Convolution::AsGiven(const Shape& map) const {
-  if (window.order == weights_order || map.rank() < 2) return map;
-  Shape given{map[0], Channels(map, window.order)};
-  given.Append(SpatialDims(map, window.order));
-  return given;
+const Shape* Convolution::ConstantWeights(const Node& node) {
+  const Tensor* weights = node.inputs[kWeights]->tensor();
+  const bool usable = weights != nullptr && weights->size() > 0 && weights->rank() >= 3 &&
+                      weights->rank() <= kMaxSpatialRank + 2;
+  return usable ? &weights->shape() : nullptr;
+}
+
+std::optional<traits::ChannelsLast> Convolution::ChannelsLastForm(const Node& node) {
+  std::optional<traits::ChannelsLast> layout = traits::InOrder(window.order);
+  if (!layout || SpatialRank(node) != 2) return std::nullopt;
+  if (node.inputs.size() > kResidual) layout->inputs.push_back(kResidual);
+  layout->preferred = true;
+  return layout;
 }
 
 Filter::Filter(const CallContext& ctx, const Convolution& op, bool transposed)
@@ -64,9 +72,9 @@ Filter::Filter(const CallContext& ctx, const Convolution& op, bool transposed)
 
 ConvProblem Filter::ProblemFor(const Shape& x, const Convolution& op) const {
   const Order order = op.window.order;
-  DOPPIO_CHECK(x.rank() == shape.rank(), "X of shape ", op.AsGiven(x),
+  DOPPIO_CHECK(x.rank() == shape.rank(), "X of shape ", x,
                " must have as many dimensions as W of shape ", shape);
-  DOPPIO_CHECK(Channels(x, order) == in_channels * groups, "X of shape ", op.AsGiven(x), " has ",
+  DOPPIO_CHECK(Channels(x, order) == in_channels * groups, "X of shape ", x, " has ",
                Channels(x, order), " channels but W of shape ", shape, " with group ", groups,
                " needs ", in_channels * groups);
   return {x[0], in_channels * groups, out_channels * groups, {}};

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "doppio/traits.h"
 #include "kernels/common/short_copy.h"
 #include "kernels/common/stores.h"
 #include "operators/detection/boxes.h"
@@ -182,7 +183,8 @@ DOPPIO_OPERATOR(BatchPermutation)
     .Doc("Reorders a batch: item i of the output is item indices[i] of the input.")
     .Input("X", types::kFloat, "A tensor of at least one dimension.")
     .Input("indices", types::kInt32, "One index for each item.")
-    .Output("Y", "The reordered batch.");
+    .Output("Y", "The reordered batch.")
+    .States([](const BatchPermutation&) { return traits::ChannelsLast{}; });
 
 }  // namespace
 }  // namespace doppio

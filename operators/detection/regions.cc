@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "doppio/traits.h"
 #include "kernels/common/window.h"
 #include "operators/detection/boxes.h"
 
@@ -240,8 +241,9 @@ void DeclareGrid(const Declaration<Op>& op, TypeSet maps) {
 template <class Op>
 void DeclareAlign(const Declaration<Op>& op) {
   DeclareGrid(op, std::is_same_v<Op, RoIAlign> ? types::kFloat : types::kQuantizedUint8);
-  op.Arg("sampling_ratio", &RoIAlign::sampling_ratio,
-         "Samples along each side of a bin. Unless positive, the bin's length rounded up.")
+  op.States([](Op& self) { return traits::InOrder(self.order); })
+      .Arg("sampling_ratio", &RoIAlign::sampling_ratio,
+           "Samples along each side of a bin. Unless positive, the bin's length rounded up.")
       .Arg("aligned", &RoIAlign::aligned,
            "Shifts regions back by half a pixel, and lets them be smaller than one.");
 }

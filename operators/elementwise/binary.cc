@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "doppio/graph.h"
+#include "doppio/traits.h"
 #include "operators/elementwise/formula.h"
 
 namespace doppio::elementwise {
@@ -53,7 +55,31 @@ void DeclareBroadcasting(const Declaration<Op>& op) {
       .Arg("axis", &Binary::axis, "With broadcast: A's axis for B's first. -1 aligns their last.")
       .Arg("axis_str", &Binary::axis_str, "With broadcast: that axis as a letter of order.")
       .Arg("order", &Binary::order, "The letters of A's axes.")
-      .IgnoredArg("allow_broadcast_fastpath");
+      .IgnoredArg("allow_broadcast_fastpath")
+      .States(
+          [](Binary& self) { return traits::Broadcast{self.broadcast ? &self.axis : nullptr}; });
+}
+
+// Add, Sub, Mul or Div with a constant that varies along one axis at most.
+std::optional<traits::Affine> AffineForm(const Binary& op, const Node& node) {
+  const size_t x = ConstantFloats(node, 1).empty() ? 1 : 0;
+  const std::span<const float> values = ConstantFloats(node, 1 - x);
+  const bool commutes = !op.broadcast && (op.function == kAdd || op.function == kMul);
+  if (values.empty() || (x == 1 && !commutes)) return std::nullopt;
+  const Shape& shape = node.inputs[1 - x]->tensor()->shape();
+  const bool from_axis = op.broadcast && op.axis != -1;
+  if (from_axis && (op.axis < 0 || op.axis > kMaxRank)) return std::nullopt;
+  traits::Affine affine{.least_rank = (from_axis ? op.axis : 0) + shape.rank(), .input = x};
+  if (values.size() > 1) {
+    const int64_t varying = std::ranges::find(shape, std::ssize(values)) - shape.begin();
+    if (varying == shape.rank()) return std::nullopt;
+    affine.axis = varying + (from_axis ? op.axis : -shape.rank());
+  }
+  for (const float value : values) {
+    affine.scale.push_back(op.function == kMul ? value : op.function == kDiv ? 1 / value : 1);
+    affine.shift.push_back(op.function == kAdd ? value : op.function == kSub ? -value : 0);
+  }
+  return affine;
 }
 
 auto TwoInputs(TypeSet types) {
@@ -70,13 +96,24 @@ auto TwoInputs(TypeSet types) {
 constexpr TypeSet kComparable = kNumber | types::kBool;
 constexpr TypeSet kBits = types::kInteger | types::kBool;
 
-DOPPIO_ELEMENTWISE(Add, Binary{kAdd}).Doc("Computes A + B.").With(TwoInputs(kNumber));
-DOPPIO_ELEMENTWISE(Sub, Binary{kSub}).Doc("Computes A - B.").With(TwoInputs(kNumber));
-DOPPIO_ELEMENTWISE(Mul, Binary{kMul}).Doc("Computes A * B.").With(TwoInputs(kNumber));
+DOPPIO_ELEMENTWISE(Add, Binary{kAdd})
+    .Doc("Computes A + B.")
+    .With(TwoInputs(kNumber))
+    .States(AffineForm)
+    .States([](const Binary&) { return traits::Addition{}; });
+DOPPIO_ELEMENTWISE(Sub, Binary{kSub})
+    .Doc("Computes A - B.")
+    .With(TwoInputs(kNumber))
+    .States(AffineForm);
+DOPPIO_ELEMENTWISE(Mul, Binary{kMul})
+    .Doc("Computes A * B.")
+    .With(TwoInputs(kNumber))
+    .States(AffineForm);
 
 DOPPIO_ELEMENTWISE(Div, Binary{kDiv})
     .Doc("Computes A / B. Integers are rounded toward 0, and dividing one by 0 is an error.")
-    .With(TwoInputs(kNumber));
+    .With(TwoInputs(kNumber))
+    .States(AffineForm);
 
 DOPPIO_ELEMENTWISE(EQ, Binary{kEqual}).Doc("Tests A == B.").With(TwoInputs(kComparable));
 DOPPIO_ELEMENTWISE(NE, Binary{kNotEqual}).Doc("Tests A != B.").With(TwoInputs(kComparable));

@@ -1,5 +1,6 @@
 // The elementwise operators whose inputs line up by rules of their own.
 
+#include "doppio/traits.h"
 #include "kernels/common/window.h"
 #include "operators/elementwise/formula.h"
 
@@ -29,14 +30,16 @@ auto ManyInputs(TypeSet types) {
   return [types](const Declaration<Elementwise<Fold>>& op) {
     op.Inputs("X", types, "Tensors of one type and shape.")
         .Output("Y", "The result at each position.")
-        .AllowInPlace("X", "Y");
+        .AllowInPlace("X", "Y")
+        .Traits(kPointwise);
   };
 }
 
 DOPPIO_ELEMENTWISE(Sum, Fold{kAdd})
     .Doc("Adds tensors, from the first to the last.")
     .AlsoNamed("SumInt")
-    .With(ManyInputs(kNumber));
+    .With(ManyInputs(kNumber))
+    .States([](const Fold&) { return traits::Addition{}; });
 
 DOPPIO_ELEMENTWISE(Mean, Fold{kAdd, true}).Doc("Averages tensors.").With(ManyInputs(kReal));
 
@@ -128,8 +131,8 @@ struct PRelu {
 
 DOPPIO_ELEMENTWISE(PRelu, PRelu{})
     .Doc("Gives slope * x where x is negative, and x elsewhere.")
-    .With(DeclareOrder<Elementwise<PRelu>>)
-    .With(OneInput(types::kFloat))
+    .With(TakesOrder<Elementwise<PRelu>>)
+    .With(FirstInput(types::kFloat))
     .Input("slope", types::kFloat, "One for all, or one for each channel.");
 
 struct BatchBoxCox {
@@ -150,7 +153,7 @@ DOPPIO_ELEMENTWISE(BatchBoxCox, BatchBoxCox{})
     .Doc("Computes (t^lambda1 - 1) / lambda1, or log(t) where lambda1 is 0.")
     .Doc("Here t is max(x + lambda2, 1e-6).")
     .IgnoredArg("min_block_size")
-    .With(OneInput(kReal))
+    .With(FirstInput(kReal))
     .Input("lambda1", kReal, "The exponent for each element of a row.")
     .Input("lambda2", kReal, "The offset for each element of a row.");
 

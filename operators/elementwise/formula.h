@@ -114,13 +114,18 @@ struct Elementwise : Args {
   void Run(OpContext& ctx) const { ctx.State<Program>().Run(ctx); }
 };
 
-// For `.With(OneInput(types))`: the ports X and Y of an operator that may work in place.
-inline auto OneInput(TypeSet types) {
+// For `.With(FirstInput(types))`: the ports X and Y of an operator that may work in place.
+inline auto FirstInput(TypeSet types) {
   return [types](const auto& op) {
     op.Input("X", types, "A tensor of any shape.")
         .Output("Y", "The result for each element.")
         .AllowInPlace("X", "Y");
   };
+}
+
+// The same for a function of each element of X, with no other inputs.
+inline auto OneInput(TypeSet types) {
+  return [types](const auto& op) { op.With(FirstInput(types)).Traits(kPointwise); };
 }
 
 }  // namespace doppio::elementwise

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "doppio/traits.h"
 #include "operators/elementwise/formula.h"
 
 namespace doppio::elementwise {
@@ -60,7 +61,8 @@ DOPPIO_ELEMENTWISE(Logit, Unary{kLogit, 1e-6f})
 DOPPIO_ELEMENTWISE(Scale, Unary{kScale, 1})
     .Doc("Multiplies by a constant.")
     .Arg("scale", &Unary::alpha, "The factor.")
-    .With(OneInput(kReal));
+    .With(OneInput(kReal))
+    .States([](const Unary& op) { return traits::Affine{{op.alpha}, {0}}; });
 
 DOPPIO_ELEMENTWISE(Sign, Unary{kSign})
     .Doc("Gives -1 for a negative number, 1 for a positive one, and 0 for 0 and NaN.")
@@ -69,12 +71,14 @@ DOPPIO_ELEMENTWISE(Sign, Unary{kSign})
 DOPPIO_ELEMENTWISE(Relu, Unary{kRelu})
     .Doc("Computes max(x, 0). NaN stays NaN.")
     .IgnoredArg("order")
-    .With(OneInput(kFloat));
+    .With(OneInput(kFloat))
+    .States([](const Unary&) { return traits::Clamp{.low = 0}; });
 
 DOPPIO_ELEMENTWISE(ReluN, Unary{kClamp, 6})
     .Doc("Limits x to [0, n]. NaN stays NaN.")
     .Arg("n", &Unary::alpha, "The upper bound, which must be positive.")
-    .With(OneInput(kFloat));
+    .With(OneInput(kFloat))
+    .States([](const Unary& op) { return traits::Clamp{0, op.alpha}; });
 
 DOPPIO_ELEMENTWISE(LeakyRelu, Unary{kLeakyRelu, 0.01f})
     .Doc("Gives alpha * x where x is negative, and x elsewhere.")

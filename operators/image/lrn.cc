@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "doppio/operator.h"
+#include "doppio/traits.h"
 #include "kernels/common/window.h"
 #include "kernels/image/kernels.h"
 
@@ -73,6 +74,7 @@ DOPPIO_OPERATOR(LRN)
         "Local response normalization: X / scale^beta, where scale is bias plus alpha / size times "
         "the sum of squares over neighbouring channels.")
     .With(DeclareOrder<LRN>)
+    .States([](LRN& op) { return traits::InOrder(op.order, 2); })
     .RequiredArg("size", &LRN::size, "The odd number of channels in a neighbourhood.")
     .Arg("alpha", &LRN::alpha, "The weight of the squares.")
     .Arg("beta", &LRN::beta, "The exponent.")

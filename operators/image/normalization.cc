@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <optional>
 
 #include "doppio/operator.h"
+#include "doppio/traits.h"
 #include "kernels/common/window.h"
 #include "kernels/image/kernels.h"
 
@@ -14,6 +16,7 @@ constexpr float kNoFloor = -std::numeric_limits<float>::infinity();
 // An operator that ends in y = x * scale + bias, whose other inputs have a value for each channel.
 struct ChannelOperator {
   Order order = Order::kNchw;
+  float floor = kNoFloor;  // Smaller results are raised to it. A pass sets it, for a Relu.
 
   void Infer(InferContext& ctx) const {
     const int64_t channels = Channels(ctx.InputShape(0), order);
@@ -23,6 +26,16 @@ struct ChannelOperator {
                    " has ", channels, " channels");
     }
     ctx.SetOutput(0, ctx.InputType(0));
+  }
+
+  // The trait of an operator whose inputs 1 and 2 are the scale and the bias.
+  std::optional<traits::Affine> AffineForm(const Node& node) const {
+    const auto scale = ConstantFloats(node, 1), bias = ConstantFloats(node, 2);
+    if (scale.empty() || bias.size() != scale.size() || floor != kNoFloor) return std::nullopt;
+    return traits::Affine{{scale.begin(), scale.end()},
+                          {bias.begin(), bias.end()},
+                          order == Order::kNchw ? 1 : -1,
+                          2};
   }
 
   // The tables have `image_step` entries from one image's to the next one's.
@@ -48,8 +61,6 @@ struct ChannelOperator {
 };
 
 struct AffineChannel : ChannelOperator {
-  float floor = kNoFloor;
-
   void Run(OpContext& ctx) const {
     Apply(ctx, {ctx.Input<float>(1).data(), ctx.Input<float>(2).data(), floor}, 0);
   }
@@ -63,6 +74,25 @@ struct SpatialBN : ChannelOperator {
     DOPPIO_CHECK(is_test, "is_test must be 1: statistics are given, not gathered for training");
   }
 
+  // Changes the scales and the biases so that they normalize too.
+  void Normalize(std::span<const float> mean, std::span<const float> variance, float* scale,
+                 float* bias) const {
+    for (size_t c = 0; c < mean.size(); ++c) {
+      scale[c] /= std::sqrt(variance[c] + epsilon);
+      bias[c] -= mean[c] * scale[c];
+    }
+  }
+
+  std::optional<traits::Affine> NormalizingForm(const Node& node) const {
+    std::optional<traits::Affine> affine = AffineForm(node);
+    const auto mean = ConstantFloats(node, 3), variance = ConstantFloats(node, 4);
+    if (!affine || mean.size() != affine->scale.size() || variance.size() != mean.size()) {
+      return std::nullopt;
+    }
+    Normalize(mean, variance, affine->scale.data(), affine->shift.data());
+    return affine;
+  }
+
   // The scales, then the biases.
   void Pack(PackContext& ctx) const {
     const auto scale = ctx.Input<float>(1), bias = ctx.Input<float>(2);
@@ -72,15 +102,13 @@ struct SpatialBN : ChannelOperator {
                  "scale, bias, mean and var must have one size but have ", channels, ", ",
                  bias.size(), ", ", mean.size(), " and ", variance.size());
     const std::span<float> table = ctx.Packed<Buffer<float>>().Resize(2 * std::ssize(scale));
-    for (size_t c = 0; c < channels; ++c) {
-      table[c] = scale[c] / std::sqrt(variance[c] + epsilon);
-      table[channels + c] = bias[c] - mean[c] * table[c];
-    }
+    std::ranges::copy(bias, std::ranges::copy(scale, table.begin()).out);
+    Normalize(mean, variance, table.data(), table.data() + channels);
   }
 
   void Run(OpContext& ctx) const {
     const std::span<const float> table = ctx.Packed<Buffer<float>>().span();
-    Apply(ctx, {table.data(), table.data() + table.size() / 2, kNoFloor}, 0);
+    Apply(ctx, {table.data(), table.data() + table.size() / 2, floor}, 0);
   }
 };
 
@@ -154,13 +182,19 @@ struct GroupNorm : ChannelOperator {
       if (ctx.OutputIsUsed(1)) ctx.Output<float>(1)[g] = static_cast<float>(mean);
       if (ctx.OutputIsUsed(2)) ctx.Output<float>(2)[g] = static_cast<float>(inverse);
     }
-    Apply(ctx, {seconds.data(), firsts.data(), kNoFloor}, channels);
+    Apply(ctx, {seconds.data(), firsts.data(), floor}, channels);
   }
 };
 
 template <class Op>
 void DeclareAffine(const Declaration<Op>& op) {
-  op.With(DeclareOrder<Op>)
+  op.With(TakesOrder<Op>)
+      .States([](Op& self) {
+        return traits::AbsorbsClamp{[&self](traits::Clamp clamp, const Node& reader) {
+          float high = traits::Clamp().high;
+          return clamp.high == high && traits::ClampsTo(self.floor, high).absorb(clamp, reader);
+        }};
+      })
       .Input("X", types::kFloat, "A batch of maps.")
       .Input("scale", types::kFloat, "A factor for each channel.")
       .Input("bias", types::kFloat, "A term for each channel.")
@@ -179,16 +213,13 @@ void DeclareGroupNorm(const Declaration<GroupNorm>& op) {
 DOPPIO_OPERATOR(AffineChannel)
     .Doc("Scales and shifts each channel.")
     .With(DeclareAffine<AffineChannel>)
+    .States([](const AffineChannel& op, const Node& node) { return op.AffineForm(node); })
     .IgnoredArg("is_learnable");
-
-DOPPIO_OPERATOR_AS(AffineChannelRelu, AffineChannel{{}, 0})
-    .Doc("AffineChannel and Relu in one pass.")
-    .With(DeclareAffine<AffineChannel>)
-    .Traits(kInternal);
 
 DOPPIO_OPERATOR(SpatialBN)
     .Doc("Batch normalization: (X - mean) / sqrt(var + epsilon) * scale + bias, for each channel.")
     .With(DeclareAffine<SpatialBN>)
+    .States([](const SpatialBN& op, const Node& node) { return op.NormalizingForm(node); })
     .Arg("is_test", &SpatialBN::is_test, "Must be 1.")
     .Arg("epsilon", &SpatialBN::epsilon, "Added to the variance.")
     .IgnoredArg("momentum")

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "doppio/operator.h"
+#include "doppio/traits.h"
 #include "kernels/common/grains.h"
 #include "kernels/common/stores.h"
 #include "kernels/image/kernels.h"
@@ -70,6 +71,7 @@ struct LpPool : Pool {
 template <class Op>
 void DeclarePool(const Declaration<Op>& op) {
   op.With(&Pool::window, Window::DeclarePool)
+      .States([](Pool& pool) { return traits::InOrder(pool.window.order); })
       .Input("X", types::kFloat, "A batch of maps with one to three spatial dimensions.")
       .Output("Y", "One value for each channel and window.");
 }

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "doppio/operator.h"
+#include "doppio/traits.h"
 #include "kernels/common/short_copy.h"
 #include "kernels/common/window.h"
 #include "kernels/image/kernels.h"
@@ -198,7 +199,7 @@ struct UpsampleBilinear : Resize {
 
 template <class Op>
 void DeclareScales(const Declaration<Op>& op) {
-  op.With(DeclareOrder<Op>)
+  op.With(TakesOrder<Op>)
       .Arg("height_scale", &Resize::height_scale, "The factor for the height.")
       .Arg("width_scale", &Resize::width_scale, "The factor for the width.")
       .Output("Y", "The resized images. Their sides are rounded down.");
@@ -222,7 +223,7 @@ DOPPIO_OPERATOR(UpsampleBilinear)
 
 DOPPIO_OPERATOR(UpsampleNearest)
     .Doc("Detectron's ResizeNearest, with one whole factor.")
-    .With(DeclareOrder<UpsampleNearest>)
+    .With(TakesOrder<UpsampleNearest>)
     .Arg("scale", &UpsampleNearest::scale, "The factor for height and width.")
     .Input("X", types::kFloat, "A batch of images, with 4 dimensions.")
     .Output("Y", "The enlarged images.");

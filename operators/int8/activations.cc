@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "doppio/graph.h"
+#include "doppio/traits.h"
 #include "kernels/common/grains.h"
 #include "operators/int8/output_codes.h"
 
@@ -136,19 +138,23 @@ void DeclareActivation(const Declaration<Op>& op) {
 
 DOPPIO_OPERATOR(Int8Relu)
     .Doc("Replaces negative values with 0. The output keeps the input's scale and zero point.")
-    .With(DeclareActivation<Int8Relu>);
+    .With(DeclareActivation<Int8Relu>)
+    .Traits(kPointwise)
+    .States([](const Int8Relu&) { return traits::Clamp{.low = 0}; });
 
 DOPPIO_OPERATOR_AS(Int8LeakyRelu, Int8Function{LeakyRelu, 0.01F})
     .Doc("Multiplies negative values by alpha.")
     .Arg("alpha", &Int8Function::alpha, "The slope below 0.")
-    .With(DeclareActivation<Int8Function>);
+    .With(DeclareActivation<Int8Function>)
+    .Traits(kPointwise);
 
 DOPPIO_OPERATOR_AS(Int8Sigmoid,
                    Int8Function{Sigmoid,
                                 0,
                                 {.engines = Engines::kNone, .scale = 1.0F / 256, .zero_point = 0}})
     .Doc("Computes 1 / (1 + exp(-x)).")
-    .With(DeclareActivation<Int8Function>);
+    .With(DeclareActivation<Int8Function>)
+    .Traits(kPointwise);
 
 DOPPIO_OPERATOR(Int8Softmax)
     .Doc("Computes the softmax over all axes but the first, whatever `axis` says, as Caffe2 does.")
@@ -158,16 +164,16 @@ DOPPIO_OPERATOR(Int8Softmax)
 
 }  // namespace
 
-void AbsorbInt8Relu(Graph& graph, OutputCodes* (*output_of)(const Node&)) {
-  for (Node* node : graph.Nodes()) {
-    OutputCodes* const output = output_of(*node);
-    if (output == nullptr || !output->scale || !output->zero_point) continue;
-    Node* const reader = graph.SoleReader(node->outputs[0]);
-    const Int8Relu* const relu = reader != nullptr ? reader->As<Int8Relu>() : nullptr;
-    if (relu == nullptr || !relu->output.CanKeep(output->Computed())) continue;
-    output->relu = true;
-    graph.AbsorbReader(node, reader);
-  }
+void AbsorbsInt8Relu(const Declaration<OutputCodes>& output) {
+  output.States([](OutputCodes& codes) {
+    return traits::AbsorbsClamp{[&codes](traits::Clamp, const Node& reader) {
+      const Int8Relu* const relu = reader.As<Int8Relu>();
+      const bool absorbs = relu != nullptr && codes.scale && codes.zero_point &&
+                           relu->output.CanKeep(codes.Computed());
+      codes.relu |= absorbs;
+      return absorbs;
+    }};
+  });
 }
 
 }  // namespace doppio

@@ -2,6 +2,8 @@
 #include <limits>
 #include <vector>
 
+#include "doppio/graph.h"
+#include "doppio/traits.h"
 #include "kernels/common/short_copy.h"
 #include "kernels/common/window.h"
 #include "operators/int8/output_codes.h"
@@ -107,7 +109,10 @@ DOPPIO_OPERATOR(Int8Concat)
     .Arg("add_axis", &Int8Concat::add_axis, "Stacks the inputs along a new axis.")
     .Inputs("X", types::kQuantizedUint8, "Tensors whose shapes differ only on the axis.")
     .Output("Y", "The joined tensor.")
-    .OptionalOutput("split_info", "Each input's size on the axis, as int32.");
+    .OptionalOutput("split_info", "Each input's size on the axis, as int32.")
+    .States([](Int8Concat& op, const Node& node) {
+      return op.add_axis ? std::nullopt : traits::AlongAxis(*op.axis, node.inputs.size(), 1);
+    });
 
 }  // namespace
 }  // namespace doppio

@@ -6,7 +6,6 @@
 #include <optional>
 #include <string>
 
-#include "doppio/graph.h"
 #include "doppio/operator.h"
 #include "kernels/int8/kernels.h"
 
@@ -68,13 +67,7 @@ kernels::CodeTable Tabulate(const Quantization& from, const Quantization& to, co
   return table;
 }
 
-// Has the nodes for which `output_of` gives their arguments do the work of an Int8Relu after them.
-void AbsorbInt8Relu(Graph& graph, OutputCodes* (*output_of)(const Node&));
-
-template <class Op>
-OutputCodes* OutputCodesOf(const Node& node) {
-  Op* const op = node.As<Op>();
-  return op != nullptr ? &op->output : nullptr;
-}
+// For `.With(&Op::output, AbsorbsInt8Relu)`: the operator can do the work of an Int8Relu after it.
+void AbsorbsInt8Relu(const Declaration<OutputCodes>& output);
 
 }  // namespace doppio

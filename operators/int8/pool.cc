@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "doppio/traits.h"
 #include "operators/int8/channels_last.h"
 #include "operators/int8/output_codes.h"
 
@@ -123,6 +124,7 @@ struct Int8Pool {
 
 void DeclarePool(const Declaration<Int8Pool>& op) {
   op.With(&Int8Pool::window, Window::DeclarePool)
+      .States([](Int8Pool& pool) { return traits::InOrder(pool.window.order); })
       .With(&Int8Pool::output, OutputCodes::Declare)
       .IgnoredArg("count_include_pad")
       .Input("X", types::kQuantizedUint8, "Feature maps with 1 to 3 spatial dimensions.")

@@ -1,7 +1,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "doppio/rewrite.h"
+#include "doppio/graph.h"
+#include "doppio/traits.h"
 #include "operators/int8/channels_last.h"
 #include "operators/int8/output_codes.h"
 #include "operators/int8/packed_filter.h"
@@ -78,11 +79,13 @@ void CheckWeightsRank(const Shape& w) {
 }
 
 struct Int8Conv : Product {
-  Window window{};
+  Window window{};  // The layout pass may change its order, which is that of X and Y.
+  Order weights_order = Order::kNchw;
 
   void Configure(Setup& setup) {
     output.Configure(setup);
     window.Validate();
+    weights_order = window.order;
   }
 
   // Returns the number of outputs.
@@ -97,11 +100,11 @@ struct Int8Conv : Product {
   void Pack(PackContext& ctx) const {
     CheckWeights(ctx);
     const Shape& w = ctx.InputShape(kWeightsPort);
-    const WindowGeometry steps = StepsOf(window, SpatialDims(w, window.order));
+    const WindowGeometry steps = StepsOf(window, SpatialDims(w, weights_order));
     CodeFilter filter = ReadFilter(ctx, 0, 1);
     filter.taps = steps.kernel_size();
     filter.groups = window.group;
-    if (window.order == Order::kNchw) {
+    if (weights_order == Order::kNchw) {
       Tensor codes(DType::kUint8, w);
       TransposeMatrices(ctx, filter.Row(0), w[0], w[1], filter.taps,
                         codes.mutable_values<uint8_t>().data());
@@ -115,10 +118,11 @@ struct Int8Conv : Product {
     const Shape& x = ctx.InputShape(0);
     const Shape& w = ctx.InputShape(kWeightsPort);
     const Order order = window.order;
-    const WindowGeometry geometry = window.Forward(SpatialDims(x, order), SpatialDims(w, order));
-    DOPPIO_CHECK(Channels(x, order) == Channels(w, order) * window.group, "X ", x, " has ",
+    const WindowGeometry geometry =
+        window.Forward(SpatialDims(x, order), SpatialDims(w, weights_order));
+    DOPPIO_CHECK(Channels(x, order) == Channels(w, weights_order) * window.group, "X ", x, " has ",
                  Channels(x, order), " channels but W ", w, " in ", window.group, " groups needs ",
-                 Channels(w, order) * window.group);
+                 Channels(w, weights_order) * window.group);
     SetOutput(ctx, geometry.OutputShape(x[0], outputs, order),
               CheckedMultiply(x[0], geometry.output_size()));
     ctx.State<ProductState>().geometry = geometry;
@@ -251,6 +255,7 @@ void DeclareProduct(const Declaration<Op>& op, const char* x_doc, const char* w_
         "The weights may have a scale and a zero point for each output. Sums are exact in 32 bits,")
       .Doc("and rounded as the engine that the net names rounds them.")
       .With(&Op::output, OutputCodes::Declare)
+      .With(&Op::output, AbsorbsInt8Relu)
       .Input("X", types::kQuantizedUint8, x_doc)
       .Input("W", types::kQuantizedUint8 | types::kQuantizedInt8, w_doc)
       .OptionalInput("B", types::kQuantizedInt32 | types::kInt32 | types::kFloat,
@@ -268,9 +273,15 @@ void DeclareFc(const Declaration<Int8FC>& op) {
 }
 
 void DeclareConv(const Declaration<Int8Conv>& op) {
-  DeclareProduct(op, "Feature maps with 1 to 3 spatial dimensions. NHWC is the faster order.",
+  DeclareProduct(op, "Feature maps with 1 to 3 spatial dimensions.",
                  "[M, kernel..., C / group] for NHWC, [M, C / group, kernel...] for NCHW.");
-  op.With(&Int8Conv::window, Window::DeclareConvolution);
+  op.With(&Int8Conv::window, Window::DeclareConvolution)
+      .States([](Int8Conv& conv, const Node& node) {
+        std::optional<traits::ChannelsLast> layout = traits::InOrder(conv.window.order);
+        const Tensor* const weights = node.inputs[kWeightsPort]->tensor();
+        if (layout) layout->preferred = weights != nullptr && weights->rank() == 4;
+        return layout;
+      });
 }
 
 void DeclareConvTranspose(const Declaration<Int8ConvTranspose>& op) {
@@ -290,13 +301,6 @@ DOPPIO_OPERATOR_AS(Int8ConvRelu,
 DOPPIO_OPERATOR_AS(Int8ConvTranspose, Int8ConvTranspose{{{.engines = Engines::kNone}}})
     .Doc("The transposed convolution of quantized feature maps, in NHWC order.")
     .With(DeclareConvTranspose);
-
-void AbsorbReluIntoInt8Products(Graph& graph) {
-  AbsorbInt8Relu(graph, OutputCodesOf<Int8FC>);
-  AbsorbInt8Relu(graph, OutputCodesOf<Int8Conv>);
-  AbsorbInt8Relu(graph, OutputCodesOf<Int8ConvTranspose>);
-}
-DOPPIO_REWRITE(Phase::kAbsorb, AbsorbReluIntoInt8Products);
 
 }  // namespace
 }  // namespace doppio

@@ -4,7 +4,6 @@
 #include <optional>
 #include <string>
 
-#include "doppio/rewrite.h"
 #include "operators/int8/output_codes.h"
 #include "operators/shape/strided_copy.h"
 
@@ -37,6 +36,7 @@ struct Int8Sum {
   void Configure(Setup& setup) {
     output.Configure(setup);
     DOPPIO_CHECK(axis_str.empty(), "axis_str is not supported: give axis");
+    if (!broadcast) setup.AddTraits(kPointwise);
   }
 
   // The axis of the output at which B begins, when it matches a run of A's dimensions.
@@ -137,6 +137,7 @@ struct Int8Sum {
 
 void DeclareSum(const Declaration<Int8Sum>& op) {
   op.With(&Int8Sum::output, OutputCodes::Declare)
+      .With(&Int8Sum::output, AbsorbsInt8Relu)
       .IgnoredArg("order")
       .Inputs("X", types::kQuantizedUint8, "Tensors of one shape, each with its own quantization.")
       .Output("Y", "The sum.")
@@ -145,6 +146,7 @@ void DeclareSum(const Declaration<Int8Sum>& op) {
 
 void DeclareAdd(const Declaration<Int8Sum>& op) {
   op.With(&Int8Sum::output, OutputCodes::Declare)
+      .With(&Int8Sum::output, AbsorbsInt8Relu)
       .Arg("broadcast", &Int8Sum::broadcast, "Lets B match just a run of A's dimensions.")
       .Arg("axis", &Int8Sum::axis, "Where that run begins; -1 makes it A's last dimensions.")
       .Arg("numpy_broadcast", &Int8Sum::as_numpy, "Broadcasts both, as NumPy does. Not in Caffe2.")
@@ -165,9 +167,6 @@ DOPPIO_OPERATOR_AS(Int8Add, Int8Sum{}).Doc("Adds two quantized tensors.").With(D
 DOPPIO_OPERATOR_AS(Int8AddRelu, Int8Sum{{.relu = true, .engines = Engines::kNone}})
     .Doc("Int8Add, then Int8Relu.")
     .With(DeclareAdd);
-
-void AbsorbReluIntoInt8Sums(Graph& graph) { AbsorbInt8Relu(graph, OutputCodesOf<Int8Sum>); }
-DOPPIO_REWRITE(Phase::kAbsorb, AbsorbReluIntoInt8Sums);
 
 }  // namespace
 }  // namespace doppio

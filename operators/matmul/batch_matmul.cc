@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/registry/passes.h"
 #include "doppio/operator.h"
-#include "doppio/rewrite.h"
 #include "kernels/gemm/product.h"
 
 namespace doppio {
@@ -172,7 +172,7 @@ void PackBatchMatMulWeights(Graph& graph) {
     node->schema = FindSchema("BatchMatMulByWeights");
   }
 }
-DOPPIO_REWRITE(Phase::kFuse, PackBatchMatMulWeights);
+DOPPIO_PASS(PackBatchMatMulWeights);
 
 }  // namespace
 }  // namespace doppio

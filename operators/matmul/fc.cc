@@ -1,5 +1,5 @@
 #include "doppio/operator.h"
-#include "doppio/rewrite.h"
+#include "doppio/traits.h"
 #include "kernels/gemm/product.h"
 
 namespace doppio {
@@ -62,7 +62,8 @@ auto FullyConnected(const char* weights_doc) {
         .Output("Y", "X's dimensions before `axis`, followed by N.")
         .Packs("W")
         .Packs("b")
-        .Traits(kStridedOutput);
+        .Traits(kStridedOutput)
+        .States([](FC& fc) { return traits::ClampsTo(fc.bounds.low, fc.bounds.high); });
   };
 }
 
@@ -73,13 +74,6 @@ DOPPIO_OPERATOR(FC)
 DOPPIO_OPERATOR_AS(FCTransposed, FC{.outputs_first = false})
     .Doc("A fully connected layer whose weights are stored transposed: Y = X * W + b.")
     .With(FullyConnected("The weights, read as a matrix [K, N]."));
-
-void AbsorbActivationIntoFC(Graph& graph) {
-  for (Node* node : graph.Nodes()) {
-    if (FC* fc = node->As<FC>()) AbsorbActivation(graph, node, fc->bounds);
-  }
-}
-DOPPIO_REWRITE(Phase::kAbsorb, AbsorbActivationIntoFC);
 
 }  // namespace
 }  // namespace doppio

@@ -2,10 +2,10 @@
 #include <mutex>
 #include <set>
 
+#include "core/registry/passes.h"
 #include "doppio/backend.h"
 #include "doppio/net_file.h"
 #include "doppio/operator.h"
-#include "doppio/rewrite.h"
 #include "operators/onnxifi/stated_outputs.h"
 
 namespace doppio {
@@ -226,7 +226,7 @@ void CompileSubgraphs(Graph& graph) {
     node->unlisted_inputs = 0;
   }
 }
-DOPPIO_REWRITE(Phase::kFold, CompileSubgraphs);
+DOPPIO_PASS(CompileSubgraphs);
 
 }  // namespace
 }  // namespace doppio

@@ -3,7 +3,9 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
+#include "doppio/traits.h"
 #include "kernels/common/pieces.h"
 #include "kernels/common/quantize_value.h"
 
@@ -75,6 +77,27 @@ class BorderFiller {
 };
 
 }  // namespace
+
+void PadOp::DeclareTraits(const Declaration<PadOp>& op, int rank) {
+  const auto axes_of = [](const PadOp& pad) {
+    std::vector<int64_t> all(pad.pads.size() / 2);
+    std::iota(all.begin(), all.end(), 0);
+    return pad.axes.value_or(all);
+  };
+  op.States([=](const PadOp& pad) -> std::optional<traits::ZeroPadding> {
+    if (pad.mode != PadMode::kConstant || pad.value.real != 0) return std::nullopt;
+    return {{pad.pads, axes_of(pad), pad.axes ? rank : static_cast<int>(pad.pads.size() / 2)}};
+  });
+  op.States([=](PadOp& pad) -> std::optional<traits::ChannelsLast> {
+    std::vector<int64_t> moved = axes_of(pad);
+    if (!pad.axes && moved.size() != 4) return std::nullopt;
+    for (int64_t& axis : moved) {
+      if (axis < -4 || axis >= 4) return std::nullopt;
+      axis = traits::AxisInNhwc(axis);
+    }
+    return traits::ChannelsLast{[&pad, moved] { pad.axes = moved; }};
+  });
+}
 
 void PadOp::Validate() const {
   DOPPIO_CHECK(pads.size() % 2 == 0, "expected pads for all beginnings and then all ends, but ",
@@ -169,7 +192,8 @@ auto PadArguments(TypeSet accepted) {
 
 DOPPIO_OPERATOR_AS(Pad, PadOp{})
     .Doc("Pads a tensor along any of its axes.")
-    .With(PadArguments(types::kNumeric | types::kQuantized));
+    .With(PadArguments(types::kNumeric | types::kQuantized))
+    .With([](const Declaration<PadOp>& op) { PadOp::DeclareTraits(op, 0); });
 
 DOPPIO_OPERATOR_AS(Int8Pad, PadOp{})
     .Doc("Pads a quantized tensor along any of its axes, on any engine.")

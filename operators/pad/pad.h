@@ -17,6 +17,9 @@ struct PadOp {
   // Throws if the arguments do not suit a tensor of type `x`. The fill is that of channel 0.
   Padding PaddingOf(const TensorType& x) const;
 
+  // `rank` is what the operator demands of its input, or 0 if only the arguments do.
+  static void DeclareTraits(const Declaration<PadOp>& op, int rank);
+
   void Validate() const;
   void Infer(InferContext& ctx) const;
   void Run(OpContext& ctx) const;

@@ -62,6 +62,7 @@ DOPPIO_OPERATOR(PadImage)
                          "What fills the border.")
                 .Arg("value", &PadOp::value, "The constant.")
                 .Arg("pads", &PadOp::pads, "The pads at the top, left, bottom and right.");
+            PadOp::DeclareTraits(op, 4);
           })
     .Arg("pad", &PadImage::pad, "One pad for all sides, which overrides those of single sides.")
     .Arg("pad_t", &PadImage::top, "The pad at the top; by default 0.")

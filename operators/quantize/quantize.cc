@@ -238,6 +238,7 @@ DOPPIO_OPERATOR_AS(Int8Quantize, QuantizeOp{.formula = Formula::kDivide})
     .Arg("Y_scale", &QuantizeOp::scale, "The output's scale: by default 1, but DNNLOWP needs it.")
     .Arg("Y_zero_point", &QuantizeOp::zero_point, "The output's zero point; by default 0.")
     .Arg("activation_precision", &QuantizeOp::activation_precision, "On DNNLOWP it must be 8.")
+    .Traits(kPointwise)
     .With(IgnoreEngineOptions<QuantizeOp>)
     .Input("X", types::kFloat, "A tensor of any shape.")
     .Output("Y", "The quantized tensor.");
@@ -245,7 +246,8 @@ DOPPIO_OPERATOR_AS(Int8Quantize, QuantizeOp{.formula = Formula::kDivide})
 void DeclareDequantize(const Declaration<DequantizeOp>& op) {
   op.Doc("Computes float(X - zero_point) * scale, with the pair of each element's channel.")
       .Input("X", types::kQuantized, "A quantized tensor.")
-      .Output("Y", "The real values, as float.");
+      .Output("Y", "The real values, as float.")
+      .Traits(kPointwise);
 }
 
 DOPPIO_OPERATOR_AS(Dequantize, DequantizeOp{}).With(DeclareDequantize).Traits(kNative);

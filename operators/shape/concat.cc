@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "doppio/graph.h"
+#include "doppio/traits.h"
 #include "kernels/common/window.h"
 #include "operators/shape/axis_pieces.h"
 #include "operators/shape/shape_rules.h"
@@ -100,7 +102,10 @@ DOPPIO_OPERATOR(Concat)
     .Inputs("X", types::kTensor, "Tensors of one type, whose shapes differ on the axis only.")
     .Output("Y", "The joined tensor.")
     .OptionalOutput("split_info", "Each input's size on the axis, as int32, for Split.")
-    .Traits(kGathersInputs);
+    .Traits(kGathersInputs)
+    .States([](Concat& op, const Node& node) {
+      return op.add_axis ? std::nullopt : traits::AlongAxis(*op.axis, node.inputs.size(), 1);
+    });
 
 // What the operators that cut a tensor share.
 struct Cutting : AlongAxis {
@@ -178,7 +183,10 @@ DOPPIO_OPERATOR(Split)
     .Input("X", types::kTensor, "A tensor of any type.")
     .OptionalInput("split", types::kInt32, "The sizes, in place of the argument.")
     .ShapeReads("split")
-    .Outputs("Y", "The parts.");
+    .Outputs("Y", "The parts.")
+    .States([](Split& op, const Node& node) {
+      return op.add_axis ? std::nullopt : traits::AlongAxis(*op.axis, 1, node.outputs.size());
+    });
 
 struct SplitByLengths : Cutting {
   bool use_scaling_lengths = false;

@@ -1,5 +1,7 @@
 #include <algorithm>
 
+#include "doppio/graph.h"
+#include "doppio/traits.h"
 #include "operators/common/stated_quantization.h"
 #include "operators/shape/shape_rules.h"
 #include "operators/shape/strided_copy.h"
@@ -54,6 +56,16 @@ struct Slice : CopyingOperator {
   }
 };
 
+std::optional<traits::ChannelsLast> ChannelsLastForm(Slice& op, const Node& node) {
+  if (node.inputs.size() != 1 || op.starts->size() != 4 || op.ends->size() != 4)
+    return std::nullopt;
+  return traits::ChannelsLast{[&op] {
+    for (auto* list : {&*op.starts, &*op.ends}) {
+      std::rotate(list->begin() + 1, list->begin() + 2, list->end());
+    }
+  }};
+}
+
 void DeclareSlice(const Declaration<Slice>& op) {
   op.Doc("Ends are excluded. An index of -1 is one past the last element, and -2 is the last.")
       .Doc("Indices past the end are the end, and axes that are not listed are taken whole.")
@@ -64,7 +76,8 @@ void DeclareSlice(const Declaration<Slice>& op) {
       .OptionalInput("ends", types::kIndex, "The end on each axis.")
       .ShapeReads("starts")
       .ShapeReads("ends")
-      .Output("Y", "The part within those bounds.");
+      .Output("Y", "The part within those bounds.")
+      .States(ChannelsLastForm);
 }
 
 DOPPIO_OPERATOR(Slice).Doc("Takes a range of indices on each axis.").With(DeclareSlice);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "doppio/traits.h"
 #include "kernels/common/window.h"
 #include "operators/common/stated_quantization.h"
 #include "operators/shape/shape_rules.h"
@@ -61,7 +62,14 @@ void DeclareTranspose(const Declaration<Transpose>& op) {
       .With(DeclarePorts<Transpose>);
 }
 
-DOPPIO_OPERATOR(Transpose).Doc("Permutes a tensor's axes.").With(DeclareTranspose);
+DOPPIO_OPERATOR(Transpose)
+    .Doc("Permutes a tensor's axes.")
+    .With(DeclareTranspose)
+    .States([](const Transpose& op) -> std::optional<traits::MovesChannels> {
+      if (op.axes == std::vector<int64_t>{0, 2, 3, 1}) return {{Order::kNhwc}};
+      if (op.axes == std::vector<int64_t>{0, 3, 1, 2}) return {{Order::kNchw}};
+      return std::nullopt;
+    });
 
 DOPPIO_OPERATOR_AS(Int8Transpose, Transpose{})
     .Doc("Permutes a quantized tensor's axes.")
@@ -82,13 +90,19 @@ struct MoveChannels : CopyingOperator {
   }
 };
 
+void DeclareMoveChannels(const Declaration<MoveChannels>& op) {
+  op.With(DeclarePorts<MoveChannels>).States([](const MoveChannels& self) {
+    return traits::MovesChannels{self.to};
+  });
+}
+
 DOPPIO_OPERATOR_AS(NCHW2NHWC, MoveChannels{{}, Order::kNhwc})
     .Doc("Moves the channels from the second axis to the last.")
-    .With(DeclarePorts<MoveChannels>);
+    .With(DeclareMoveChannels);
 
 DOPPIO_OPERATOR_AS(NHWC2NCHW, MoveChannels{{}, Order::kNchw})
     .Doc("Moves the channels from the last axis to the second.")
-    .With(DeclarePorts<MoveChannels>);
+    .With(DeclareMoveChannels);
 
 struct ChannelShuffle : CopyingOperator {
   int64_t group = 1;
@@ -122,7 +136,7 @@ struct ChannelShuffle : CopyingOperator {
 void DeclareChannelShuffle(const Declaration<ChannelShuffle>& op) {
   op.Doc("The first channel of each group comes first, then the second of each, and so on.")
       .Arg("group", &ChannelShuffle::group, "The number of groups.")
-      .With(DeclareOrder<ChannelShuffle>)
+      .With(TakesOrder<ChannelShuffle>)
       .IgnoredArg("kernel")
       .With(DeclarePorts<ChannelShuffle>);
 }

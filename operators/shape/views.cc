@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "doppio/traits.h"
 #include "operators/common/stated_quantization.h"
 #include "operators/shape/shape_rules.h"
 
@@ -27,11 +28,13 @@ DOPPIO_OPERATOR_AS(Copy, Identity{})
     .AlsoNamed("CopyGPUToCPU")
     .AlsoNamed("EnsureCPUOutput")
     .AlsoNamed("EnsureDense")
-    .With(DeclareView<Identity>);
+    .With(DeclareView<Identity>)
+    .Traits(kPointwise);
 
 DOPPIO_OPERATOR_AS(StopGradient, Identity{})
     .Doc("Passes the input on. It has an effect in training only.")
-    .With(DeclareView<Identity>);
+    .With(DeclareView<Identity>)
+    .Traits(kPointwise);
 
 DOPPIO_OPERATOR_AS(Alias, Identity{})
     .Doc("Gives the input a second name. An update of either in place shows in the other.")
@@ -58,6 +61,7 @@ DOPPIO_OPERATOR(Dropout)
     .Arg("is_test", &Dropout::is_test, "Must be 1.")
     .IgnoredArg("ratio")
     .With(DeclareView<Dropout>)
+    .Traits(kPointwise)
     .OptionalOutput("mask", "An empty bool tensor.");
 
 struct Reshape {
@@ -123,7 +127,11 @@ void DeclareReshape(const Declaration<Reshape>& op) {
       .With(DeclareView<Reshape>)
       .OptionalInput("new_shape", types::kIndex, "The new shape.")
       .ShapeReads("new_shape")
-      .OptionalOutput("old_shape", "The input's shape, as int64 or in the type of new_shape.");
+      .OptionalOutput("old_shape", "The input's shape, as int64 or in the type of new_shape.")
+      .States([](const Reshape& self) -> std::optional<traits::OutputRank> {
+        if (!self.shape) return std::nullopt;
+        return {{std::ssize(*self.shape)}};
+      });
 }
 
 DOPPIO_OPERATOR(Reshape).Doc("Gives a tensor another shape of the same size.").With(DeclareReshape);

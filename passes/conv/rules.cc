@@ -1,26 +1,10 @@
-#include "passes/conv/rules.h"
-
 #include <algorithm>
 
-#include "doppio/rewrite.h"
-#include "operators/common/node_arg.h"
+#include "core/registry/passes.h"
 #include "operators/conv/algorithms.h"
+#include "passes/absorb.h"
 
 namespace doppio {
-
-const Shape* ConstantConvWeights(const Node& node) {
-  const Tensor* weights = node.inputs[Conv::kWeights]->tensor();
-  const bool usable = weights != nullptr && weights->size() > 0 && weights->rank() >= 3 &&
-                      weights->rank() <= kMaxSpatialRank + 2;
-  return usable ? &weights->shape() : nullptr;
-}
-
-void SetConvBias(Graph& graph, Node* node, std::span<const float> bias) {
-  Value* value = graph.AddConstant(node->outputs[0]->name + "/bias",
-                                   Tensor::From<float>(bias, {std::ssize(bias)}));
-  graph.SetInputs(node, {node->inputs[Conv::kX], node->inputs[Conv::kWeights], value});
-}
-
 namespace {
 
 // Whether the value is known to be a map of this order and spatial rank.
@@ -32,37 +16,36 @@ bool IsMapLike(const Value& value, Order order, int spatial_rank) {
 
 void AbsorbSum(Graph& graph, Node* node, Conv& conv) {
   Node* sum = graph.SoleReader(node->outputs[0]);
-  const Shape* weights = ConstantConvWeights(*node);
-  if (sum == nullptr || sum->inputs.size() != 2 || weights == nullptr || conv.bounds != Bounds()) {
+  const Shape* weights = Conv::ConstantWeights(*node);
+  if (!TraitOf<traits::Addition>(sum) || sum->inputs.size() != 2 || weights == nullptr ||
+      conv.bounds != Bounds()) {
     return;
   }
   Value* residual = sum->inputs[sum->inputs[0] == node->outputs[0] ? 1 : 0];
-  if (sum->type() == "Add") {
-    // Add also takes operands of other ranks, which could not change their layout with the map's.
-    if (ArgOf<bool>(*sum, "broadcast") ||
+  if (const auto broadcast = TraitOf<traits::Broadcast>(sum)) {
+    // An operand of another rank could not change its layout with the map's.
+    if (broadcast->axis != nullptr ||
         !IsMapLike(*residual, conv.window.order, weights->rank() - 2)) {
       return;
     }
     conv.residual_broadcasts = true;
-  } else if (sum->type() != "Sum") {
-    return;
   }
-  if (node->inputs.size() <= Conv::kBias)
-    SetConvBias(graph, node, std::vector<float>((*weights)[0]));
+  std::vector<Value*> inputs = node->inputs;
+  if (inputs.size() <= Conv::kBias) {
+    inputs.push_back(AddVector(graph, *node, "/bias", std::vector<float>((*weights)[0])));
+  }
+  inputs.push_back(residual);
   graph.AbsorbReader(node, sum);
   node->schema = FindSchema("ConvSum");
-  std::vector<Value*> inputs = node->inputs;
-  inputs.push_back(residual);
   graph.SetInputs(node, std::move(inputs));
 }
 
-void AbsorbSumAndActivationIntoConv(Graph& graph) {
+void AbsorbSumIntoConv(Graph& graph) {
   for (Node* node : graph.Nodes()) {
     if (Conv* conv = node->As<Conv>()) AbsorbSum(graph, node, *conv);
-    if (Convolution* conv = Convolution::Of(*node)) AbsorbActivation(graph, node, conv->bounds);
   }
 }
-DOPPIO_REWRITE(Phase::kAbsorb, AbsorbSumAndActivationIntoConv);
+DOPPIO_PASS(AbsorbSumIntoConv);
 
 bool IsOneOnEveryAxis(const Window::PerAxis& arg) {
   return std::ranges::all_of(arg.list, [](int64_t value) { return value == 1; }) &&
@@ -77,7 +60,7 @@ constexpr int64_t kMostFiltersForLargeTiles = 384 * 256;
 void ChooseWinograd(Graph& graph) {
   for (Node* node : graph.Nodes()) {
     Conv* conv = node->As<Conv>();
-    const Shape* weights = conv != nullptr ? ConstantConvWeights(*node) : nullptr;
+    const Shape* weights = conv != nullptr ? Conv::ConstantWeights(*node) : nullptr;
     if (weights == nullptr) continue;
     const int64_t outputs = (*weights)[0], inputs = Channels(*weights, conv->weights_order);
     const Window& window = conv->window;
@@ -88,7 +71,7 @@ void ChooseWinograd(Graph& graph) {
     }
   }
 }
-DOPPIO_REWRITE(Phase::kFuse, ChooseWinograd);
+DOPPIO_PASS(ChooseWinograd);
 
 }  // namespace
 }  // namespace doppio

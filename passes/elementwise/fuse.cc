@@ -4,7 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "doppio/rewrite.h"
+#include "core/registry/passes.h"
+#include "doppio/traits.h"
 #include "operators/elementwise/formula.h"
 
 namespace doppio::elementwise {
@@ -65,9 +66,10 @@ Writer WriterOf(const Node* node) {
 std::vector<Node*> Gather(Node* last, std::vector<int>& reads) {
   std::vector<Node*> parts = {last};
   for (size_t i = 0; i < parts.size(); ++i) {
-    // With that argument the second input is almost always smaller, which would undo the fusion.
-    const Argument* const broadcast = parts[i]->spec.FindArg("broadcast");
-    const size_t count = broadcast != nullptr && broadcast->i != 0 ? 1 : parts[i]->inputs.size();
+    // An input that is broadcast from an axis is almost always smaller, which would undo the
+    // fusion.
+    const auto broadcast = TraitOf<traits::Broadcast>(parts[i]);
+    const size_t count = broadcast && broadcast->axis != nullptr ? 1 : parts[i]->inputs.size();
     for (const Value* input : std::span(parts[i]->inputs).first(count)) {
       if (++reads[input->id] == input->reads && !input->fetched() && parts.size() < kMaxParts &&
           WriterOf(input->producer) != nullptr) {
@@ -114,7 +116,7 @@ void FuseElementwise(Graph& graph) {
   }
 }
 
-DOPPIO_REWRITE(Phase::kFuse, FuseElementwise);
+DOPPIO_PASS(FuseElementwise);
 
 }  // namespace
 }  // namespace doppio::elementwise

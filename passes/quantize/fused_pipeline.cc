@@ -1,6 +1,6 @@
 #include <array>
 
-#include "doppio/rewrite.h"
+#include "core/registry/passes.h"
 #include "kernels/common/pieces.h"
 #include "operators/clamp/clamp.h"
 #include "operators/pad/pad.h"
@@ -140,7 +140,7 @@ void FuseQuantizedPipelines(Graph& graph) {
   }
 }
 
-DOPPIO_REWRITE(Phase::kFuse, FuseQuantizedPipelines);
+DOPPIO_PASS(FuseQuantizedPipelines);
 
 }  // namespace
 }  // namespace doppio

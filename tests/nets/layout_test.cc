@@ -202,11 +202,19 @@ TEST(LayoutTest, TransposesAGateInsteadOfTheMap) {
   EXPECT_EQ(net.Transpositions(), 3);
 }
 
-TEST(LayoutTest, ErrorsGiveTheNetsOwnShapesOrSayThatTheyAreMoved) {
+TEST(LayoutTest, ErrorsGiveTheNetsOwnNamesAndShapes) {
   MapNet narrow;
   narrow.Fetch(narrow.Conv("x", 5));
   narrow.ExpectError("X of shape [2, 6, 4, 6] has 6 channels");
-  narrow.ExpectError(R"x("x (as NHWC)")x");
+  narrow.ExpectError(R"(inputs: "x" float[2, 6, 4, 6])");
+
+  MapNet joined;
+  joined.Fetch(joined.Op("Concat", {joined.Conv("x"), joined.Request({2, 3, 4, 5})}));
+  joined.ExpectError("is float[2, 6, 4, 6] and \"v3\" is float[2, 3, 4, 5]");
+
+  MapNet scaled;
+  scaled.Fetch(scaled.Op("Mul", {scaled.Conv("x"), scaled.Weight({5, 1, 1})}));
+  scaled.ExpectError("float[5, 1, 1]");
 
   MapNet uneven;
   uneven.Fetch(uneven.Op("Sum", {uneven.Conv("x"), uneven.Request({2, 3, 4, 5})}));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -46,6 +47,9 @@ struct Origin {
   std::string output;  // Its first output's name, which identifies an operator without a name.
   int position = 0;
   int line = 0;
+  // Set by a pass that changes the operator's layout. While an exception from the operator is being
+  // handled, it throws the error in the terms of the user's net.
+  std::function<void(const internal::Call&)> rethrow{};
 };
 
 // One operator. Change its connections only through Graph.

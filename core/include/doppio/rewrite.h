@@ -7,8 +7,9 @@
 
 namespace doppio {
 
-// Rules run once each, by phase and then by name. After each one that changed the graph, operators
-// on constants are folded and unused ones dropped.
+// When a plug-in's rule runs: after Doppio's own passes of that phase, and among other rules by
+// name. After each one that changed the graph, operators on constants are folded and unused ones
+// dropped. Most operators need no rule, only the traits of traits.h.
 enum class Phase : uint8_t {
   kFold,    // Fold operators into their neighbours' weights.
   kAbsorb,  // Give activations and sums to their producers.
@@ -23,9 +24,12 @@ DOPPIO_API bool RegisterRule(Phase phase, std::string_view name, Rule rule);
 
 // Drops the operators whose results are not needed and that have no effects.
 DOPPIO_API void RemoveDeadNodes(Graph& graph);
-// Replaces the pure operators that read only constants with their results.
-DOPPIO_API void FoldConstants(Graph& graph, ThreadPool& pool);
-// All of the above.
+// Replaces the pure operators that read only constants with their results. For a graph that will
+// be written to a file, `can_be_saved` says which operators the format has. Those stay if their
+// results are much larger than their inputs, unless the results are weights or shapes.
+DOPPIO_API void FoldConstants(Graph& graph, ThreadPool& pool,
+                              bool (*can_be_saved)(const Node&) = nullptr);
+// Runs the whole pipeline of passes and rules.
 DOPPIO_API void Rewrite(Graph& graph, ThreadPool& pool);
 
 }  // namespace doppio

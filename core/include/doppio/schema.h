@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <typeinfo>
@@ -19,6 +20,7 @@ class InferContext;
 class OpContext;
 class PackContext;
 class Setup;
+struct Node;
 
 // The types that an input accepts. Combine those of namespace `types` with |.
 struct TypeSet {
@@ -62,7 +64,8 @@ inline constexpr TypeSet kTensor = kNumeric | kQuantized | kString;
 inline constexpr TypeSet kAnything = kTensor | kObject;
 }  // namespace types
 
-// What the planner must know about an operator beyond its inputs and outputs. Combine with |.
+// What the planner and the passes must know about an operator beyond its inputs and outputs.
+// Combine with |. traits.h has those that carry parameters.
 enum Trait : uint32_t {
   // Uses RandomKey, and so is never folded.
   kRandom = 1U << 0,
@@ -90,6 +93,9 @@ enum Trait : uint32_t {
   kNative = 1U << 10,
   // Made by rewrite rules only. Nets cannot name it, and the reference does not list it.
   kInternal = 1U << 11,
+  // All inputs have the shape of output 0, each element of which depends only on the inputs'
+  // elements at its position. So the operator works in any memory layout.
+  kPointwise = 1U << 12,
 };
 
 // How an argument of one C++ type is read and shown.
@@ -105,6 +111,13 @@ struct ArgSchema {
   size_t offset = 0;                // Of the member, in the operator.
   bool required = false;
   std::vector<std::string> choices{};  // For an enumeration, the names of its values from 0 on.
+};
+
+// A trait of traits.h, or any other struct, that a declaration states.
+struct TraitSchema {
+  std::string_view type;  // Its typeid's name, which is the same in a plug-in.
+  size_t offset = 0;      // Of the member that states it, in the operator.
+  std::function<void(void* member, const Node& node, void* optional_trait)> read;
 };
 
 struct PortSchema {
@@ -126,6 +139,7 @@ struct DOPPIO_API Schema {
   std::vector<std::pair<int, int>> in_place;  // Input and output ports that may share memory.
   bool may_overwrite = false;                 // Any output may take any input's name.
   uint32_t traits = 0;
+  std::vector<TraitSchema> stated_traits;
 
   // The operator's struct, with its defaults, and its member functions (null where it has none).
   const std::type_info* type = nullptr;

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <typeinfo>
 #include <vector>
 
 #include "doppio/schema.h"
@@ -70,6 +71,8 @@ DOPPIO_API void AddPort(std::vector<PortSchema>& ports, const char* name, TypeSe
 DOPPIO_API void AddArg(Schema& schema, const char* name, const ArgCodec* codec, const void* member,
                        bool required, const char* doc,
                        std::initializer_list<const char*> choices = {});
+DOPPIO_API void AddTrait(Schema& schema, const char* type, const void* member,
+                         decltype(TraitSchema::read) read);
 DOPPIO_API void AddInPlace(Schema& schema, std::string_view input, std::string_view output);
 DOPPIO_API PortSchema& InputNamed(Schema& schema, std::string_view name);
 DOPPIO_API const ArgCodec* ChoiceCodec();
@@ -89,6 +92,24 @@ class Declaration {
   Self Doc(std::string_view doc) const { return internal::AddDoc(*schema_, doc), *this; }
   Self AlsoNamed(const char* name) const { return internal::AddName(*schema_, name), *this; }
   Self Traits(uint32_t traits) const { return schema_->traits |= traits, *this; }
+
+  // `state(T&)` or `state(T&, const Node&)` returns a trait, or an optional one: see traits.h.
+  template <class F>
+  Self States(F state) const {
+    const auto make = [state](void* member, [[maybe_unused]] const Node& node) {
+      if constexpr (std::is_invocable_v<F, T&>) {
+        return std::optional(state(*static_cast<T*>(member)));
+      } else {
+        return std::optional(state(*static_cast<T*>(member), node));
+      }
+    };
+    using Optional = std::invoke_result_t<decltype(make), void*, const Node&>;
+    internal::AddTrait(*schema_, typeid(typename Optional::value_type).name(), defaults_,
+                       [make](void* member, const Node& node, void* trait) {
+                         *static_cast<Optional*>(trait) = make(member, node);
+                       });
+    return *this;
+  }
 
   // The default is the member's initial value.
   template <class M, class Owner>
@@ -179,6 +200,15 @@ class Declaration {
   Schema* schema_;
   const T* defaults_;
 };
+
+// Whether the channels come before or after the spatial dimensions. The batch is first in both.
+enum class Order : uint8_t { kNchw, kNhwc };
+
+// Declares the argument `order`, for `.With(DeclareOrder<Op>)`.
+template <class Op>
+void DeclareOrder(const Declaration<Op>& op) {
+  op.ChoiceArg("order", &Op::order, {"NCHW", "NHWC"}, "Channels first or channels last.");
+}
 
 // Registers `prototype`'s type as an operator. See operator.h.
 template <class Op>

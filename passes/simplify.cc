@@ -1,20 +1,14 @@
-#include "doppio/rewrite.h"
+// Dead code elimination and constant folding.
 
 #include <algorithm>
-#include <map>
 
 #include "core/executor/lone_call.h"
+#include "doppio/rewrite.h"
 
 namespace doppio {
 namespace {
 
 constexpr uint32_t kEffects = kSideEffects | kOrdered | kUnlistedBlobs;
-
-// Never destroyed, like the operators' registry.
-std::multimap<std::pair<Phase, std::string_view>, Rule>& Rules() {
-  static auto* const rules = new std::multimap<std::pair<Phase, std::string_view>, Rule>();
-  return *rules;
-}
 
 bool IsConstant(const Value* value) { return value->constant.has_value(); }
 
@@ -25,20 +19,35 @@ void DropUnusedInputs(const Node& node) {
   }
 }
 
-void Simplify(Graph& graph, ThreadPool& pool) {
-  RemoveDeadNodes(graph);
-  FoldConstants(graph, pool);
-  for (Value* value : graph.Values()) {
-    if (value->constant && !value->used()) value->constant = Blob();
+// By node id: whether the node's results are weights or shapes of other nodes, or lead to such.
+std::vector<bool> NeededAsConstants(const Graph& graph) {
+  std::vector<bool> needed(graph.node_id_limit());
+  const std::vector<Node*> nodes = graph.Nodes();
+  for (auto reader = nodes.rbegin(); reader != nodes.rend(); ++reader) {
+    const Node& node = **reader;
+    for (size_t i = 0; node.schema != nullptr && i + node.unlisted_inputs < node.inputs.size();
+         ++i) {
+      const PortSchema& port = node.schema->InputPort(i);
+      const Node* const producer = node.inputs[i]->producer;
+      if (producer != nullptr && (needed[node.id] || port.packed || port.shape_reads)) {
+        needed[producer->id] = true;
+      }
+    }
   }
+  return needed;
+}
+
+// Whether the results take much more memory than the inputs, as those of Tile do.
+bool Swells(const Node& node, internal::LoneCall& call) {
+  constexpr size_t kSmallBytes = 16 << 10;
+  call.Infer();
+  size_t in = 0, out = 0;
+  for (const Value* input : node.inputs) in += input->constant->tensor().bytes().size();
+  for (size_t i = 0; i < node.outputs.size(); ++i) out += call.output(i).type.bytes();
+  return out > 2 * in + kSmallBytes;
 }
 
 }  // namespace
-
-bool RegisterRule(Phase phase, std::string_view name, Rule rule) {
-  Rules().emplace(std::pair(phase, name), rule);
-  return true;
-}
 
 void RemoveDeadNodes(Graph& graph) {
   const std::vector<Node*> nodes = graph.Nodes();
@@ -49,7 +58,9 @@ void RemoveDeadNodes(Graph& graph) {
   }
 }
 
-void FoldConstants(Graph& graph, ThreadPool& pool) {
+void FoldConstants(Graph& graph, ThreadPool& pool, bool (*can_be_saved)(const Node&)) {
+  std::vector<bool> needed;
+  if (can_be_saved != nullptr) needed = NeededAsConstants(graph);
   for (Node* node : graph.Nodes()) {
     if (node->schema == nullptr || (node->traits & (kEffects | kRandom | kNestedNets)) != 0 ||
         !node->parts.empty() || !std::ranges::all_of(node->inputs, IsConstant) ||
@@ -57,6 +68,10 @@ void FoldConstants(Graph& graph, ThreadPool& pool) {
       continue;
     }
     internal::LoneCall call(graph.header(), *node, pool);
+    if (can_be_saved != nullptr && !needed[node->id] && can_be_saved(*node) &&
+        Swells(*node, call)) {
+      continue;
+    }
     call.Run();
     // An object may have state, which workspaces must not come to share.
     bool tensors = true;
@@ -70,15 +85,6 @@ void FoldConstants(Graph& graph, ThreadPool& pool) {
     DropUnusedInputs(*node);
     node->op = {};
     node->spec.args.clear();
-  }
-}
-
-void Rewrite(Graph& graph, ThreadPool& pool) {
-  Simplify(graph, pool);
-  for (const auto& [key, rule] : Rules()) {
-    const uint64_t before = graph.revision();
-    rule(graph);
-    if (graph.revision() != before) Simplify(graph, pool);
   }
 }
 
