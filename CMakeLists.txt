@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
-project(doppio VERSION 0.1.0 DESCRIPTION "A fast runtime for Caffe2 nets" LANGUAGES CXX)
+file(STRINGS core/include/doppio/version.h version REGEX "define DOPPIO_VERSION")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(doppio VERSION ${version} DESCRIPTION "A fast runtime for Caffe2 nets" LANGUAGES CXX)
 
 option(DOPPIO_BUILD_TESTS "Build Doppio's own tests" ${PROJECT_IS_TOP_LEVEL})
 option(DOPPIO_INSTALL "Make rules that install and package Doppio" ${PROJECT_IS_TOP_LEVEL})

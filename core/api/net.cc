@@ -113,7 +113,7 @@ void Net::Run(Workspace& workspace) const { Run(workspace, RunOptions()); }
 
 void Net::Run(Workspace& workspace, const RunOptions& options) const try {
   // A span, since an operator that runs other nets here may move the list of states.
-  for (const auto& state : std::span(StateOf(program_, workspace.data()).plans)) {
+  for (const auto& state : std::span(StateOf(program_, Workspace::Data::Of(workspace)).plans)) {
     state->Run(workspace, options);
   }
 } catch (const std::bad_alloc&) {

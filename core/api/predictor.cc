@@ -2,35 +2,27 @@
 
 #include <algorithm>
 #include <mutex>
-#include <unordered_set>
 
-#include "core/api/program.h"
+#include "core/api/input_contract.h"
+#include "core/base/error_kind.h"
 #include "core/base/mix.h"
-#include "core/executor/peers.h"
 #include "core/executor/scheduler.h"
 #include "core/executor/workspace_data.h"
-#include "core/platform/platform.h"
+#include "doppio/graph.h"
 #include "doppio/net_file.h"
 
 namespace doppio {
 namespace {
 
-using NameSet = std::unordered_set<std::string, Workspace::Data::NameHash, std::equal_to<>>;
-
 bool ReadsNothing(const NetSpec& net) {
   return std::ranges::all_of(net.ops, [](const OpSpec& op) { return op.inputs.empty(); });
 }
 
-// The names that a request may hold without surely being a mistake.
-NameSet FeedableNames(const NetSpec& net) {
-  NameSet names(net.external_inputs.begin(), net.external_inputs.end());
-  for (const OpSpec& op : net.ops) {
-    names.insert(op.inputs.begin(), op.inputs.end());
-    for (const Argument& arg : op.args) {
-      if (arg.net) names.merge(FeedableNames(*arg.net));
-    }
-  }
-  return names;
+// What the options state comes last, and so takes priority.
+std::vector<TensorSpec> StatedInputs(const Model& model, const PredictorOptions& options) {
+  std::vector<TensorSpec> stated = model.declared.inputs;
+  stated.insert(stated.end(), options.expected_inputs.begin(), options.expected_inputs.end());
+  return stated;
 }
 
 Net Compile(Model model, const PredictorOptions& options) {
@@ -77,7 +69,7 @@ Model MakeModel(NetSpec init_net, NetSpec predict_net, BlobMap weights,
       workspace.RemoveBlob(first);
     }
   }
-  for (auto& [name, blob] : workspace.data().blobs) {
+  for (auto& [name, blob] : Workspace::Data::Of(workspace).blobs) {
     if (!blob.empty()) weights.try_emplace(name, std::move(blob));
   }
   for (const std::string& name : options.inputs) weights.erase(name);
@@ -86,33 +78,15 @@ Model MakeModel(NetSpec init_net, NetSpec predict_net, BlobMap weights,
 
 struct Predictor::Data {
   Data(Model model, const PredictorOptions& given)
-      : feedable(FeedableNames(model.net)),
+      : contract(model.net, StatedInputs(model, given)),
         net(Compile(std::move(model), given)),
         options(given.workspace) {
     if (!options.pool) options.pool = ThreadPool::Default();
-    feedable.insert(net.inputs().begin(), net.inputs().end());
-    feedable.insert(net.optional_inputs().begin(), net.optional_inputs().end());
-    weights.insert(net.program()->constants.begin(), net.program()->constants.end());
-    outputs.insert(net.outputs().begin(), net.outputs().end());
-    static std::atomic<uint64_t> count{0};
-    id = count.fetch_add(1, std::memory_order_relaxed) + 1;
+    contract.Bind(net);
   }
 
   uint64_t NewStream() {
     return Mix(options.stream, ~streams.fetch_add(1, std::memory_order_relaxed));
-  }
-
-  void CheckFed(const std::string& name) const try {
-    DOPPIO_CHECK(!weights.contains(name), Quoted(name),
-                 " is a weight, which a request cannot replace; to make it an input, name it in "
-                 "options.inputs");
-    DOPPIO_CHECK(feedable.contains(name) || (net.traits() & kUnlistedBlobs) != 0,
-                 "the net has no input ", Quoted(name),
-                 net.inputs().empty() ? "; it needs none" : Text("; it needs ", Join(net.inputs())),
-                 Suggestion(name, net.inputs()));
-  } catch (const Error&) {
-    internal::AlarmPeers(net.traits());
-    throw;
   }
 
   // Workspaces for Run(inputs), so that a request on any thread finds a settled arena. There are
@@ -126,27 +100,23 @@ struct Predictor::Data {
   }
 
   void ReturnWorkspace(Workspace workspace) {
-    for (auto& [name, blob] : workspace.data().blobs) blob = Blob();
+    for (auto& [name, blob] : Workspace::Data::Of(workspace).blobs) blob = Blob();
     const std::lock_guard lock(mutex);
     idle.push_back(std::move(workspace));
   }
 
-  NameSet feedable, weights, outputs;
+  internal::InputContract contract;
   const Net net;
   WorkspaceOptions options;
-  uint64_t id = 0;
   std::atomic<uint64_t> streams{0};  // A count that orders nothing.
   std::mutex mutex;
   std::vector<Workspace> idle;
 };
 
-Predictor::Predictor(Model model, const PredictorOptions& options) {
-  size_t weight_bytes = 0;
-  for (const auto& [name, blob] : model.weights) weight_bytes += blob.tensor().bytes().size();
-  data_ = std::make_shared<Data>(std::move(model), options);
-  // The unpacked weights have left holes between the packed ones, which would stay resident.
-  constexpr size_t kWorthReturning = size_t{2} << 20;
-  if (weight_bytes >= kWorthReturning) platform::ReturnFreeMemory();
+Predictor::Predictor(Model model, const PredictorOptions& options) try
+    : data_(std::make_shared<Data>(std::move(model), options)) {
+} catch (...) {
+  RethrowAs(ErrorKind::kInvalidModel);
 }
 
 Predictor Predictor::Load(const std::string& init_net_path, const std::string& predict_net_path,
@@ -162,24 +132,14 @@ const Net& Predictor::net() const { return data_->net; }
 
 Workspace Predictor::NewWorkspace() const {
   Workspace workspace(data_->options);
-  workspace.data().StartStream(data_->NewStream());
+  Workspace::Data::Of(workspace).StartStream(data_->NewStream());
   return workspace;
 }
 
 void Predictor::Run(Workspace& workspace, const RunOptions& options) const {
-  Workspace::Data& state = workspace.data();
+  Workspace::Data& state = Workspace::Data::Of(workspace);
   try {
-    if (state.checked_by != data_->id || state.checked_layout != state.layout) {
-      for (const auto& [name, blob] : state.blobs) {
-        // A net with unlisted blobs leaves new values of weights there itself.
-        if (!blob.empty() && !data_->outputs.contains(name) &&
-            (data_->net.traits() & kUnlistedBlobs) == 0) {
-          data_->CheckFed(name);
-        }
-      }
-      state.checked_by = data_->id;
-      state.checked_layout = state.layout;
-    }
+    state.feeds.BeginRequest(state, data_->contract);
     data_->net.Run(workspace, options);
   } catch (...) {
     // An earlier request's results must not pass for this one's.
@@ -188,17 +148,19 @@ void Predictor::Run(Workspace& workspace, const RunOptions& options) const {
         found->second = Blob();
       }
     }
+    state.feeds.EndRequest(state, data_->contract);
     throw;
   }
+  state.feeds.EndRequest(state, data_->contract);
 }
 
 TensorMap Predictor::Run(const TensorMap& inputs, const RunOptions& options) const {
   const std::shared_ptr<Data> data = data_;
-  for (const auto& [name, tensor] : inputs) data->CheckFed(name);
+  for (const auto& [name, tensor] : inputs) data->contract.Check(name, tensor.type());
   Workspace workspace = data->TakeWorkspace();
   TensorMap results;
   try {
-    workspace.data().StartStream(data->NewStream());
+    Workspace::Data::Of(workspace).StartStream(data->NewStream());
     for (const auto& [name, tensor] : inputs) workspace.Feed(name, tensor);
     data->net.Run(workspace, options);
     for (const std::string& name : data->net.outputs()) {
@@ -214,17 +176,18 @@ TensorMap Predictor::Run(const TensorMap& inputs, const RunOptions& options) con
 }
 
 void Predictor::RunAsync(TensorMap inputs, RunOptions options, Callback done) const {
-  data_->options.pool->scheduler().Submit([self = *this, inputs = std::move(inputs),
-                                           options = std::move(options), done = std::move(done)] {
-    TensorMap outputs;
-    std::exception_ptr error;
-    try {
-      outputs = self.Run(inputs, options);
-    } catch (...) {
-      error = std::current_exception();
-    }
-    done(std::move(outputs), std::move(error));
-  });
+  Scheduler::Of(*data_->options.pool)
+      .Submit([self = *this, inputs = std::move(inputs), options = std::move(options),
+               done = std::move(done)] {
+        TensorMap outputs;
+        std::exception_ptr error;
+        try {
+          outputs = self.Run(inputs, options);
+        } catch (...) {
+          error = std::current_exception();
+        }
+        done(std::move(outputs), std::move(error));
+      });
 }
 
 std::future<TensorMap> Predictor::RunAsync(TensorMap inputs, RunOptions options) const {

@@ -5,11 +5,14 @@
 #include <vector>
 
 #include "core/planner/plan.h"
+#include "doppio/net.h"
 
 namespace doppio::internal {
 
 // What a Net shares among its copies.
 struct Program {
+  static const Program& Of(const Net& net) { return *net.program_; }
+
   std::string name;
   // One, unless an operator uses blobs that it does not list: that has a plan to itself, between
   // those of the operators before and after it.

@@ -49,7 +49,11 @@ Workspace Workspace::NewChild(const std::map<std::string, std::string>& forwarde
   return child;
 }
 
-Blob& Workspace::CreateBlob(std::string_view name) { return Writable(*data_, name); }
+Blob& Workspace::CreateBlob(std::string_view name) {
+  Blob& blob = Writable(*data_, name);
+  data_->feeds.Touch(&blob, internal::FeedTracker::Access::kWritable);
+  return blob;
+}
 
 const Blob* Workspace::FindBlob(std::string_view name) const { return data_->Find(name); }
 
@@ -63,6 +67,7 @@ const Blob& Workspace::GetBlob(std::string_view name) const {
 bool Workspace::RemoveBlob(std::string_view name) {
   const auto found = data_->blobs.find(name);
   if (found == data_->blobs.end()) return false;
+  data_->feeds.Forget(&found->second);
   data_->blobs.erase(found);
   ++data_->layout;
   return true;
@@ -81,7 +86,9 @@ std::vector<std::string> Workspace::Blobs() const {
 }
 
 void Workspace::Feed(std::string_view name, Tensor tensor) {
-  CreateBlob(name).mutable_tensor() = std::move(tensor);
+  Blob& blob = Writable(*data_, name);
+  data_->feeds.Touch(&blob, internal::FeedTracker::Access::kFed);
+  blob.mutable_tensor() = std::move(tensor);
 }
 
 const Tensor& Workspace::Fetch(std::string_view name) const {

@@ -1,5 +1,9 @@
 #include "doppio/error.h"
 
+#include <new>
+
+#include "core/base/error_kind.h"
+
 namespace doppio {
 
 void ThrowError(std::initializer_list<Piece> pieces) { ThrowError(ErrorKind::kOther, pieces); }
@@ -23,6 +27,21 @@ void ThrowError(ErrorKind kind, std::initializer_list<Piece> pieces) {
       break;
   }
   throw Error(message);
+}
+
+void RethrowAs(ErrorKind kind) {
+  try {
+    throw;
+  } catch (const std::bad_alloc&) {
+    throw OutOfResources("out of memory");
+  } catch (const Error& error) {
+    const bool no_request = kind == ErrorKind::kInvalidModel;
+    if (error.kind() == ErrorKind::kOther ||
+        (no_request && error.kind() == ErrorKind::kInvalidInput)) {
+      FailAs(kind, error.what());
+    }
+    throw;
+  }
 }
 
 }  // namespace doppio

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/executor/peers.h"
 #include "core/graph/loader.h"
 
 namespace doppio::internal {
@@ -146,6 +147,18 @@ void PutBack(const Call& call, bool failed) {
   }
 }
 
+// Whose fault it is that one of an operator's checks failed: the request's, if it can have had any
+// influence on the operator's inputs.
+ErrorKind KindOfFailedCheck(const Call& call) {
+  if ((call.step->traits & kHasPeers) != 0) return ErrorKind::kOther;
+  const Plan* const plan = call.environment->plan;
+  const bool fed = plan != nullptr && !plan->entries.empty() &&
+                   std::ranges::any_of(Inputs(call), [](const Slot* input) {
+                     return input->home != Home::kConstant;
+                   });
+  return fed ? ErrorKind::kInvalidInput : ErrorKind::kInvalidModel;
+}
+
 }  // namespace
 
 bool InputsChanged(const Call& call) {
@@ -223,13 +236,22 @@ void BindAnew(Slot& slot) {
 }
 
 void RethrowFrom(const Call& call) {
-  std::string cause;
+  std::string cause, client_cause;
+  ErrorKind kind = ErrorKind::kOther;
   try {
     throw;
   } catch (const Cancelled&) {
     throw;
   } catch (const std::bad_alloc&) {
     cause = "out of memory";
+    kind = ErrorKind::kOutOfResources;
+  } catch (const InvalidInput& error) {
+    cause = error.what();
+    client_cause = error.client_message();
+    kind = error.kind();
+  } catch (const Error& error) {
+    cause = client_cause = error.what();
+    kind = error.kind() != ErrorKind::kOther ? error.kind() : KindOfFailedCheck(call);
   } catch (const std::exception& error) {
     cause = error.what();
   }
@@ -242,8 +264,11 @@ void RethrowFrom(const Call& call) {
     inputs.push_back(Text(Quoted(*input->name), " ", input->type));
   }
   if (Inputs(call).size() > kMostShown) inputs.emplace_back("...");
-  Fail(Describe(*call.environment->header, call.step->origins), ": ", cause,
-       inputs.empty() ? "" : "\n  inputs: ", Join(inputs));
+  const std::string list = inputs.empty() ? "" : "\n  inputs: " + Join(inputs);
+  const std::string message =
+      Text(Describe(*call.environment->header, call.step->origins), ": ", cause, list);
+  if (kind != ErrorKind::kInvalidInput) FailAs(kind, message);
+  throw InvalidInput(message, Text(DescribeToClient(call.step->origins), ": ", client_cause, list));
 }
 
 void RethrowFromRun(const Call& call) {

@@ -1,13 +1,13 @@
 #include "core/executor/lone_call.h"
 
-#include "doppio/thread_pool.h"
+#include "core/executor/scheduler.h"
 
 namespace doppio::internal {
 
 LoneCall::LoneCall(const NetSpec& header, const Node& node, ThreadPool& pool)
     : step_(node), slots_(node.inputs.size() + node.outputs.size()) {
   environment_.header = &header;
-  environment_.scheduler = &pool.scheduler();
+  environment_.scheduler = &Scheduler::Of(pool);
   const auto add = [&](const Value* value) -> Slot& {
     Slot& slot = *pointers_.emplace_back(&slots_[pointers_.size()]);
     slot.name = &value->name;

@@ -93,7 +93,7 @@ uint64_t OpContext::RandomKey() const {
 }
 
 void OpContext::RunNested(const Net& net, Workspace& nested) const {
-  Workspace::Data& data = nested.data();
+  Workspace::Data& data = Workspace::Data::Of(nested);
   const uint64_t stream = StreamOf(call_);
   if (data.options.stream != stream) {
     data.options = workspace().options();

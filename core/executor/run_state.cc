@@ -94,13 +94,14 @@ void RunState::FailForMissing(int entry, const Workspace& workspace) const {
   const std::span<const Origin> reader = missing.first_reader >= 0
                                              ? plan_.steps[missing.first_reader].origins
                                              : std::span<const Origin>();
-  Fail(Describe(plan_.header, reader), ": its input ", Quoted(missing.name),
-       " has not been fed, and no earlier operator writes it", Suggestion(missing.name, known),
-       "\n  the net needs: ", Join(needed));
+  const std::string cause = Text(
+      ": its input ", Quoted(missing.name), " has not been fed, and no earlier operator writes it",
+      Suggestion(missing.name, known), "\n  the net needs: ", Join(needed));
+  throw InvalidInput(Describe(plan_.header, reader) + cause, DescribeToClient(reader) + cause);
 }
 
 void RunState::BindBlobs(Workspace& workspace) {
-  Workspace::Data& data = workspace.data();
+  Workspace::Data& data = Workspace::Data::Of(workspace);
   inferred_ = false;
   for (const int entry : plan_.entries) {
     const SlotPlan& planned = plan_.slots[entry];
@@ -168,11 +169,11 @@ void RunState::ExecuteWatched(Call& call) const {
 }
 
 void RunState::Run(Workspace& workspace, const RunOptions& options) {
-  Workspace::Data& data = workspace.data();
+  Workspace::Data& data = Workspace::Data::Of(workspace);
   const ThreadScope scope(thread_);
   ++environment_.round;
   environment_.workspace = &workspace;
-  environment_.scheduler = &data.options.pool->scheduler();
+  environment_.scheduler = &Scheduler::Of(*data.options.pool);
   environment_.guard = options.deadline || options.stop.stop_possible() ? &options : nullptr;
   observer_ = options.observer;
   watched_ = environment_.guard != nullptr || observer_ != nullptr;

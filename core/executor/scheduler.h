@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "core/executor/loop.h"
+#include "doppio/thread_pool.h"
 
 namespace doppio {
 
@@ -44,6 +45,8 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   };
 
   explicit Scheduler(int threads) : threads_(threads) {}
+
+  static Scheduler& Of(const ThreadPool& pool) { return *pool.scheduler_; }
 
   int threads() const { return threads_; }
   // Ends the workers. One of them may be the caller.

@@ -9,6 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "core/executor/feed_tracker.h"
 #include "doppio/workspace.h"
 
 namespace doppio {
@@ -27,6 +28,8 @@ struct Workspace::Data {
     std::weak_ptr<const internal::Program> program;
     std::vector<std::shared_ptr<internal::RunState>> plans;
   };
+
+  static Data& Of(const Workspace& workspace) { return *workspace.data_; }
 
   Blob* Find(std::string_view name);
   // Changes whenever a name may have come to stand for another blob.
@@ -50,8 +53,7 @@ struct Workspace::Data {
   uint64_t random_runs = 0;
   std::optional<uint64_t> entropy;
   std::atomic<uint64_t> children{0};  // A count that orders nothing.
-  // The Predictor that last found no stray blob here, and the layout at that time.
-  uint64_t checked_by = 0, checked_layout = 0;
+  internal::FeedTracker feeds;
 };
 
 }  // namespace doppio

@@ -22,6 +22,10 @@ struct LoadedOp {
 std::string Location(const NetSpec& header, int line);
 // `net.pbtxt:7: FC "fc1" (operator 3 of "ranker")`. A line other than 0 replaces the operator's.
 std::string Describe(const NetSpec& header, std::span<const Origin> origins, int line = 0);
+// The same without the file and the line, for InvalidInput's client message.
+inline std::string DescribeToClient(std::span<const Origin> origins) {
+  return Describe({}, origins, -1);
+}
 
 // Adds the problem to the list or, without one, throws it.
 void Report(std::vector<Problem>* problems, Problem problem);

@@ -4,6 +4,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "doppio/schema.h"
+
 namespace doppio {
 namespace {
 

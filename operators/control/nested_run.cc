@@ -62,7 +62,7 @@ NestedRun::~NestedRun() {
     if (!inner.blob->empty() && !inner.blob->tensor().exclusive()) *inner.blob = Blob();
   }
   if (!blobs_.unlisted()) return;
-  for (auto& [name, blob] : frame_.workspace.data().blobs) blob = Blob();
+  for (auto& [name, blob] : Workspace::Data::Of(frame_.workspace).blobs) blob = Blob();
 }
 
 NestedRun::Frame& NestedRun::FrameOf(int branch) const {
@@ -147,7 +147,7 @@ void NestedRun::FinishUnlisted() const {
     if (output >= 0) SetOutput(output, *frame_.inner[i].blob);
   }
   if (!blobs_.open()) return;
-  for (const auto& [name, blob] : frame_.workspace.data().blobs) {
+  for (const auto& [name, blob] : Workspace::Data::Of(frame_.workspace).blobs) {
     if (!blob.empty() && !blob.tensor().borrowed()) workspace().CreateBlob(name) = blob;
   }
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "doppio/graph.h"
 #include "doppio/operator.h"
 #include "tests/core/test_operators.h"
 

@@ -6,6 +6,7 @@
 
 #include "doppio/detail/random_tensor.h"
 #include "doppio/doppio.h"
+#include "doppio/schema.h"
 #include "tests/fuzz/targets.h"
 
 // Nets built from the registry's declarations alone, so that a new operator is covered unasked.

@@ -8,6 +8,7 @@
 #include "doppio/detail/simd.h"
 #include "doppio/doppio.h"
 #include "doppio/model_file.h"
+#include "doppio/schema.h"
 #include "doppio/tensor_file.h"
 
 namespace doppio::fuzz {

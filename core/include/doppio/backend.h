@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "doppio/detail/offload_options.h"
+#include "doppio/detail/plugin_version.h"
 #include "doppio/graph.h"
 #include "doppio/op_context.h"
 

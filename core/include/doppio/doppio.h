@@ -4,4 +4,5 @@
 #include "doppio/limits.h"
 #include "doppio/net_file.h"
 #include "doppio/predictor.h"
+#include "doppio/version.h"
 #include "doppio/workspace.h"

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "doppio/detail/blob_map.h"
+#include "doppio/detail/origin.h"
 #include "doppio/net_spec.h"
 #include "doppio/schema.h"
 
@@ -39,17 +40,6 @@ struct Value {
   const Tensor* tensor() const {
     return constant && constant->is_tensor() ? &constant->tensor() : nullptr;
   }
-};
-
-// Which operator of the user's net a node stands for.
-struct Origin {
-  std::string type, name;
-  std::string output;  // Its first output's name, which identifies an operator without a name.
-  int position = 0;
-  int line = 0;
-  // Set by a pass that changes the operator's layout. While an exception from the operator is being
-  // handled, it throws the error in the terms of the user's net.
-  std::function<void(const internal::Call&)> rethrow{};
 };
 
 // One operator. Change its connections only through Graph.

@@ -23,9 +23,14 @@ struct ModelFile {
   NetSpec init_net{};
   BlobMap weights{};
   std::vector<std::string> inputs{};
+  Signature declared{};  // As in Model.
 };
 
 DOPPIO_API ModelFile ReadModelFile(const std::string& path);
+
+// The rest of LoadModel, for a file that has been read from `paths.net`.
+DOPPIO_API Model LoadModel(ModelFile file, const ModelPaths& paths,
+                           const PredictorOptions& options = {});
 
 // As the other MakeModel, with the file's inputs added to those of the options. Throws for a plan.
 DOPPIO_API Model MakeModel(ModelFile file, PredictorOptions options = {});

@@ -55,9 +55,9 @@ class DOPPIO_API Net {
   // How many operators a run executes after rewriting.
   size_t step_count() const;
 
-  const std::shared_ptr<const internal::Program>& program() const { return program_; }
-
  private:
+  friend struct internal::Program;
+
   std::shared_ptr<const internal::Program> program_;
 };
 

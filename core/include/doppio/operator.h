@@ -2,6 +2,7 @@
 
 #include "doppio/detail/buffer.h"
 #include "doppio/detail/declaration.h"
+#include "doppio/detail/plugin_version.h"
 #include "doppio/op_context.h"
 
 // All that an operator's source file needs. An operator is a copyable struct whose members hold its

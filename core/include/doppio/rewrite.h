@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "doppio/detail/plugin_version.h"
 #include "doppio/graph.h"
 
 namespace doppio {

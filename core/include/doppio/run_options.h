@@ -6,7 +6,8 @@
 #include <stop_token>
 #include <string_view>
 
-#include "doppio/graph.h"
+#include "doppio/detail/origin.h"
+#include "doppio/error.h"
 
 namespace doppio {
 

@@ -31,9 +31,9 @@ class DOPPIO_API ThreadPool {
     Spread(count, grain, RangeFunction(&body));
   }
 
-  Scheduler& scheduler() const { return *scheduler_; }
-
  private:
+  friend class Scheduler;
+
   void Spread(int64_t count, int64_t grain, RangeFunction body);
 
   std::shared_ptr<Scheduler> scheduler_;

@@ -75,8 +75,7 @@ class DOPPIO_API Workspace {
 
   const WorkspaceOptions& options() const;
 
-  struct Data;
-  Data& data() const { return *data_; }
+  struct Data;  // Defined inside the library.
 
  private:
   std::unique_ptr<Data> data_;

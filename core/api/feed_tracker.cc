@@ -1,0 +1,91 @@
+#include "core/executor/feed_tracker.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+
+#include "core/api/input_contract.h"
+#include "core/executor/workspace_data.h"
+
+namespace doppio::internal {
+
+void FeedTracker::Record(const Blob* blob, Access access) {
+  const auto found = std::ranges::lower_bound(blobs_, blob, std::less<>(), &Watched::blob);
+  if (found != blobs_.end() && found->blob == blob) found->access = std::max(found->access, access);
+}
+
+void FeedTracker::Forget(const Blob* blob) {
+  const auto found = std::ranges::lower_bound(blobs_, blob, std::less<>(), &Watched::blob);
+  if (found != blobs_.end() && found->blob == blob) blobs_.erase(found);
+}
+
+void FeedTracker::Update(Workspace::Data& data, const InputContract& contract, Access access) {
+  const auto known = static_cast<ptrdiff_t>(blobs_.size());
+  for (auto& [name, blob] : data.blobs) {
+    if (!std::ranges::binary_search(blobs_.begin(), blobs_.begin() + known, &blob, std::less<>(),
+                                    &Watched::blob)) {
+      blobs_.push_back({&blob, &name, access});
+    }
+  }
+  std::ranges::sort(blobs_, std::less<>(), &Watched::blob);
+  for (Watched& watched : blobs_) {
+    watched.role = contract.RoleOf(*watched.name);
+    watched.version = watched.blob->tensor().version();
+  }
+  contract_ = contract.id();
+  layout_ = data.layout;
+}
+
+void FeedTracker::BeginRequest(Workspace::Data& data, const InputContract& contract) {
+  for (Watched& watched : blobs_) {
+    if (watched.role > Role::kOptionalInput || watched.access != Access::kNone) continue;
+    const Tensor::Version now = watched.blob->tensor().version();
+    if (now.storage != watched.version.storage || now.writes != watched.version.writes) {
+      watched.access = Access::kWritable;
+    }
+  }
+  if (contract_ != contract.id() || layout_ != data.layout) Update(data, contract, Access::kFed);
+
+  const Watched *refused = nullptr, *stale = nullptr;
+  bool is_new = false;
+  for (Watched& watched : blobs_) {
+    if (watched.blob->empty()) continue;
+    if (watched.access == Access::kNone) {
+      if (watched.role == Role::kInput && watched.given) stale = &watched;
+    } else if (watched.role <= Role::kOptionalInput) {
+      is_new = watched.given = true;
+    } else if (watched.role == Role::kRefused ||
+               (watched.role == Role::kOutput && watched.access == Access::kFed)) {
+      refused = &watched;
+    }
+  }
+  if (is_new || stale == nullptr) mixed_ = stale != nullptr;
+  for (const Watched& watched : blobs_) {
+    if (is_new && watched.role == Role::kOptionalInput && watched.given &&
+        watched.access == Access::kNone) {
+      *watched.blob = Blob();
+    }
+  }
+  if (refused != nullptr) contract.Refuse(*refused->name);
+  if (mixed_) {
+    FailAs(ErrorKind::kInvalidInput, "the input ", Quoted(*stale->name),
+           " has not been fed, and holds an earlier request's value; feed all inputs for each "
+           "request");
+  }
+  if (!contract.has_types()) return;
+  for (const Watched& watched : blobs_) {
+    if (watched.role <= Role::kOptionalInput && watched.blob->is_tensor()) {
+      contract.CheckType(*watched.name, watched.blob->tensor().type());
+    }
+  }
+}
+
+void FeedTracker::EndRequest(Workspace::Data& data, const InputContract& contract) {
+  if (layout_ != data.layout) Update(data, contract, Access::kNone);
+  for (Watched& watched : blobs_) {
+    watched.access = Access::kNone;
+    if (watched.role <= Role::kOptionalInput) watched.version = watched.blob->tensor().version();
+  }
+}
+
+}  // namespace doppio::internal

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "core/executor/feed_tracker.h"
+#include "doppio/net.h"
+#include "doppio/signature.h"
+
+namespace doppio::internal {
+
+// Which blobs a Predictor's requests may feed, and with what. It is immutable once Bind is done.
+class InputContract {
+ public:
+  // From the net as written, and the types that are stated for its inputs.
+  InputContract(const NetSpec& net, const std::vector<TensorSpec>& stated);
+  // Adds what compiling the net has shown.
+  void Bind(const Net& net);
+
+  uint64_t id() const { return id_; }  // Unique in the process.
+  FeedTracker::Role RoleOf(const std::string& name) const;
+  bool has_types() const { return !types_.empty(); }
+
+  // All throw InvalidInput, and tell the other ranks of a net with collectives.
+  void Check(const std::string& name, const TensorType& type) const;
+  void CheckType(const std::string& name, const TensorType& type) const;
+  [[noreturn]] void Refuse(const std::string& name) const;
+
+ private:
+  enum class Use : uint8_t { kRead, kComputed, kOutput, kWeight, kOptionalInput, kInput };
+
+  void AddUses(const NetSpec& net);
+
+  std::unordered_map<std::string, Use> uses_;
+  std::unordered_map<std::string, TensorSpec> types_;
+  std::vector<std::string> inputs_;
+  uint32_t traits_ = 0;
+  uint64_t id_;
+};
+
+// Whether a tensor has the dtype and the fixed dimensions that the spec states.
+bool Fits(const TensorType& type, const TensorSpec& spec);
+
+}  // namespace doppio::internal
