@@ -1,0 +1,64 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <string>
+
+#include "doppio/op_context.h"
+#include "kernels/common/grains.h"
+#include "operators/embedding/indices.h"
+
+namespace doppio {
+
+// Writes output 0, of any dtype, in rows of `width` elements.
+class RowWriter {
+ public:
+  RowWriter(const OpContext& ctx, int64_t width)
+      : dtype_(ctx.OutputType(0).dtype), width_(width), to_(ctx.OutputBytes(0).data()) {}
+
+  void Copy(const Tensor& from, int64_t from_row, int64_t rows, int64_t to_row) const {
+    CopyElements(dtype_, from.bytes().data(), from_row * width_, rows * width_, to_,
+                 to_row * width_);
+  }
+  // Writes zeros, or empty strings.
+  void Clear(int64_t row, int64_t rows) const {
+    if (dtype_ == DType::kString) {
+      std::fill_n(reinterpret_cast<std::string*>(to_) + row * width_, rows * width_, "");
+    } else {
+      const size_t bytes = static_cast<size_t>(width_) * SizeOf(dtype_);
+      std::memset(to_ + static_cast<size_t>(row) * bytes, 0, static_cast<size_t>(rows) * bytes);
+    }
+  }
+
+ private:
+  DType dtype_;
+  int64_t width_;
+  std::byte* to_;
+};
+
+// Calls `write(i)`, in parallel, for each of `count` parts of output 0, unless that is empty.
+template <class F>
+void ForEachPartOfOutput(const OpContext& ctx, int64_t count, const F& write) {
+  const int64_t bytes = std::ssize(ctx.OutputBytes(0));
+  if (bytes == 0) return;
+  ctx.ParallelFor(count, GrainForCopying(2 * bytes / count), [&](Range part) {
+    for (int64_t i = part.begin; i < part.end; ++i) write(i);
+  });
+}
+
+// Throws unless every length is in [0, steps].
+inline void CheckLengthsFit(const IntegerList& lengths, int64_t steps) {
+  for (int64_t i = 0; i < lengths.size(); ++i) {
+    DOPPIO_CHECK(lengths[i] >= 0 && lengths[i] <= steps, "length ", lengths[i], " (at position ", i,
+                 ") is out of range [0, ", steps, "]");
+  }
+}
+
+// Throws unless the input is a vector of one length for each sequence of the batch.
+inline void CheckOneLengthEach(const CallContext& ctx, int input, int64_t batch) {
+  DOPPIO_CHECK(VectorSize(ctx, input) == batch, "there are ", batch, " sequences but ",
+               ctx.InputShape(input)[0], " lengths");
+}
+
+}  // namespace doppio
