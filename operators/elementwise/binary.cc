@@ -6,6 +6,7 @@
 
 #include "doppio/graph.h"
 #include "doppio/traits.h"
+#include "operators/elementwise/axis_letter.h"
 #include "operators/elementwise/formula.h"
 
 namespace doppio::elementwise {
@@ -21,12 +22,7 @@ struct Binary {
   std::string axis_str{}, order = "NCHW";
 
   void Configure(Setup&) {
-    if (!broadcast || axis_str.empty()) return;
-    DOPPIO_CHECK(axis == -1, "axis and axis_str both name the axis; give one of them");
-    const size_t found = order.find(axis_str);
-    DOPPIO_CHECK(axis_str.size() == 1 && found != std::string::npos,
-                 "axis_str must be a letter of ", Quoted(order), ", not ", Quoted(axis_str));
-    axis = static_cast<int64_t>(found);
+    if (broadcast) axis = AxisByLetter(axis, axis_str, order);
   }
   Term Write(Formula& f) const {
     f.ExpectSameDType(0, 1);

@@ -81,6 +81,8 @@ DOPPIO_OPERATOR_AS(LengthsRangeFill, NumberElements{false})
     .Output("positions", "A vector of int32.");
 
 struct SegmentIdsToLengths {
+  bool as_ranges = false;
+
   void Infer(InferContext& ctx) const {
     const int64_t count = VectorSize(ctx, 0);
     DOPPIO_CHECK(count <= kMostInt32, "there are 2^31 segment ids or more");
@@ -91,7 +93,7 @@ struct SegmentIdsToLengths {
     } else if (count > 0) {
       segments = CheckedAdd(std::max<int64_t>(IntegerList(ctx.InputValue(0))[count - 1], 0), 1);
     }
-    ctx.SetOutput(0, DType::kInt32, {segments});
+    ctx.SetOutput(0, DType::kInt32, as_ranges ? Shape{segments, 2} : Shape{segments});
   }
   // For an id that is out of order or out of range.
   [[noreturn]] static void Reject(const IntegerList& ids, int64_t position, int64_t segments) {
@@ -102,7 +104,14 @@ struct SegmentIdsToLengths {
     FailOnIndex(ids[position], position, segments);
   }
   void Run(OpContext& ctx) const {
-    const std::span<int32_t> lengths = ctx.Output<int32_t>(0);
+    const std::span<int32_t> y = ctx.Output<int32_t>(0);
+    if (!as_ranges) return FindLengths(ctx, y);
+    const Scratch<int32_t> lengths(std::ssize(y) / 2);
+    FindLengths(ctx, lengths.span());
+    kernels::FindStarts(lengths.span(), true, y.data());
+    for (size_t i = y.size(); i > 0 && y[i - 1] == 0; i -= 2) y[i - 2] = 0;
+  }
+  static void FindLengths(const OpContext& ctx, std::span<int32_t> lengths) {
     std::ranges::fill(std::as_writable_bytes(lengths), std::byte{0});
     const IntegerList list(ctx.Input(0));
     list.Visit([lengths, &list](auto ids) {
@@ -118,12 +127,20 @@ struct SegmentIdsToLengths {
   }
 };
 
+void OfSegmentIds(const Declaration<SegmentIdsToLengths>& op) {
+  op.Input("segment_ids", types::kIndex, "A vector in rising order.")
+      .ShapeReads("segment_ids")
+      .OptionalInput("data", types::kTensor, "Its first dimension is the number of segments.");
+}
+
 DOPPIO_OPERATOR(SegmentIdsToLengths)
     .Doc("The length of each segment: [0, 0, 2] gives [2, 0, 1].")
-    .Input("segment_ids", types::kIndex, "A vector in rising order.")
-    .ShapeReads("segment_ids")
-    .OptionalInput("data", types::kTensor, "Its first dimension is the number of segments.")
+    .With(OfSegmentIds)
     .Output("lengths", "A vector of int32.");
+DOPPIO_OPERATOR_AS(SegmentIdsToRanges, SegmentIdsToLengths{true})
+    .Doc("The start and the length of each segment. Those after the last id are (0, 0).")
+    .With(OfSegmentIds)
+    .Output("ranges", "[segments, 2], as int32.");
 
 // Fills output 0 from its start with runs of input 0's elements.
 class RunWriter {

@@ -10,19 +10,24 @@
 namespace doppio {
 namespace {
 
-// Rows of kBytes each, or of `bytes` if that is 0.
-template <size_t kBytes>
-void CopyRows(const std::byte* from, size_t bytes, std::span<const int64_t> rows, std::byte* to) {
-  if constexpr (kBytes > 0) bytes = kBytes;
-  for (const int64_t row : rows) {
-    if (row < 0) {
-      std::memset(to, 0, bytes);
-    } else if constexpr (kBytes > 0) {
-      std::memcpy(to, from + row * kBytes, kBytes);
-    } else {
-      ShortCopy(from + row * bytes, bytes, to);
-    }
-    to += bytes;
+// Calls `loop(copy)`, where `copy(from_row, to_row)` moves one row in the quickest way for its
+// size.
+template <class F>
+void WithRowCopier(const Tensor& tensor, int64_t width, std::byte* to, const F& loop) {
+  const std::byte* const from = tensor.bytes().data();
+  const DType dtype = tensor.dtype();
+  const size_t bytes = width * SizeOf(dtype);
+  const auto fixed = [&]<size_t kBytes>() {
+    loop([=](int64_t i, int64_t j) { std::memcpy(to + j * kBytes, from + i * kBytes, kBytes); });
+  };
+  if (dtype == DType::kString) {
+    loop([=](int64_t i, int64_t j) { CopyElements(dtype, from, i * width, width, to, j * width); });
+  } else if (bytes == 4) {
+    fixed.template operator()<4>();
+  } else if (bytes == 8) {
+    fixed.template operator()<8>();
+  } else {
+    loop([=](int64_t i, int64_t j) { ShortCopy(from + i * bytes, bytes, to + j * bytes); });
   }
 }
 
@@ -43,24 +48,28 @@ TensorType WithRows(TensorType type, int64_t rows) {
 void TakeRows(const WorkContext& ctx, const Tensor& from, int64_t width,
               std::span<const int64_t> rows, std::span<std::byte> to) {
   if (to.empty()) return;
-  if (from.dtype() == DType::kString) {
-    const std::span<const std::string> strings = from.values<std::string>();
-    auto* next = reinterpret_cast<std::string*>(to.data());
-    for (const int64_t row : rows) {
-      next = row < 0 ? std::fill_n(next, width, std::string())
-                     : std::copy_n(strings.data() + row * width, width, next);
-    }
-    return;
-  }
-  const int64_t bytes = width * static_cast<int64_t>(SizeOf(from.dtype()));
-  const auto copy = bytes == 1   ? CopyRows<1>
-                    : bytes == 2 ? CopyRows<2>
-                    : bytes == 4 ? CopyRows<4>
-                    : bytes == 8 ? CopyRows<8>
-                                 : CopyRows<0>;
-  ctx.ParallelFor(std::ssize(rows), GrainForBytes(2 * bytes + 16), [&](Range part) {
-    copy(from.bytes().data(), bytes, part.Of(rows), part.Of(to, bytes).data());
+  const int64_t grain = GrainForBytes(2 * width * static_cast<int64_t>(SizeOf(from.dtype())) + 16);
+  ctx.ParallelFor(std::ssize(rows), grain, [&](Range part) {
+    WithRowCopier(from, width, to.data(), [part, rows](auto copy) {
+      for (int64_t i = part.begin; i < part.end; ++i) copy(rows[i], i);
+    });
   });
+}
+
+void PutRows(const Tensor& from, int64_t width, std::span<const int64_t> rows,
+             std::span<std::byte> to, int64_t first) {
+  if (to.empty()) return;
+  WithRowCopier(from, width, to.data(), [rows, first](auto copy) {
+    for (int64_t i = 0; i < std::ssize(rows); ++i) copy(first + i, rows[i]);
+  });
+}
+
+void ClearElements(DType dtype, std::byte* array, int64_t position, int64_t count) {
+  if (dtype == DType::kString) {
+    std::fill_n(reinterpret_cast<std::string*>(array) + position, count, std::string());
+  } else {
+    std::fill_n(array + position * SizeOf(dtype), count * SizeOf(dtype), std::byte{0});
+  }
 }
 
 void MakeOutputOfRows(const OpContext& ctx, int input, std::span<const int64_t> rows, int output) {

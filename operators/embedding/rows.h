@@ -19,10 +19,17 @@ int64_t RowCount(const CallContext& ctx, int input);
 // The type with `rows` for its first dimension.
 TensorType WithRows(TensorType type, int64_t rows);
 
-// Copies the listed rows of `from`, each of `width` elements, to `to`. Every number must be in
-// range, or be -1, which gives a row of zeros or empty strings.
+// Copies the listed rows of `from`, each of `width` elements, to `to`. They must be in range.
 void TakeRows(const WorkContext& ctx, const Tensor& from, int64_t width,
               std::span<const int64_t> rows, std::span<std::byte> to);
+
+// Copies row `first` + i of `from`, of `width` elements, to row rows[i] of `to`, which must be in
+// range. Of two rows for one place, the later wins.
+void PutRows(const Tensor& from, int64_t width, std::span<const int64_t> rows,
+             std::span<std::byte> to, int64_t first = 0);
+
+// Sets `count` elements of an array, from `position` on, to zero or to the empty string.
+void ClearElements(DType dtype, std::byte* array, int64_t position, int64_t count);
 
 // Makes an output of the listed rows of an input, as TakeRows does.
 void MakeOutputOfRows(const OpContext& ctx, int input, std::span<const int64_t> rows, int output);

@@ -67,15 +67,7 @@ struct ReduceOverAxes : Statistic {
   bool infinite_if_empty = false;
 
   void Infer(InferContext& ctx) const {
-    const Shape& x = ctx.InputShape(0);
-    uint32_t& bits = ctx.State<uint32_t>();
-    bits = axes.empty() ? AxisBits(0, x.rank()) : 0;
-    for (const int64_t axis : axes) bits |= 1U << x.Axis(axis);
-    Shape y;
-    for (int axis = 0; axis < x.rank(); ++axis) {
-      const bool reduced = (bits >> axis & 1U) != 0;
-      if (!reduced || keepdims) y.Append(reduced ? 1 : x[axis]);
-    }
+    const Shape y = ReducedShape(ctx.InputShape(0), axes, keepdims, ctx.State<uint32_t>());
     ctx.SetOutput(0, ctx.InputType(0).dtype, y);
   }
   void Run(OpContext& ctx) const {

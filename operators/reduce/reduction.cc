@@ -46,6 +46,17 @@ class TileReducer {
 
 }  // namespace
 
+Shape ReducedShape(const Shape& x, std::span<const int64_t> axes, bool keep_dims, uint32_t& bits) {
+  bits = axes.empty() ? (1U << x.rank()) - 1 : 0;
+  for (const int64_t axis : axes) bits |= 1U << x.Axis(axis);
+  Shape y;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const bool reduced = (bits >> axis & 1U) != 0;
+    if (!reduced || keep_dims) y.Append(reduced ? 1 : x[axis]);
+  }
+  return y;
+}
+
 void ReduceExtent(const WorkContext& ctx, DType dtype, Reduction reduction, const std::byte* x,
                   const Extent& extent, std::byte* y) {
   const TileReducer reduce(dtype, reduction);

@@ -15,6 +15,9 @@ inline Extent ExtentOf(const Shape& shape, int first, int last) {
   return {shape.Product(0, first), shape.Product(first, last), shape.ProductFrom(last)};
 }
 
+// The shape that is left after reducing `axes`, or all if there are none. Sets their `bits`.
+Shape ReducedShape(const Shape& x, std::span<const int64_t> axes, bool keep_dims, uint32_t& bits);
+
 // Reduces x[outer, n, inner] into y[outer, inner]; all three must be positive. Long axes are cut
 // into pieces that depend on the extent alone, so the result is the same on any number of threads.
 void ReduceExtent(const WorkContext& ctx, DType dtype, Reduction reduction, const std::byte* x,

@@ -1,0 +1,1 @@
+set(needs elementwise embedding reduce)

@@ -1,0 +1,1 @@
+set(needs elementwise embedding fill fused_rowwise reduce)

@@ -1,0 +1,171 @@
+// Operators that write into a tensor at given indices. Each checks all of them before it writes.
+
+#include <algorithm>
+
+#include "doppio/operator.h"
+#include "kernels/elementwise/kernels.h"
+#include "operators/embedding/indices.h"
+#include "operators/embedding/rows.h"
+
+namespace doppio {
+namespace {
+
+// Gives output 0 the values of input 0, unless the two share memory.
+void StartFromData(const OpContext& ctx) {
+  const Tensor& data = ctx.Input(0);
+  std::byte* const y = ctx.OutputBytes(0).data();
+  if (y != data.bytes().data())
+    CopyElements(data.dtype(), data.bytes().data(), 0, data.size(), y, 0);
+}
+
+void CheckRows(const Tensor& indices, int64_t limit, std::span<int64_t> rows) {
+  IntegerList(indices).Visit([=](auto list) {
+    for (int64_t i = 0; i < std::ssize(list); ++i) rows[i] = CheckedIndex(list, i, limit);
+  });
+}
+
+// Throws unless the input has a row of the data for each index.
+void CheckUpdates(const InferContext& ctx, int indices, int updates) {
+  const TensorType &data = ctx.InputType(0), &rows = ctx.InputType(updates);
+  RowCount(ctx, 0);
+  DOPPIO_CHECK(
+      rows.dtype == data.dtype &&
+          rows.size() == CheckedMultiply(ctx.InputShape(indices).size(), data.shape.ProductFrom(1)),
+      Quoted(ctx.InputName(updates)), " must have a row of ", data, " for each of ",
+      ctx.InputShape(indices).size(), " indices but is ", rows);
+}
+
+struct ScatterAssign {
+  void Infer(InferContext& ctx) const {
+    CheckUpdates(ctx, 1, 2);
+    ctx.SetOutput(0, ctx.InputType(0));
+  }
+  void Run(OpContext& ctx) const {
+    const Scratch<int64_t> rows(ctx.Input(1).size());
+    CheckRows(ctx.Input(1), RowCount(ctx, 0), rows.span());
+    StartFromData(ctx);
+    PutRows(ctx.Input(2), ctx.InputShape(0).ProductFrom(1), rows.span(), ctx.OutputBytes(0));
+  }
+};
+
+DOPPIO_OPERATOR(ScatterAssign)
+    .Doc("Replaces rows of a tensor. Of two for one index, the later wins.")
+    .Input("data", kMovable, "Rows along the first axis.")
+    .Input("indices", types::kIndex, "The rows to replace, in any shape.")
+    .Input("rows", kMovable, "A new row for each index.")
+    .Output("output", "The data with those rows.")
+    .AllowInPlace("data", "output");
+
+struct ScatterWeightedSum {
+  void Configure(Setup& setup) const {
+    DOPPIO_CHECK(setup.spec().inputs.size() % 2 == 1, "each tensor of rows needs a weight");
+  }
+  void Infer(InferContext& ctx) const {
+    for (int i = 1; i < ctx.input_count(); i += i == 1 ? 3 : 2) {
+      if (i > 1) CheckUpdates(ctx, 2, i - 1);
+      DOPPIO_CHECK(ctx.InputType(i).dtype == DType::kFloat && ctx.InputShape(i).size() == 1,
+                   "a weight must be one float, but ", Quoted(ctx.InputName(i)), " is ",
+                   ctx.InputType(i));
+    }
+    ctx.SetOutput(0, ctx.InputType(0));
+  }
+  template <class T>
+  static void Update(const OpContext& ctx, std::span<const int64_t> rows) {
+    using enum kernels::ElementFunction;
+    const int64_t width = ctx.InputShape(0).ProductFrom(1);
+    T* const y = ctx.Output<T>(0).data();
+    if (const float weight = ctx.Input<float>(1)[0]; weight != 1) {
+      const kernels::ElementKernel scale = kernels::FindArithmetic(kScale, DTypeOf<T>());
+      for (const int64_t row : rows) {
+        scale(y + row * width, nullptr, nullptr, y + row * width, width, {weight});
+      }
+    }
+    const kernels::ElementKernel add = kernels::FindArithmetic(kAddWeighted, DType::kFloat);
+    for (int input = 3; input < ctx.input_count(); input += 2) {
+      const T* x = ctx.Input<T>(input).data();
+      const float weight = ctx.Input<float>(input + 1)[0];
+      for (const int64_t row : rows) {
+        T* const sum = y + row * width;
+        if (DTypeOf<T>() == DType::kFloat && width >= 8) {
+          add(sum, x, &weight, sum, width, {});
+        } else {
+          for (int64_t i = 0; i < width; ++i) sum[i] += x[i] * weight;
+        }
+        x += width;
+      }
+    }
+  }
+  void Run(OpContext& ctx) const {
+    const Scratch<int64_t> rows(ctx.Input(2).size());
+    CheckRows(ctx.Input(2), RowCount(ctx, 0), rows.span());
+    StartFromData(ctx);
+    Dispatch<float, double>(ctx.InputType(0).dtype,
+                            [&]<class T>(T) { Update<T>(ctx, rows.span()); });
+  }
+};
+
+DOPPIO_OPERATOR(ScatterWeightedSum)
+    .Doc("Scales the indexed rows of a tensor, and then adds weighted rows to them. Both happen")
+    .Doc("once for each occurrence of an index.")
+    .IgnoredArg("grad_on_weights")
+    .Input("data", types::kFloat | types::kDouble, "Rows along the first axis.")
+    .Input("weight", types::kFloat, "The factor for the indexed rows.")
+    .Input("indices", types::kIndex, "The rows to change, in any shape.")
+    .Inputs("terms", types::kFloat | types::kDouble,
+            "Tensors with a row for each index, each followed by its float weight.")
+    .Output("output", "The changed data.")
+    .AllowInPlace("data", "output");
+
+struct Scatter {
+  int64_t axis = 1;
+
+  void Infer(InferContext& ctx) const {
+    const TensorType &data = ctx.InputType(0), &updates = ctx.InputType(2);
+    const Shape& indices = ctx.InputShape(1);
+    const int along = data.shape.Axis(axis);
+    Shape fitting = data.shape;
+    if (indices.rank() == data.rank()) fitting[along] = indices[along];
+    DOPPIO_CHECK(indices == fitting, "off axis ", axis, " the indices must have the dimensions of ",
+                 data, " but are ", indices);
+    if (updates.rank() == data.rank())
+      fitting[along] = std::max(updates.shape[along], indices[along]);
+    DOPPIO_CHECK(updates.dtype == data.dtype && updates.shape == fitting, "the updates must be ",
+                 TensorType{data.dtype, indices}, " but are ", updates);
+    ctx.SetOutput(0, data);
+  }
+  void Run(OpContext& ctx) const {
+    const Shape& shape = ctx.InputShape(0);
+    const int along = shape.Axis(axis);
+    const int64_t inner = shape.ProductFrom(along + 1), count = ctx.InputShape(1)[along];
+    const int64_t limit = shape[along];
+    const Scratch<int64_t> places(ctx.Input(1).size());
+    IntegerList(ctx.Input(1)).Visit([&, to = places.data()](auto indices) {
+      for (int64_t i = 0, slab = 0; i < std::ssize(indices); slab += limit * inner) {
+        for (int64_t k = 0, column = 0; k < count * inner; ++k, ++i) {
+          to[i] = slab + CheckedIndex(indices, i, limit) * inner + column;
+          if (++column == inner) column = 0;
+        }
+      }
+    });
+    StartFromData(ctx);
+    const int64_t stride = ctx.InputShape(2)[along] * inner, size = std::ssize(places.span());
+    const int64_t step = stride == count * inner ? size : count * inner;
+    for (int64_t at = 0; at < size; at += step) {
+      PutRows(ctx.Input(2), 1, places.span().subspan(at, step), ctx.OutputBytes(0),
+              at / step * stride);
+    }
+  }
+};
+
+DOPPIO_OPERATOR(Scatter)
+    .Doc("Replaces elements of a tensor: each update keeps its place, but for the index along one")
+    .Doc("axis. Of two for one place, the later wins.")
+    .Arg("axis", &Scatter::axis, "The axis that the indices refer to.")
+    .Input("data", kMovable, "A tensor that has that axis.")
+    .Input("indices", types::kIndex, "Of the data's shape, except along the axis.")
+    .Input("updates", kMovable, "A value for each index. Along the axis there may be more.")
+    .Output("output", "The data with those values.")
+    .AllowInPlace("data", "output");
+
+}  // namespace
+}  // namespace doppio
