@@ -93,6 +93,4 @@ void UseSimdTarget(std::string_view name) {
   Fail("there is no SIMD target ", Quoted(name), " on this CPU; it has ", Join(SimdTargets()));
 }
 
-bool UsesAvxVnni() { return cpu::ThisProcessor().isa == cpu::Isa::kAvx2Vnni; }
-
 }  // namespace doppio

@@ -58,39 +58,38 @@ HWY_INLINE Ints Rescale(Ints sums, Reals scales) {
   return RoundCodes(hn::Mul(hn::ConvertTo(RealTag(), sums), scales));
 }
 
-// Applies a CodeRange to rounded numbers.
+// Saturates, and keeps the order within each 16 bytes, which Highway does not promise.
+HWY_INLINE Shorts Narrow(Ints a, Ints b) {
+#ifdef DOPPIO_X86
+  return Shorts{DOPPIO_X86(packs_epi32)(a.raw, b.raw)};
+#else
+  const hn::Half<ShortTag> half;
+  return hn::Combine(ShortTag(), hn::DemoteTo(half, b), hn::DemoteTo(half, a));
+#endif
+}
+
+// PackBytes for the four quarters of a vector of codes.
+template <class Adjust>
+HWY_INLINE Codes PackQuarters(Ints a, Ints b, Ints c, Ints d, const Adjust& adjust) {
+#ifdef DOPPIO_X86
+  return Codes{DOPPIO_X86(packus_epi16)(adjust(Narrow(a, b)).raw, adjust(Narrow(c, d)).raw)};
+#else
+  return PackBytes(a, b, c, d, adjust);
+#endif
+}
+
+// Applies a CodeRange to four vectors of rounded numbers: the quarters of a vector of codes or,
+// with kInOrder, vectors that follow each other. kRelu promises that `lowest` is the zero point.
 struct Encoder {
   Shorts zero_point;
   Codes lowest;
 
-  // From the four quarters of a vector of codes.
-  HWY_INLINE Codes Quarters(Ints a, Ints b, Ints c, Ints d) const {
-    const Shorts low = hn::SaturatedAdd(Narrow(a, b), zero_point);
-    const Shorts high = hn::SaturatedAdd(Narrow(c, d), zero_point);
-#ifdef DOPPIO_X86
-    return hn::Max(Codes{DOPPIO_X86(packus_epi16)(low.raw, high.raw)}, lowest);
-#else
-    const hn::Half<CodeTag> half;
-    return hn::Max(hn::Combine(CodeTag(), hn::DemoteTo(half, high), hn::DemoteTo(half, low)),
-                   lowest);
-#endif
-  }
-
-  // From four vectors that follow each other.
-  HWY_INLINE Codes InOrder(Ints a, Ints b, Ints c, Ints d) const {
-    const auto add_zero_point = [this](Shorts v)
-                                    HWY_ATTR { return hn::SaturatedAdd(v, zero_point); };
-    return hn::Max(PackBytes(a, b, c, d, add_zero_point), lowest);
-  }
-
-  // Saturates, and keeps the order within each 16 bytes, which Highway does not promise.
-  static HWY_INLINE Shorts Narrow(Ints a, Ints b) {
-#ifdef DOPPIO_X86
-    return Shorts{DOPPIO_X86(packs_epi32)(a.raw, b.raw)};
-#else
-    const hn::Half<ShortTag> half;
-    return hn::Combine(ShortTag(), hn::DemoteTo(half, b), hn::DemoteTo(half, a));
-#endif
+  template <bool kInOrder = false, bool kRelu = false>
+  HWY_INLINE Codes Encode(Ints a, Ints b, Ints c, Ints d) const {
+    const auto shift = [this](Shorts v)
+                           HWY_ATTR { return kRelu ? v : hn::SaturatedAdd(v, zero_point); };
+    const Codes codes = kInOrder ? PackBytes(a, b, c, d, shift) : PackQuarters(a, b, c, d, shift);
+    return kRelu ? hn::SaturatedAdd(codes, lowest) : hn::Max(codes, lowest);
   }
 };
 

@@ -1,4 +1,4 @@
-// The kernel of ConvolveDepthwiseCodes. Read once per target.
+// The kernels of int8 depthwise convolutions. Read once per entry of the table of kernels.
 #if defined(DOPPIO_INT8_DEPTHWISE_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef DOPPIO_INT8_DEPTHWISE_INL_H_
 #undef DOPPIO_INT8_DEPTHWISE_INL_H_
@@ -11,8 +11,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
 
-inline constexpr int kTilePixels = kIntLanes == 16 ? 4 : 2;
-// So many output rows take all blocks of channels in turn, while their input is in the cache.
+inline constexpr int kTilePixels = kIntLanes == 16 || (kIntLanes == 4 && kOperands == 4) ? 4 : 2;
+// This many output rows go through all blocks of channels while their input is in the cache.
 inline constexpr int64_t kRowsAtOnce = 8;
 
 // A word for each channel of a block.
@@ -33,24 +33,6 @@ HWY_INLINE Block Bundle(const Codes (&rows)[kOperands]) {
            hn::BitCast(IntTag(), hn::InterleaveUpper(d16, ab_low, cd_low)),
            hn::BitCast(IntTag(), hn::InterleaveLower(d16, ab_high, cd_high)),
            hn::BitCast(IntTag(), hn::InterleaveUpper(d16, ab_high, cd_high))}};
-}
-
-// Turns the sums of a block into its codes.
-struct BlockEncoder {
-  Rescaler rescaler;
-  Encoder encoder;
-  const float* scales;
-
-  HWY_INLINE Codes Encode(const Sums (&sums)[4]) const {
-    Ints rounded[4];
-    rescaler.Apply(sums, scales, rounded);
-    return encoder.Quarters(rounded[0], rounded[1], rounded[2], rounded[3]);
-  }
-};
-
-HWY_INLINE BlockEncoder EncoderOfBlock(const Requantization& requantization, int64_t block) {
-  return {RescalerFor(requantization), EncoderFor(requantization.range),
-          requantization.scales + block * kCodeLanes};
 }
 
 // Gives each channel the word of its group of four.
@@ -92,6 +74,7 @@ HWY_INLINE void BundleRows(const DepthwiseImage& image, const uint8_t* x, int64_
         const bool inside = rows[i] != nullptr && column >= begin && column < end;
         codes[i] =
             inside ? LoadPixel(rows[i] + (left + column) * channels, channels, x_end) : padding;
+        codes[i] = LessInputOffset(codes[i]);
       });
       const Block words =
           kOperands == 4 && image.bundle_rows == 1 ? Quads(codes[0]) : Bundle(codes);
@@ -103,9 +86,10 @@ HWY_INLINE void BundleRows(const DepthwiseImage& image, const uint8_t* x, int64_
 // Computes one block of channels of kPixels pixels, whose windows begin `step` words apart.
 template <int kPixels>
 HWY_INLINE void ConvolvePixels(const DepthwiseImage& image, int64_t block, const int32_t* words,
-                               int64_t step, const BlockEncoder& encoder, uint8_t* y) {
+                               int64_t step, const Requantizer& requantizer, uint8_t* y) {
   const IntTag d;
   const int32_t* const offsets = image.requantization.offsets + block * kCodeLanes;
+  const float* const scales = image.requantization.scales + block * kCodeLanes;
   Sums sums[kPixels][4];
   Unroll<4>([&](auto v) HWY_ATTR {
     Unroll<kPixels>([&](auto p)
@@ -121,7 +105,8 @@ HWY_INLINE void ConvolvePixels(const DepthwiseImage& image, int64_t block, const
     });
   } while (++tap != image.first_taps[block + 1]);
   Unroll<kPixels>([&](auto p) HWY_ATTR {
-    StoreFirst(encoder.Encode(sums[p]), CodeTag(), y + p * image.channels, image.channels);
+    StoreFirst(requantizer.Apply<false>(sums[p], scales), CodeTag(), y + p * image.channels,
+               image.channels);
   });
 }
 
@@ -129,7 +114,7 @@ HWY_INLINE void ConvolvePixels(const DepthwiseImage& image, int64_t block, const
 HWY_NOINLINE HWY_FLATTEN inline void ConvolveAnyWindow(const DepthwiseImage& shared,
                                                        const Piece piece) {
   const DepthwiseImage image = shared;  // A copy, which stores of bytes cannot alias.
-  const BlockEncoder encoder = EncoderOfBlock(image.requantization, piece.block);
+  const Requantizer requantizer = RequantizerFor(image.requantization);
   const int64_t bundles = (image.kernel_height + image.bundle_rows - 1) / image.bundle_rows;
   const int64_t step = image.stride_x * bundles * kCodeLanes;
   for (int64_t row = piece.first_row; row < piece.end_row; ++row) {
@@ -142,11 +127,11 @@ HWY_NOINLINE HWY_FLATTEN inline void ConvolveAnyWindow(const DepthwiseImage& sha
           image.y + (row * image.output_width + first) * image.channels + piece.channel;
       int64_t p = 0;
       for (; p + kTilePixels <= pixels; p += kTilePixels) {
-        ConvolvePixels<kTilePixels>(image, piece.block, image.scratch + p * step, step, encoder,
+        ConvolvePixels<kTilePixels>(image, piece.block, image.scratch + p * step, step, requantizer,
                                     y + p * image.channels);
       }
       for (; p < pixels; ++p) {
-        ConvolvePixels<1>(image, piece.block, image.scratch + p * step, step, encoder,
+        ConvolvePixels<1>(image, piece.block, image.scratch + p * step, step, requantizer,
                           y + p * image.channels);
       }
     }
@@ -164,7 +149,8 @@ HWY_NOINLINE HWY_FLATTEN void Convolve3x3(const DepthwiseImage& image, const Pie
   const int64_t count = kHasMasks ? channels : kCodeLanes;
   const int32_t* const weights = image.weights + image.first_taps[piece.block] * kCodeLanes;
   const int32_t* const offsets = image.requantization.offsets + piece.block * kCodeLanes;
-  const BlockEncoder encoder = EncoderOfBlock(image.requantization, piece.block);
+  const float* const scales = image.requantization.scales + piece.block * kCodeLanes;
+  const Requantizer requantizer = RequantizerFor(image.requantization);
   const Codes padding = hn::Set(CodeTag(), image.padding);
   // AVX-512 has the registers to hold a round of weights.
   constexpr int kHeld = kIntLanes == 16 ? 12 : 0;
@@ -192,8 +178,8 @@ HWY_NOINLINE HWY_FLATTEN void Convolve3x3(const DepthwiseImage& image, const Pie
       Unroll<kBundlesOf3>([&](auto b) HWY_ATTR {
         Codes operands[kOperands];
         Unroll<kOperands>([&](auto i) HWY_ATTR {
-          operands[i] =
-              b * kOperands + i < 3 ? codes[(b * kOperands + i) % 3] : hn::Zero(CodeTag());
+          operands[i] = b * kOperands + i < 3 ? LessInputOffset(codes[(b * kOperands + i) % 3])
+                                              : hn::Zero(CodeTag());
         });
         words[b] = Bundle(operands);
       });
@@ -240,10 +226,10 @@ HWY_NOINLINE HWY_FLATTEN void Convolve3x3(const DepthwiseImage& image, const Pie
     last_column();
     for (int64_t left = image.output_width - 1; left > 0; --left, y += channels) {
       next_pixel();
-      StoreFirst(encoder.Encode(three), CodeTag(), y, count);
+      StoreFirst(requantizer.Apply<false>(three, scales), CodeTag(), y, count);
       last_column();
     }
-    StoreFirst(encoder.Encode(three), CodeTag(), y, count);
+    StoreFirst(requantizer.Apply<false>(three, scales), CodeTag(), y, count);
   }
 }
 
@@ -256,7 +242,7 @@ inline void ConvolvePiece(const DepthwiseImage& image, const Piece& piece) {
     if (taps == 3 * kBundlesOf3) {
       return dense ? Convolve3x3<1, 1>(image, piece) : Convolve3x3<2, 1>(image, piece);
     }
-    if constexpr (kOperands == 4) {
+    if constexpr (kOperands == 4 && !kPairsSaturate) {
       if (taps == 6)
         return dense ? Convolve3x3<1, 2>(image, piece) : Convolve3x3<2, 2>(image, piece);
     }

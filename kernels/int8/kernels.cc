@@ -60,7 +60,7 @@ void ScaleToCodes(const float* x, float scale, CodeRange range, std::span<uint8_
     const int64_t count = std::ssize(y) - i;
     const Reals values = LoadFirst(RealTag(), x + i, count);
     const Ints v = RoundCodes(hn::Mul(values, hn::Set(RealTag(), scale)));
-    StoreFirst(hn::LowerHalf(hn::LowerHalf(encoder.InOrder(v, v, v, v))),
+    StoreFirst(hn::LowerHalf(hn::LowerHalf(encoder.Encode<true>(v, v, v, v))),
                hn::Rebind<uint8_t, IntTag>(), y.data() + i, count);
   }
 }
@@ -76,7 +76,7 @@ struct RealSums {
     d = hn::Add(d, hn::Mul(QuarterOf(codes, 3), scale));
   }
   HWY_INLINE Codes Encode(const Encoder& encoder) const {
-    return encoder.Quarters(RoundCodes(a), RoundCodes(b), RoundCodes(c), RoundCodes(d));
+    return encoder.Encode(RoundCodes(a), RoundCodes(b), RoundCodes(c), RoundCodes(d));
   }
 };
 
@@ -109,7 +109,7 @@ HWY_FLATTEN void AddCodesInFixedPoint(const uint8_t* a, const uint8_t* b, FixedP
           hn::ShiftRightSame(hn::Add(total, hn::BroadcastSignBit(total)), sum.shift - 1);
       return hn::ShiftRight<1>(hn::Add(doubled, hn::Set(d, 1)));
     };
-    return encoder.Quarters(quarter(0), quarter(1), quarter(2), quarter(3));
+    return encoder.Encode(quarter(0), quarter(1), quarter(2), quarter(3));
   };
   Map(y, Stores::kCached, add, a, b);
 }
@@ -191,7 +191,7 @@ void AveragePoolCodes(const PoolRun& run, int32_t offset, float scale, float shi
       c = hn::Add(c, hn::ZipLower(d, high, hn::Zero(d16)));
       e = hn::Add(e, hn::ZipUpper(d, high, hn::Zero(d16)));
     }
-    return encoder.Quarters(rescale(a), rescale(b), rescale(c), rescale(e));
+    return encoder.Encode(rescale(a), rescale(b), rescale(c), rescale(e));
   });
 }
 

@@ -1,4 +1,4 @@
-// The kernel of MultiplyCodes. Read once per target.
+// The micro-kernels of int8 matrix products. Read once per entry of the table of kernels.
 #if defined(DOPPIO_INT8_MULTIPLY_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef DOPPIO_INT8_MULTIPLY_INL_H_
 #undef DOPPIO_INT8_MULTIPLY_INL_H_
@@ -6,17 +6,18 @@
 #define DOPPIO_INT8_MULTIPLY_INL_H_
 #endif
 
-#include "kernels/int8/sums-inl.h"
+#include <array>
+#include <utility>
+
+#include "kernels/int8/depthwise-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
 
-// The tiles fill the register file, which has 32 vectors under AVX-512.
-inline constexpr int kPanelVectors = kIntLanes == 16 ? 4 : 2;
-inline constexpr int kTileRows = 6;
+// A tile's accumulators, one step's weights and its inputs fill the vector registers.
+inline constexpr int kPanelVectors = kIntLanes == 16 || (kIntLanes == 4 && kOperands == 4) ? 4 : 2;
+inline constexpr int kTileRows = kInputOffset != 0 ? 4 : kPairsSaturate && kIntLanes == 8 ? 5 : 6;
 inline constexpr int64_t kPanel = kPanelVectors * kIntLanes;
-
-inline WordFormat CurrentWordFormat() { return {kOperands, kIntLanes, kPanel}; }
 
 // A word for each lane, from weights of one byte each.
 HWY_INLINE Ints LoadWeights(const int8_t* w) {
@@ -27,6 +28,78 @@ HWY_INLINE Ints LoadWeights(const int8_t* w) {
     return hn::BitCast(IntTag(), hn::PromoteTo(ShortTag(), hn::Load(d, w)));
   }
 }
+
+#ifdef DOPPIO_ARM_I8MM
+inline constexpr int kStep = 8, kRowsTogether = 2;
+
+// usmmla multiplies two rows by two columns, so while a tile is summed each accumulator holds such
+// a square. This turns rows into squares, and back.
+template <int kRows, int kVectors>
+HWY_INLINE void Rearrange(Sums (&sums)[kRows][kVectors]) {
+  const hn::Repartition<int64_t, IntTag> d;
+  Unroll<kRows / 2 * kVectors>([&](auto i) HWY_ATTR {
+    Sums &upper = sums[i / kVectors * 2][i % kVectors],
+         &lower = sums[i / kVectors * 2 + 1][i % kVectors];
+    const auto a = hn::BitCast(d, upper.Total()), b = hn::BitCast(d, lower.Total());
+    upper.Start(hn::BitCast(IntTag(), hn::InterleaveLower(d, a, b)));
+    lower.Start(hn::BitCast(IntTag(), hn::InterleaveUpper(d, a, b)));
+  });
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void AddStep(Sums (&sums)[kRows][kVectors], const uint8_t* const (&x)[kRows], int64_t at,
+                        const int8_t* w) {
+  uint8x16_t pairs[kRows / 2];
+  Unroll<kRows / 2>([&](auto p) HWY_ATTR {
+    pairs[p] = vcombine_u8(vld1_u8(x[2 * p] + at), vld1_u8(x[2 * p + 1] + at));
+  });
+  Unroll<2 * kVectors>([&](auto c) HWY_ATTR {
+    const int8x16_t columns = vld1q_s8(w + 16 * c);
+    Unroll<kRows / 2>([&](auto p) HWY_ATTR {
+      Sums& square = sums[2 * p + c % 2][c / 2];
+      square.lanes = vusmmlaq_s32(square.lanes, pairs[p], columns);
+    });
+  });
+}
+#else
+inline constexpr int kStep = kOperands, kRowsTogether = 1;
+
+template <class Tile>
+HWY_INLINE void Rearrange(Tile& /*sums*/) {}
+
+// Adds the product of each row's word at `at` with one step of a panel.
+template <int kRows, int kVectors>
+HWY_INLINE void AddStep(Sums (&sums)[kRows][kVectors], const uint8_t* const (&x)[kRows], int64_t at,
+                        const int8_t* w) {
+  Ints weights[kVectors];
+  Unroll<kVectors>([&](auto v) HWY_ATTR { weights[v] = LoadWeights(w + v * kIntLanes * kStep); });
+  Unroll<kRows>([&](auto r) HWY_ATTR {
+    int32_t word;
+    std::memcpy(&word, x[r] + at, sizeof word);
+    const Ints operands = LessInputOffset(hn::Set(IntTag(), word));
+    Unroll<kVectors>([&](auto v) HWY_ATTR { sums[r][v].Add(operands, weights[v]); });
+  });
+}
+#endif
+
+#ifdef DOPPIO_ARM_DOT
+// sdot can take its word from any lane, so four steps need one load of each row and no broadcast.
+template <int kRows, int kVectors>
+HWY_INLINE void AddFourSteps(Sums (&sums)[kRows][kVectors], const uint8_t* const (&x)[kRows],
+                             int64_t at, const int8_t* w) {
+  int8x16_t words[kRows];
+  Unroll<kRows>([&](auto r) HWY_ATTR {
+    words[r] = vreinterpretq_s8_u8(LessInputOffset(hn::LoadU(CodeTag(), x[r] + at)).raw);
+  });
+  Unroll<4 * kVectors>([&](auto i) HWY_ATTR {
+    const int8x16_t weights = vld1q_s8(w + 16 * i);
+    Unroll<kRows>([&](auto r) HWY_ATTR {
+      Sums& own = sums[r][i % kVectors];
+      own.lanes = vdotq_laneq_s32(own.lanes, weights, words[r], decltype(i)::value / kVectors);
+    });
+  });
+}
+#endif
 
 // Stores the first `count` codes, which kVectors vectors of sums gave.
 template <int kVectors>
@@ -45,26 +118,28 @@ template <int kRows, int kVectors>
 HWY_NOINLINE HWY_FLATTEN void MultiplyTiles(const CodeProduct& product, int64_t column, int64_t row,
                                             int64_t end) {
   const IntTag d;
-  const int64_t words = (product.rows.segment_bytes + 3) / 4;
-  const int64_t depth = words * std::ssize(product.rows.segments);
-  const int8_t* const panel = product.weights + column * depth * kOperands;
+  constexpr int kHeld = (kRows + kRowsTogether - 1) / kRowsTogether * kRowsTogether;
+  constexpr int64_t kInputBytes = kStep * 4 / kOperands,
+                    kWeightBytes = kVectors * kIntLanes * kStep;
+  const int64_t steps = (product.rows.segment_bytes + kInputBytes - 1) / kInputBytes;
+  const int64_t depth = steps * std::ssize(product.rows.segments);
+  const int8_t* const panel = product.weights + column * depth * kStep;
   const int32_t* const offsets = product.requantization.offsets + column;
   const float* const scales = product.requantization.scales + column;
   const int64_t count = std::min(product.columns - column, kVectors * kIntLanes);
   const int64_t y_stride = product.y_stride;
-  const Encoder encoder = EncoderFor(product.requantization.range);
-  const Rescaler rescaler = RescalerFor(product.requantization);
+  const Requantizer requantizer = RequantizerFor(product.requantization);
 
-  // Between them, a panel's tiles fetch the next one from memory, at an even pace.
+  // Each tile prefetches an equal share of the next panel, spread over its steps.
   constexpr bool kPrefetches = kVectors == kPanelVectors && kRows >= 4;
   const int64_t rows = std::ssize(product.rows.starts);
   const int64_t next_columns = std::min(product.columns - column - count, kPanel);
-  const int64_t pace = std::min<int64_t>(kOperands * next_columns * kRows / rows, 64);
-  const int8_t* ahead = panel + depth * (count * kOperands + pace * (row / kRows));
+  const int64_t pace = std::min<int64_t>(kStep * next_columns * kRows / rows, 64);
+  const int8_t* ahead = panel + depth * (count * kStep + pace * (row / kRows));
 
   for (; row < end; row += kRows) {
-    Sums sums[kRows][kVectors];
-    Unroll<kRows>([&](auto r) HWY_ATTR {
+    Sums sums[kHeld][kVectors];
+    Unroll<kHeld>([&](auto r) HWY_ATTR {
       Unroll<kVectors>([&](auto v)
                            HWY_ATTR { sums[r][v].Start(hn::Load(d, offsets + v * kIntLanes)); });
     });
@@ -78,33 +153,32 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyTiles(const CodeProduct& product, int64_t 
       });
     }
 
-    // Two sums would wait for their own multiply-adds, so they take turns with two more.
-    constexpr bool kTakesTurns = kOperands == 4 && kRows == 1 && kVectors == 2;
+    // Use four accumulators: with two, each multiply-add stalls on the previous one.
+    constexpr bool kTakesTurns = kOperands == 4 && !kPairsSaturate && kHeld == 1 && kVectors == 2;
     Sums resting[kVectors];
     Unroll<kVectors>([&](auto v) HWY_ATTR { resting[v].Start(hn::Zero(d)); });
 
-    const uint8_t* x[kRows];
-    Unroll<kRows>([&](auto r) HWY_ATTR { x[r] = product.rows.x + product.rows.starts[row + r]; });
+    const uint8_t* x[kHeld];
+    Unroll<kHeld>([&](auto r) HWY_ATTR {
+      x[r] = product.rows.x + product.rows.starts[row + std::min<int>(r, kRows - 1)];
+    });
+    Rearrange(sums);
     const int8_t* w = panel;
     const int64_t* segment = product.rows.segments.data();
     const int64_t* const last_segment = &product.rows.segments.back();
     do {
       int64_t at = *segment;
-      const int64_t stop = at + 4 * words;
+      const int64_t stop = at + kInputBytes * steps;
+#ifdef DOPPIO_ARM_DOT
+      for (; at + 16 <= stop; at += 16, w += 4 * kWeightBytes) AddFourSteps(sums, x, at, w);
+      if (at == stop) continue;
+#endif
       do {
         if constexpr (kPrefetches) {
           hwy::Prefetch(ahead);
           ahead += pace;
         }
-        Ints weights[kVectors];
-        Unroll<kVectors>([&](auto v)
-                             HWY_ATTR { weights[v] = LoadWeights(w + v * kIntLanes * kOperands); });
-        Unroll<kRows>([&](auto r) HWY_ATTR {
-          int32_t word;
-          std::memcpy(&word, x[r] + at, sizeof word);
-          const Ints operands = hn::Set(d, word);
-          Unroll<kVectors>([&](auto v) HWY_ATTR { sums[r][v].Add(operands, weights[v]); });
-        });
+        AddStep(sums, x, at, w);
         if constexpr (kTakesTurns) {
           Unroll<kVectors>([&](auto v) HWY_ATTR {
             const Sums latest = sums[0][v];
@@ -112,41 +186,62 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyTiles(const CodeProduct& product, int64_t 
             resting[v] = latest;
           });
         }
-        w += kVectors * kIntLanes * kOperands;
-        at += 4;
+        w += kWeightBytes;
+        at += kInputBytes;
       } while (at != stop);
     } while (segment++ != last_segment);
+    if (kPairsSaturate && product.first_splits != nullptr) {
+      const int64_t* const splits = product.first_splits + column / kPanel;
+      for (int64_t i = splits[0]; i < splits[1]; ++i) {
+        const SplitStep split = product.splits[i];
+        AddStep(sums, x, product.rows.segments[split.segment] + split.byte,
+                product.split_weights + i * kPanel * kStep);
+      }
+    }
+    Rearrange(sums);
     if constexpr (kTakesTurns) {
       Unroll<kVectors>([&](auto v) HWY_ATTR {
         sums[0][v].Start(hn::Add(sums[0][v].Total(), resting[v].Total()));
       });
     }
 
-    // Without masks, a partial store is a call, which no sums should have to outlive.
+    if (HWY_UNLIKELY(product.sums != nullptr)) {
+      int32_t* const to = product.sums + row * kPanel;
+      Unroll<kRows * kVectors>([&](auto i) HWY_ATTR {
+        hn::Store(sums[i / kVectors][i % kVectors].Total(), d,
+                  to + i / kVectors * kPanel + i % kVectors * kIntLanes);
+      });
+      continue;
+    }
     Codes codes[kRows];
-    Unroll<kRows>([&](auto r) HWY_ATTR {
-      Ints rounded[kVectors];
-      rescaler.Apply(sums[r], scales, rounded);
-      codes[r] = encoder.InOrder(rounded[0], rounded[1 % kVectors], rounded[2 % kVectors],
-                                 rounded[3 % kVectors]);
-    });
+    Unroll<kRows>([&](auto r) HWY_ATTR { codes[r] = requantizer.Apply<true>(sums[r], scales); });
     uint8_t* const y = product.y + row * y_stride + column;
-    Unroll<kRows>([&](auto r)
-                      HWY_ATTR { StoreColumns<kVectors>(codes[r], y + r * y_stride, count); });
+    if (kHasMasks || count == kVectors * kIntLanes) {
+      const int64_t known = kHasMasks ? count : kVectors * kIntLanes;
+      Unroll<kRows>([&](auto r)
+                        HWY_ATTR { StoreColumns<kVectors>(codes[r], y + r * y_stride, known); });
+    } else {
+      Codes edge[kRows];  // A copy, so that `codes` can stay in registers.
+      Unroll<kRows>([&](auto r) HWY_ATTR { edge[r] = codes[r]; });
+      for (int r = 0; r < kRows; ++r) StoreColumns<kVectors>(edge[r], y + r * y_stride, count);
+    }
   }
+}
+
+template <int... kRow>
+constexpr auto TilesByHeight(std::integer_sequence<int, kRow...>) {
+  return std::array{&MultiplyTiles<kRow + 1, kPanelVectors>...};
 }
 
 template <int kVectors>
 void MultiplyPanel(const CodeProduct& product, int64_t column) {
   const int64_t rows = std::ssize(product.rows.starts);
   if constexpr (kVectors == kPanelVectors) {
-    // Tiles of under four rows wait for their weights, so the last rows are shared out evenly.
+    // A tile of under four rows is bound by loading its weights, so all get nearly one height.
     const int64_t tiles = (rows + kTileRows - 1) / kTileRows;
     const int64_t height = rows / tiles;
     const int64_t taller_end = rows % tiles * (height + 1);
-    static constexpr decltype(&MultiplyTiles<1, 1>) kByHeight[] = {
-        MultiplyTiles<1, kVectors>, MultiplyTiles<2, kVectors>, MultiplyTiles<3, kVectors>,
-        MultiplyTiles<4, kVectors>, MultiplyTiles<5, kVectors>, MultiplyTiles<6, kVectors>};
+    static constexpr auto kByHeight = TilesByHeight(std::make_integer_sequence<int, kTileRows>());
     if (taller_end != 0) kByHeight[height](product, column, 0, taller_end);
     kByHeight[height - 1](product, column, taller_end, rows);
   } else {
@@ -175,6 +270,10 @@ inline void MultiplyCodes(const CodeProduct& product) {
     MultiplyLastPanel<kPanelVectors>(product, column);
   }
 }
+
+inline constexpr ProductKernels kProductKernels{
+    kOperands,    kStep,          kIntLanes,     kPanel,
+    kInputOffset, kPairsSaturate, MultiplyCodes, ConvolveDepthwiseCodes};
 
 }  // namespace doppio::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

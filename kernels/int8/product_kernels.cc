@@ -1,8 +1,7 @@
-#define HWY_WANT_AVX3_DL
 #include "kernels/int8/product_kernels.h"
 
-#include "doppio/detail/simd_targets.h"
-#include "kernels/int8/avx_vnni_kernels.h"
+#include "core/cpu/processor.h"
+#include "kernels/int8/entries.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/int8/product_kernels.cc"
@@ -14,6 +13,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
 namespace {
+
+const ProductKernels* WordKernels() { return &kProductKernels; }
 
 void ListSteps(int64_t first, int64_t step, std::span<int64_t> starts) {
   const hn::ScalableTag<int64_t> d;
@@ -88,6 +89,20 @@ HWY_FLATTEN void SumRows(const ScatteredRows& scattered, int32_t* sums) {
   }
 }
 
+// 255 * (a + b) fits 16 bits if |a + b| <= 128. Weights of unlike signs are always safe.
+int64_t FindSaturatingPair(std::span<const int8_t> weights) {
+  const ShortTag d;
+  for (size_t i = 0; i < weights.size(); i += kCodeLanes) {
+    const Shorts pairs =
+        hn::BitCast(d, LoadFirst(hn::RebindToSigned<CodeTag>(), &weights[i], weights.size() - i));
+    const Shorts sums =
+        hn::Add(hn::ShiftRight<8>(pairs), hn::ShiftRight<8>(hn::ShiftLeft<8>(pairs)));
+    const int64_t lane = hn::FindFirstTrue(d, hn::Gt(hn::Abs(sums), hn::Set(d, 128)));
+    if (lane >= 0) return static_cast<int64_t>(i) + 2 * lane;
+  }
+  return std::ssize(weights);
+}
+
 void WidenCodes(std::span<const uint8_t> x, int16_t* y) {
   const hn::Rebind<uint8_t, ShortTag> d;
   size_t i = 0;
@@ -104,25 +119,39 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace doppio::kernels {
 
-HWY_EXPORT(CurrentWordFormat);
+HWY_EXPORT(WordKernels);
 HWY_EXPORT(ListSteps);
 HWY_EXPORT(SumRows);
-HWY_EXPORT(MultiplyCodes);
+HWY_EXPORT(FindSaturatingPair);
 HWY_EXPORT(WidenCodes);
 
-WordFormat CurrentWordFormat() {
-  if (const auto* vnni = AvxVnniKernelsInUse()) return vnni->word_format();
-  return HWY_DYNAMIC_DISPATCH(CurrentWordFormat)();
+const ProductKernels& WordKernels() { return *HWY_DYNAMIC_DISPATCH(WordKernels)(); }
+
+const ProductKernels& FastestKernels() {
+  [[maybe_unused]] const cpu::Isa isa = cpu::ThisProcessor().isa;
+#if HWY_TARGETS & HWY_AVX3
+  if (isa == cpu::Isa::kAvx512Dl || isa == cpu::Isa::kAvx512Vnni) return kAvx512Vnni;
+  if (isa == cpu::Isa::kAvx512) return kAvx512Bytes;
+#endif
+#if HWY_TARGETS & HWY_AVX2
+  if (isa == cpu::Isa::kAvx2Vnni) return kAvx2Vnni;
+  if (isa == cpu::Isa::kAvx2) return kAvx2Bytes;
+#endif
+#if HWY_ARCH_ARM_A64
+  if (isa == cpu::Isa::kNeonI8mm) return kNeonI8mm;
+  if (isa == cpu::Isa::kNeonDot) return kNeonDot;
+#endif
+  return WordKernels();
 }
+
 void ListSteps(int64_t first, int64_t step, std::span<int64_t> starts) {
   HWY_DYNAMIC_DISPATCH(ListSteps)(first, step, starts);
 }
 void SumRows(const ScatteredRows& rows, int32_t* sums) {
   HWY_DYNAMIC_DISPATCH(SumRows)(rows, sums);
 }
-void MultiplyCodes(const CodeProduct& product) {
-  if (const auto* vnni = AvxVnniKernelsInUse()) return vnni->multiply(product);
-  HWY_DYNAMIC_DISPATCH(MultiplyCodes)(product);
+int64_t FindSaturatingPair(std::span<const int8_t> weights) {
+  return HWY_DYNAMIC_DISPATCH(FindSaturatingPair)(weights);
 }
 void WidenCodes(std::span<const uint8_t> x, int16_t* y) { HWY_DYNAMIC_DISPATCH(WidenCodes)(x, y); }
 

@@ -1,4 +1,5 @@
-// The multiply-add that the 8-bit products share. Read once per target.
+// The multiply-add and the requantization that the 8-bit products share. Read once per entry of the
+// table of kernels.
 #if defined(DOPPIO_INT8_SUMS_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef DOPPIO_INT8_SUMS_INL_H_
 #undef DOPPIO_INT8_SUMS_INL_H_
@@ -11,14 +12,6 @@
 
 #include "kernels/int8/codes-inl.h"
 #include "kernels/int8/product_kernels.h"
-
-// Highway 1.0.3 checks for AVX-512 VNNI on this target, but does not tell the compiler.
-#if HWY_TARGET == HWY_AVX3_DL && !defined(HWY_TARGET_STR_AVX3_DL)
-#undef HWY_TARGET_STR
-#define HWY_TARGET_STR \
-  HWY_TARGET_STR_AVX3  \
-  ",vpclmulqdq,avx512vbmi,avx512vbmi2,vaes,avxvnni,avx512bitalg,avx512vpopcntdq,avx512vnni"
-#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
@@ -33,66 +26,66 @@ HWY_INLINE void Unroll(const F& f) {
   }
 }
 
-// A running sum. GCC 12 keeps it twice, and so spills a tile to memory, unless it has the very type
-// of the instruction that adds to it.
-#if HWY_ARCH_X86 && HWY_COMPILER_GCC
-struct Accumulator {
-#if HWY_TARGET == HWY_AVX3_DL
-  __v16si lanes;
-#elif HWY_TARGET <= HWY_AVX3
-  __v16su lanes;
-#elif defined(DOPPIO_AVX_VNNI)
-  __v8si lanes;
-#elif HWY_TARGET == HWY_AVX2
-  __v8su lanes;
-#else
-  __v4su lanes;
-#endif
-
-  HWY_INLINE Ints Get() const { return Ints{reinterpret_cast<decltype(Ints::raw)>(lanes)}; }
-  HWY_INLINE void Set(Ints value) { lanes = reinterpret_cast<decltype(lanes)>(value.raw); }
-};
-#else
-struct Accumulator {
-  Ints lanes;
-
-  HWY_INLINE Ints Get() const { return lanes; }
-  HWY_INLINE void Set(Ints value) { lanes = value; }
-};
-#endif
-
-// Sums adds up, in each lane, the products of the operands of two words.
-#if HWY_TARGET == HWY_AVX3_DL || defined(DOPPIO_AVX_VNNI)
+#if defined(DOPPIO_VNNI) || defined(DOPPIO_BYTE_PAIRS) || defined(DOPPIO_ARM_DOT) || \
+    defined(DOPPIO_ARM_I8MM)
 inline constexpr int kOperands = 4;
-
-struct Sums {
-  Accumulator total;
-
-  HWY_INLINE void Start(Ints value) { total.Set(value); }
-  HWY_INLINE void Add(Ints x, Ints w) {
-#ifdef DOPPIO_AVX_VNNI
-    total.Set(Ints{_mm256_dpbusd_avx_epi32(total.Get().raw, x.raw, w.raw)});
 #else
-    total.Set(Ints{_mm512_dpbusd_epi32(total.Get().raw, x.raw, w.raw)});
+inline constexpr int kOperands = 2;
+#endif
+
+#ifdef DOPPIO_BYTE_PAIRS
+inline constexpr bool kPairsSaturate = true;
+#else
+inline constexpr bool kPairsSaturate = false;
+#endif
+
+// sdot needs both operands signed, so its inputs are moved down by 128.
+#ifdef DOPPIO_ARM_DOT
+inline constexpr uint8_t kInputOffset = 128;
+#else
+inline constexpr uint8_t kInputOffset = 0;
+#endif
+
+template <class V>
+HWY_INLINE V LessInputOffset(V inputs) {
+  if constexpr (kInputOffset == 0) return inputs;
+  return hn::Xor(inputs, hn::BitCast(hn::DFromV<V>(), hn::Set(CodeTag(), kInputOffset)));
+}
+
+// An accumulator. Add gives each lane the dot product of a word of inputs and a word of weights.
+#if defined(DOPPIO_X86) || defined(DOPPIO_ARM_DOT) || defined(DOPPIO_ARM_I8MM)
+struct Sums {
+  // GCC 12 keeps an accumulator twice, and so spills a tile to memory, unless it has the very type
+  // of the instruction that adds to it.
+#if HWY_COMPILER_GCC && defined(DOPPIO_VNNI)
+  using Lanes [[gnu::vector_size(sizeof(Ints))]] = int32_t;
+#elif HWY_COMPILER_GCC && defined(DOPPIO_X86)
+  using Lanes [[gnu::vector_size(sizeof(Ints))]] = uint32_t;
+#else
+  using Lanes = decltype(Ints::raw);
+#endif
+  Lanes lanes;
+
+  HWY_INLINE void Start(Ints value) { lanes = (Lanes)value.raw; }             // NOLINT(*-casting)
+  HWY_INLINE Ints Total() const { return Ints{(decltype(Ints::raw))lanes}; }  // NOLINT(*-casting)
+  HWY_INLINE void Add(Ints x, Ints w) {
+#if defined(DOPPIO_VNNI) && HWY_TARGET == HWY_AVX2
+    Start(Ints{_mm256_dpbusd_avx_epi32(Total().raw, x.raw, w.raw)});
+#elif defined(DOPPIO_VNNI)
+    Start(Ints{_mm512_dpbusd_epi32(Total().raw, x.raw, w.raw)});
+#elif defined(DOPPIO_BYTE_PAIRS)
+    const Shorts pairs{DOPPIO_X86(maddubs_epi16)(x.raw, w.raw)}, ones = hn::Set(ShortTag(), 1);
+    Start(hn::Add(Total(), Ints{DOPPIO_X86(madd_epi16)(pairs.raw, ones.raw)}));
+#elif defined(DOPPIO_ARM_DOT)
+    lanes = vdotq_s32(lanes, vreinterpretq_s8_s32(x.raw), vreinterpretq_s8_s32(w.raw));
+#elif defined(DOPPIO_ARM_I8MM)
+    lanes = vusdotq_s32(lanes, vreinterpretq_u8_s32(x.raw), vreinterpretq_s8_s32(w.raw));
+#else
+    Start(hn::Add(Total(), Ints{DOPPIO_X86(madd_epi16)(x.raw, w.raw)}));
 #endif
   }
-  HWY_INLINE Ints Total() const { return total.Get(); }
-};
-#elif defined(DOPPIO_X86)
-inline constexpr int kOperands = 2;
-
-struct Sums {
-  Accumulator total;
-
-  HWY_INLINE void Start(Ints value) { total.Set(value); }
-  HWY_INLINE void Add(Ints x, Ints w) {
-    total.Set(hn::Add(total.Get(), Ints{DOPPIO_X86(madd_epi16)(x.raw, w.raw)}));
-  }
-  HWY_INLINE Ints Total() const { return total.Get(); }
 };
 #else
-inline constexpr int kOperands = 2;
-
 struct Sums {
   Ints start, first, second;
 
@@ -110,7 +103,7 @@ struct Sums {
 };
 #endif
 
-// A Rescaler must be used within the life of one of these, and only in functions that are not
+// A Requantizer must be used within the life of one of these, and only in functions that are not
 // inlined there: compilers move arithmetic across a change of the rounding mode. AVX2 needs it,
 // because its instructions cannot name their own mode.
 class RoundingScope {
@@ -130,9 +123,10 @@ class RoundingScope {
 #endif
 };
 
-// Scales and rounds sums as a Requantization says.
-struct Rescaler {
+// Turns sums into codes as a Requantization says.
+struct Requantizer {
   enum class Mode : uint8_t { kFloat, kFixedPoint, kFixedPointNoNegatives };
+  Encoder encoder;
   Mode mode;
   int shift;
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
@@ -160,13 +154,23 @@ struct Rescaler {
     return Ints{_mm512_maskz_cvt_roundps_epi32(kAll, scaled, kDown)};
 #endif
   }
+#elif HWY_ARCH_ARM_A64
+  Ints multiplier;  // m * 2^31.
+
+  HWY_INLINE void Prepare(float value) { multiplier = hn::Set(IntTag(), Mantissa(value)); }
+  HWY_INLINE Ints FixedPoint(Ints sums, bool negatives_matter) const {
+    // Both instructions round ties upward, so negative sums lose 1 between them.
+    int32x4_t high = vqrdmulhq_s32(sums.raw, multiplier.raw);
+    if (negatives_matter) high = vsraq_n_s32(high, sums.raw, 31);
+    return Ints{vrshlq_s32(high, vdupq_n_s32(-shift))};
+  }
 #else
   using WideTag = hn::Repartition<int64_t, IntTag>;
   Ints multiplier;  // m * 2^31.
   hn::Vec<WideTag> halves;
 
   HWY_INLINE void Prepare(float value) {
-    multiplier = hn::Set(IntTag(), ((std::bit_cast<int32_t>(value) & 0x7FFFFF) | 0x800000) << 7);
+    multiplier = hn::Set(IntTag(), Mantissa(value));
     halves = hn::Set(WideTag(), (int64_t{1} << 30) + (int64_t{1} << (30 + shift)));
   }
   HWY_INLINE Ints FixedPoint(Ints sums, bool /*negatives_matter*/) const {
@@ -181,31 +185,39 @@ struct Rescaler {
   }
 #endif
 
-  template <int kCount>
-  HWY_INLINE void Apply(const Sums (&sums)[kCount], const float* scales,
-                        Ints (&rounded)[kCount]) const {
+  static HWY_INLINE int32_t Mantissa(float value) {
+    return ((std::bit_cast<int32_t>(value) & 0x7FFFFF) | 0x800000) << 7;
+  }
+
+  // See Encoder for kInOrder. Fewer than four vectors give the first part of the codes.
+  template <bool kInOrder, int kCount>
+  HWY_INLINE Codes Apply(const Sums (&sums)[kCount], const float* scales) const {
+    Ints r[kCount];
     if (mode == Mode::kFloat) {
       Unroll<kCount>([&](auto v) HWY_ATTR {
-        rounded[v] = Rescale(sums[v].Total(), hn::Load(RealTag(), scales + v * kIntLanes));
+        r[v] = Rescale(sums[v].Total(), hn::Load(RealTag(), scales + v * kIntLanes));
       });
     } else if (kIntLanes > 4 && mode == Mode::kFixedPointNoNegatives) {
-      Unroll<kCount>([&](auto v) HWY_ATTR { rounded[v] = FixedPoint(sums[v].Total(), false); });
+      Unroll<kCount>([&](auto v) HWY_ATTR { r[v] = FixedPoint(sums[v].Total(), false); });
+      return encoder.Encode<kInOrder, true>(r[0], r[1 % kCount], r[2 % kCount], r[3 % kCount]);
     } else {
-      Unroll<kCount>([&](auto v) HWY_ATTR { rounded[v] = FixedPoint(sums[v].Total(), true); });
+      Unroll<kCount>([&](auto v) HWY_ATTR { r[v] = FixedPoint(sums[v].Total(), true); });
     }
+    return encoder.Encode<kInOrder>(r[0], r[1 % kCount], r[2 % kCount], r[3 % kCount]);
   }
 };
 
-HWY_INLINE Rescaler RescalerFor(const Requantization& requantization) {
+HWY_INLINE Requantizer RequantizerFor(const Requantization& requantization) {
   const float scale = requantization.fixed_point_scale;
   const bool clamps = requantization.range.lowest == requantization.range.zero_point;
-  Rescaler rescaler{};
-  rescaler.mode = scale == 0 ? Rescaler::Mode::kFloat
-                  : clamps   ? Rescaler::Mode::kFixedPointNoNegatives
-                             : Rescaler::Mode::kFixedPoint;
-  rescaler.shift = scale == 0 ? 0 : 126 - (std::bit_cast<int32_t>(scale) >> 23);
-  rescaler.Prepare(scale);
-  return rescaler;
+  Requantizer requantizer{};
+  requantizer.encoder = EncoderFor(requantization.range);
+  requantizer.mode = scale == 0 ? Requantizer::Mode::kFloat
+                     : clamps   ? Requantizer::Mode::kFixedPointNoNegatives
+                                : Requantizer::Mode::kFixedPoint;
+  requantizer.shift = scale == 0 ? 0 : 126 - (std::bit_cast<int32_t>(scale) >> 23);
+  requantizer.Prepare(scale);
+  return requantizer;
 }
 
 }  // namespace doppio::kernels::HWY_NAMESPACE

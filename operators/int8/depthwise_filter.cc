@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstdlib>
 
 #include "operators/int8/packed_filter.h"
 
@@ -9,7 +10,7 @@ namespace {
 constexpr int64_t kMostColumnsPerTap = 32;
 
 // Takes from each weight as much as an operand can hold, and appends those parts as words. A weight
-// less its zero point has nine bits, so under VNNI it may need a second round, or a third for 255.
+// less its zero point has nine bits, so as bytes it may need a second round, or a third for 255.
 void PeelOperands(std::span<int> weights, int64_t operands, std::vector<uint32_t>& words) {
   const auto bits = static_cast<int>(32 / operands);
   const int half = 1 << (bits - 1);
@@ -24,19 +25,42 @@ void PeelOperands(std::span<int> weights, int64_t operands, std::vector<uint32_t
   }
 }
 
+// Whether every weight fits a byte, and those of neighbouring kernel rows cannot saturate 16 bits.
+bool SuitsBytePairs(const CodeFilter& filter, int64_t width) {
+  for (int64_t channel = 0; channel < filter.outputs(); ++channel) {
+    const uint8_t* const codes = filter.Row(channel);
+    const int zero_point = filter.channels[channel].zero_point;
+    for (int64_t tap = 0; tap < filter.taps; ++tap) {
+      const int weight = codes[tap] - zero_point;
+      const int above = tap / width % 2 == 1 ? codes[tap - width] - zero_point : 0;
+      if (weight < -128 || weight > 127 || std::abs(weight + above) > 128) return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 bool DepthwiseFilter::Suits(const CodeFilter& filter, const WindowGeometry& window) {
   const int64_t inputs = filter.inputs();
+  const kernels::ProductKernels& fastest = kernels::FastestKernels();
   const bool fills_words = (inputs == 2 || inputs == 4) && filter.outputs() % 4 == 0 &&
-                           kernels::CurrentWordFormat().operands == 4;
-  return filter.groups > 1 && filter.groups * inputs == filter.outputs() &&
+                           fastest.operands == 4 && !fastest.pairs_saturate;
+  // Only a matrix product can add up in 64 bits.
+  const bool overflows = std::ranges::any_of(filter.channels, [](const OutputChannel& channel) {
+    return channel.MayOverflow(channel.bias);
+  });
+  return !overflows && filter.groups > 1 && filter.groups * inputs == filter.outputs() &&
          (inputs == 1 || fills_words) && window.rank <= 2 &&
          std::max(window.width().stride, window.width().dilation) <= kMostColumnsPerTap;
 }
 
 std::vector<OutputChannel> DepthwiseFilter::Pack(CodeFilter filter, const WindowGeometry& window) {
-  const kernels::WordFormat format = kernels::CurrentWordFormat();
+  kernels_ = &kernels::FastestKernels();
+  if (kernels_->pairs_saturate && !SuitsBytePairs(filter, window.width().kernel)) {
+    kernels_ = &kernels::WordKernels();
+  }
+  const kernels::ProductKernels& format = *kernels_;
   const int64_t block = 4 * format.lanes;
   const int64_t height = window.height().kernel, width = window.width().kernel;
   const bool quads = filter.inputs() > 1;
@@ -58,6 +82,7 @@ std::vector<OutputChannel> DepthwiseFilter::Pack(CodeFilter filter, const Window
     };
     for (int64_t place = 0; place < block; ++place) {
       placed.push_back(filter.channels[channel_at(place)]);
+      placed.back().correction = format.input_offset * placed.back().weight_sum;
     }
     for (int64_t tap = 0; tap < width * bundles; ++tap) {
       const int64_t column = tap / bundles, bundle = tap % bundles;
@@ -85,6 +110,8 @@ std::vector<OutputChannel> DepthwiseFilter::Pack(CodeFilter filter, const Window
 }
 
 void DepthwiseFilter::Convolve(const WorkContext& ctx, const CodeConvolution& convolution) const {
+  DOPPIO_CHECK(convolution.requantization.wide_offsets == nullptr,
+               "a float bias is so large that it does not fit 32 bits together with the products");
   const WindowGeometry& geometry = convolution.geometry;
   const WindowAxis& height = geometry.height();
   const WindowAxis& width = geometry.width();
@@ -95,7 +122,7 @@ void DepthwiseFilter::Convolve(const WorkContext& ctx, const CodeConvolution& co
     const Scratch<int32_t> scratch(CheckedMultiply(columns, words_per_column_));
     for (int64_t image = rows.begin / height.output; image * height.output < rows.end; ++image) {
       const int64_t first = image * height.output;
-      kernels::ConvolveDepthwiseCodes(
+      kernels_->convolve_depthwise(
           {.x = convolution.x + image * geometry.input_size() * channels_,
            .height = height.input,
            .width = width.input,

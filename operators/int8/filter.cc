@@ -98,12 +98,29 @@ void MergeGroups(CodeFilter& filter, int64_t width) {
 }
 
 void SumWeights(CodeFilter& filter) {
-  const int64_t start = 0;
-  for (int64_t i = 0; i < filter.outputs(); ++i) {
+  constexpr int64_t kPiece = 4096;
+  const auto sum_of = [](const uint8_t* codes, int64_t count) {
+    const int64_t start = 0;
     int32_t sum = 0;
-    kernels::SumRows({filter.Row(i), {&start, 1}, {&start, 1}, filter.depth()}, &sum);
+    kernels::SumRows({codes, {&start, 1}, {&start, 1}, count}, &sum);
+    return sum;
+  };
+  // The depth alone shows that a shallow product cannot overflow, which saves a pass.
+  const int64_t depth = filter.depth();
+  const bool deep = depth > kernels::kDeepestExact / 2;
+  for (int64_t i = 0; i < filter.outputs(); ++i) {
     OutputChannel& channel = filter.channels[i];
-    channel.weight_sum = static_cast<uint32_t>(sum - filter.depth() * channel.zero_point);
+    int64_t all = -depth * channel.zero_point, positive = all;
+    for (int64_t first = 0; first < depth; first += kPiece) {
+      const int64_t count = std::min(kPiece, depth - first);
+      all += sum_of(filter.Row(i) + first, count);
+      if (!deep) continue;
+      uint8_t raised[kPiece];
+      kernels::RaiseCodes(filter.Row(i) + first, channel.zero_point, {raised, raised + count});
+      positive += sum_of(raised, count);
+    }
+    channel.weight_sum = all;
+    channel.reach = 255 * (deep ? std::max(positive, positive - all) : 255 * depth);
   }
 }
 
@@ -113,7 +130,8 @@ kernels::Requantization ChannelTerms::For(std::span<const OutputChannel> channel
   const Quantization& from = ctx.InputType(0).quantization;
   if (packing != packing_ || from != from_) {
     packing_ = 0;
-    int32_t* offset = offsets_.Resize(std::ssize(channels)).data();
+    is_wide_ = false;
+    int64_t* offset = wide_offsets_.Resize(std::ssize(channels)).data();
     float* scale = scales_.Resize(std::ssize(channels)).data();
     for (const OutputChannel& channel : channels) {
       const double step = double{from.scale()} * channel.scale;
@@ -121,11 +139,15 @@ kernels::Requantization ChannelTerms::For(std::span<const OutputChannel> channel
           channel.real_bias == 0 ? channel.bias : std::rint(channel.real_bias / step);
       DOPPIO_CHECK(bias >= -0x1p31 && bias < 0x1p31, "the bias ", channel.real_bias,
                    " does not fit 32 bits in steps of ", step);
-      *offset++ = static_cast<int32_t>(static_cast<int64_t>(bias) -
-                                       int64_t{from.zero_point()} * channel.weight_sum);
+      is_wide_ = is_wide_ || channel.MayOverflow(static_cast<int64_t>(bias));
+      *offset++ =
+          static_cast<int64_t>(bias) - from.zero_point() * channel.weight_sum + channel.correction;
       // Caffe2 rounds the step to a float, and its last bit decides some roundings.
       *scale++ = ScaleRatio(step > 1e-30 && step < 1e30 ? static_cast<float>(step) : step, to);
     }
+    std::ranges::transform(
+        wide_offsets_.span(), offsets_.Resize(std::ssize(channels)).begin(),
+        [this](int64_t wide) { return is_wide_ ? 0 : static_cast<int32_t>(wide); });
     const float first = scales_.span().front();
     const bool in_fixed_point = !output.dnnlowp && SuitsDefaultEngine(ctx) &&
                                 first >= kernels::kFixedPointScales[0] &&
@@ -134,7 +156,8 @@ kernels::Requantization ChannelTerms::For(std::span<const OutputChannel> channel
     packing_ = packing;
     from_ = from;
   }
-  return {offsets_.data(), scales_.data(), output.RangeIn(to), fixed_point_scale_};
+  return {offsets_.data(), scales_.data(), output.RangeIn(to), fixed_point_scale_,
+          is_wide_ ? wide_offsets_.data() : nullptr};
 }
 
 }  // namespace doppio

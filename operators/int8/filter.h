@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdlib>
 #include <vector>
 
 #include "doppio/operator.h"
@@ -17,9 +18,13 @@ inline constexpr int kWeightsPort = 1, kBiasPort = 2;
 struct OutputChannel {
   float scale = 0;
   uint8_t zero_point = 0;
-  int32_t bias = 0;         // In steps of the input's scale times `scale`.
-  float real_bias = 0;      // The bias, if it came as a float.
-  uint32_t weight_sum = 0;  // Of the codes less the zero point, modulo 2^32.
+  int32_t bias = 0;        // In steps of the input's scale times `scale`.
+  float real_bias = 0;     // The bias, if it came as a float.
+  int64_t weight_sum = 0;  // Of the codes less the zero point.
+  int64_t reach = 0;       // No input can make the sum of the products larger in magnitude.
+  int64_t correction = 0;  // What a sum lacks because of ProductKernels::input_offset.
+
+  bool MayOverflow(int64_t with_bias) const { return std::abs(with_bias) + reach > INT32_MAX; }
 };
 
 // A product's weights in the one form that packing starts from.
@@ -50,7 +55,7 @@ CodeFilter ReadFilter(const PackContext& ctx, int first, int last);
 // Joins groups into wider ones of at most `width` outputs, with zeros between them.
 void MergeGroups(CodeFilter& filter, int64_t width);
 
-// Gives each channel its weight_sum. The codes must be in order.
+// Gives each channel its weight_sum and its reach. The codes must be in order.
 void SumWeights(CodeFilter& filter);
 
 // The offsets and scales with which the kernels requantize. They depend on the input's
@@ -64,6 +69,8 @@ class ChannelTerms {
 
  private:
   Buffer<int32_t> offsets_;
+  Buffer<int64_t> wide_offsets_;
+  bool is_wide_ = false;
   Buffer<float> scales_;
   uint64_t packing_ = 0;
   Quantization from_;

@@ -1,16 +1,11 @@
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <optional>
 
 #include "operators/int8/packed_filter.h"
 
 namespace doppio {
 namespace {
-
-// The kernel takes int8 weights, so codes are packed less this, and the sum of a row's inputs makes
-// up for the difference from the zero point.
-constexpr int kCentre = 128;
 
 // A band of pixels keeps about this much input in the second-level cache.
 constexpr int64_t kBandBytes = 256 << 10;
@@ -31,64 +26,6 @@ bool IsPointwise(const WindowGeometry& geometry) {
 
 }  // namespace
 
-// The panel must have been filled with zeros.
-template <int kOperands>
-void MatrixFilter::PackColumn(const uint8_t* codes, int64_t panel_width, int8_t* to) const {
-  const int64_t size = segment_size_, stride = panel_width * kOperands;
-  for (int64_t segment = 0; segment < segments_; ++segment, codes += size) {
-    int64_t i = 0;
-    for (; i + kOperands <= size; i += kOperands, to += stride) {
-      uint32_t word = 0;
-      std::memcpy(&word, codes + i, kOperands);
-      word ^= 0x01010101U * kCentre;
-      std::memcpy(to, &word, kOperands);
-    }
-    if (i == size) continue;
-    for (; i < size; ++i) to[i % kOperands] = static_cast<int8_t>(codes[i] - kCentre);
-    to += stride;
-  }
-}
-
-std::vector<OutputChannel> MatrixFilter::Pack(const WorkContext& ctx, CodeFilter filter,
-                                              const WindowAxis& width) {
-  format_ = kernels::CurrentWordFormat();
-  MergeGroups(filter, format_.lanes);
-  groups_ = filter.groups;
-  inputs_ = filter.inputs();
-  outputs_ = filter.outputs() / groups_;
-  columns_ = RoundUp(outputs_, format_.lanes);
-  segment_size_ = groups_ == 1 && width.dilation == 1 ? width.kernel * inputs_ : inputs_;
-  segments_ = filter.depth() / segment_size_;
-
-  std::vector<OutputChannel> placed(groups_ * columns_);
-  const std::span<int32_t> factors = row_sum_factors_.Resize(groups_ * columns_);
-  std::ranges::fill(factors, 0);
-  for (int64_t output = 0; output < filter.outputs(); ++output) {
-    const int64_t place = output / outputs_ * columns_ + output % outputs_;
-    placed[place] = filter.channels[output];
-    factors[place] = kCentre - placed[place].zero_point;
-  }
-  needs_row_sums_ = std::ranges::any_of(factors, [](int32_t f) { return f != 0; });
-
-  const int64_t depth = bytes_per_column(), panels = DivideUp(columns_, format_.panel);
-  int8_t* const weights = weights_.Resize(CheckedMultiply(groups_ * columns_, depth)).data();
-  ctx.ParallelFor(groups_ * panels, GrainForBytes(8 * format_.panel * depth), [&](Range part) {
-    for (int64_t i = part.begin; i < part.end; ++i) {
-      const int64_t group = i / panels, first = i % panels * format_.panel;
-      const int64_t panel_width = std::min(format_.panel, columns_ - first);
-      int8_t* const panel = weights + (group * columns_ + first) * depth;
-      std::fill_n(panel, panel_width * depth, int8_t{0});
-      for (int64_t column = 0; column < std::min(panel_width, outputs_ - first); ++column) {
-        const uint8_t* const codes = filter.Row(group * outputs_ + first + column);
-        int8_t* const to = panel + column * format_.operands;
-        format_.operands == 4 ? PackColumn<4>(codes, panel_width, to)
-                              : PackColumn<2>(codes, panel_width, to);
-      }
-    }
-  });
-  return placed;
-}
-
 // One convolution. Positions count the pixels of the padded images, laid end to end.
 class MatrixFilter::Job {
  public:
@@ -97,8 +34,8 @@ class MatrixFilter::Job {
         convolution_(convolution),
         axes_(convolution.geometry.axes),
         pixels_(convolution.batch * convolution.geometry.output_size()),
-        channels_(filter.groups_ * filter.inputs_),
-        operand_bytes_(4 / filter.format_.operands),
+        channels_(filter.matrix_.groups() * filter.inputs_),
+        operand_bytes_(filter.matrix_.kernels().input_bytes()),
         segments_(segments) {
     int64_t batch = convolution.batch;
     if (IsPointwise(convolution.geometry)) {
@@ -137,7 +74,7 @@ class MatrixFilter::Job {
  private:
   void ListSegments() {
     const auto& [depth, height, width] = axes_;
-    const int64_t per_row = width.kernel * filter_.inputs_ / filter_.segment_size_;
+    const int64_t per_row = width.kernel * filter_.inputs_ / filter_.matrix_.segment_size();
     int64_t* segment = segments_.data();
     for (int64_t z = 0; z < depth.kernel; ++z) {
       for (int64_t y = 0; y < height.kernel; ++y) {
@@ -205,11 +142,12 @@ class MatrixFilter::Job {
   void ComputeBand(Range pixels, Range panels) const {
     const Range positions{Position(pixels.begin), Position(pixels.end - 1) + window_span_};
     const int64_t size = positions.size() * channels_;
-    // The kernel reads a segment's last word whole, so the image may need room after it.
-    constexpr int64_t kSlack = 3;
+    // The kernel reads a segment's last step whole, so the image may need room after it.
+    constexpr int64_t kSlack = 7;
     std::optional<Scratch<uint8_t>> copy;
     const uint8_t* x = nullptr;
-    if (is_padded_ || (operand_bytes_ == 1 && filter_.segment_size_ % 4 != 0)) {
+    if (is_padded_ || (operand_bytes_ == 1 &&
+                       filter_.matrix_.segment_size() % filter_.matrix_.kernels().step != 0)) {
       copy.emplace(size + kSlack);
       CopyPadded(positions, copy->data());
       std::fill_n(copy->data() + size, kSlack, uint8_t{0});
@@ -227,38 +165,30 @@ class MatrixFilter::Job {
     const Scratch<int64_t> starts(pixels.size());
     ListStarts(pixels, positions.begin, starts.data());
 
-    const int64_t panel = filter_.format_.panel, per_group = DivideUp(filter_.columns_, panel);
-    const bool small = filter_.weights_.span().size_bytes() <= kSmallWeightBytes;
+    const int64_t panel = filter_.matrix_.kernels().panel,
+                  per_group = DivideUp(filter_.matrix_.columns(), panel);
+    const bool small = filter_.matrix_.bytes() <= kSmallWeightBytes;
     const int64_t rows = small ? 2 * kFewRows : pixels.size();
-    const Scratch<int32_t> row_sums(rows);
     for (int64_t row = 0; row < pixels.size(); row += rows) {
       const Range part{row, std::min(row + rows, pixels.size())};
       for (int64_t group = panels.begin / per_group; group * per_group < panels.end; ++group) {
-        const Range columns{std::max<int64_t>(panels.begin - group * per_group, 0) * panel,
-                            std::min((panels.end - group * per_group) * panel, filter_.outputs_)};
-        Multiply(x, part.Of(starts.span()), pixels.begin + row, group, columns, row_sums.data());
+        const Range columns{
+            std::max<int64_t>(panels.begin - group * per_group, 0) * panel,
+            std::min((panels.end - group * per_group) * panel, filter_.matrix_.outputs())};
+        Multiply(x, part.Of(starts.span()), pixels.begin + row, group, columns);
       }
     }
   }
 
   void Multiply(const uint8_t* x, std::span<const int64_t> starts, int64_t first_pixel,
-                int64_t group, Range columns, int32_t* row_sums) const {
+                int64_t group, Range columns) const {
     const kernels::ScatteredRows rows{x + group * filter_.inputs_ * operand_bytes_, starts,
-                                      segments_, filter_.segment_size_ * operand_bytes_};
-    if (filter_.needs_row_sums_) kernels::SumRows(rows, row_sums);
-    const kernels::Requantization& all = convolution_.requantization;
-    const int64_t place = group * filter_.columns_ + columns.begin;
-    const int64_t outputs = filter_.groups_ * filter_.outputs_;
-    kernels::MultiplyCodes(
-        {.rows = rows,
-         .weights = filter_.weights_.data() + place * filter_.bytes_per_column(),
-         .columns = columns.size(),
-         .row_sums = filter_.needs_row_sums_ ? row_sums : nullptr,
-         .row_sum_factors = filter_.row_sum_factors_.data() + place,
-         .requantization = {all.offsets + place, all.scales + place, all.range,
-                            all.fixed_point_scale},
-         .y = convolution_.y + first_pixel * outputs + group * filter_.outputs_ + columns.begin,
-         .y_stride = outputs});
+                                      segments_, filter_.matrix_.segment_size() * operand_bytes_};
+    const int64_t outputs = filter_.matrix_.groups() * filter_.matrix_.outputs();
+    filter_.matrix_.Multiply(
+        rows, group, columns, convolution_.requantization,
+        convolution_.y + first_pixel * outputs + group * filter_.matrix_.outputs() + columns.begin,
+        outputs);
   }
 
   const MatrixFilter& filter_;
@@ -273,11 +203,11 @@ class MatrixFilter::Job {
 };
 
 void MatrixFilter::Convolve(const WorkContext& ctx, const CodeConvolution& convolution) const {
-  const Scratch<int64_t> segments(segments_);
+  const Scratch<int64_t> segments(matrix_.segments());
   const Job job(*this, convolution, segments.span());
-  const int64_t panels = groups_ * DivideUp(columns_, format_.panel);
+  const int64_t panels = matrix_.groups() * DivideUp(matrix_.columns(), matrix_.kernels().panel);
   // The operands of a word are multiplied in about the time of one float.
-  const int64_t pixel_flops = 2 * std::ssize(weights_.span()) / format_.operands;
+  const int64_t pixel_flops = 2 * matrix_.bytes() / matrix_.kernels().operands;
   const int threads = ctx.threads();
   if (job.pixels() >= kFewRows * threads || panels < threads) {
     // Each part streams all the weights, so it should have rows enough to be worth that.

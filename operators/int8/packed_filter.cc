@@ -5,6 +5,34 @@
 
 namespace doppio {
 
+std::vector<OutputChannel> MatrixFilter::Pack(const WorkContext& ctx, CodeFilter filter,
+                                              const WindowAxis& width) {
+  MergeGroups(filter, kernels::FastestKernels().lanes);
+  inputs_ = filter.inputs();
+  // A segment is a piece of the window that is contiguous in the image.
+  const int64_t size = filter.groups == 1 && width.dilation == 1 ? width.kernel * inputs_ : inputs_;
+  std::vector<uint8_t> zero_points;
+  for (const OutputChannel& channel : filter.channels) zero_points.push_back(channel.zero_point);
+  for (const auto* entry : {&kernels::FastestKernels(), &kernels::WordKernels()}) {
+    matrix_.Reset(*entry, filter.groups, zero_points, filter.depth() / size, size);
+    ctx.ParallelFor(filter.groups * matrix_.panels_per_group(),
+                    GrainForBytes(8 * entry->panel * filter.depth()),
+                    [&](Range panels) { matrix_.PackPanels(filter.Row(0), panels); });
+    if (matrix_.SplitSaturatingPairs()) break;
+  }
+
+  std::vector<OutputChannel> placed(filter.groups * matrix_.columns());
+  for (int64_t i = 0; i < filter.outputs(); ++i) {
+    OutputChannel& channel =
+        placed[i / matrix_.outputs() * matrix_.columns() + i % matrix_.outputs()];
+    channel = filter.channels[i];
+    const int64_t off_centre = channel.zero_point - kernels::CodeMatrix::kCentre;
+    channel.correction =
+        matrix_.kernels().input_offset * (channel.weight_sum + filter.depth() * off_centre);
+  }
+  return placed;
+}
+
 void PackedFilter::Pack(const WorkContext& ctx, CodeFilter filter, const WindowGeometry& window) {
   static std::atomic<uint64_t> packings = 0;  // Only a source of distinct numbers.
   packing_ = packings.fetch_add(1, std::memory_order_relaxed) + 1;

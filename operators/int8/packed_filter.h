@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "kernels/int8/code_matrix.h"
 #include "operators/int8/filter.h"
 
 namespace doppio {
@@ -42,21 +43,12 @@ class MatrixFilter {
  private:
   class Job;
 
-  template <int kOperands>
-  void PackColumn(const uint8_t* codes, int64_t panel_width, int8_t* to) const;
-  int64_t bytes_per_column() const { return segments_ * RoundUp(segment_size_, format_.operands); }
-
-  kernels::WordFormat format_;
-  int64_t groups_ = 0;
-  int64_t inputs_ = 0, outputs_ = 0, columns_ = 0;  // Of one group; the last in whole vectors.
-  int64_t segments_ = 0, segment_size_ = 0;         // The contiguous pieces of a window.
-  Buffer<int8_t> weights_;
-  Buffer<int32_t> row_sum_factors_;
-  bool needs_row_sums_ = false;
+  kernels::CodeMatrix matrix_;
+  int64_t inputs_ = 0;  // Of one group.
 };
 
-// Weights for a convolution that takes each channel of a two-dimensional map on its own or, under
-// VNNI, each two or four.
+// Weights for a convolution that takes each channel of a two-dimensional map on its own or, where
+// a word holds four operands, each two or four.
 class DepthwiseFilter {
  public:
   static bool Suits(const CodeFilter& filter, const WindowGeometry& window);
@@ -65,6 +57,7 @@ class DepthwiseFilter {
   void Convolve(const WorkContext& ctx, const CodeConvolution& convolution) const;
 
  private:
+  const kernels::ProductKernels* kernels_ = nullptr;
   int64_t channels_ = 0, bundle_rows_ = 0;
   int64_t words_per_column_ = 0;
   std::vector<int64_t> first_taps_, taps_;

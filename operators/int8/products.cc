@@ -251,8 +251,7 @@ struct Int8ConvTranspose : Product {
 
 template <class Op>
 void DeclareProduct(const Declaration<Op>& op, const char* x_doc, const char* w_doc) {
-  op.Doc(
-        "The weights may have a scale and a zero point for each output. Sums are exact in 32 bits,")
+  op.Doc("The weights may have a scale and a zero point for each output. Sums are exact,")
       .Doc("and rounded as the engine that the net names rounds them.")
       .With(&Op::output, OutputCodes::Declare)
       .With(&Op::output, AbsorbsInt8Relu)

@@ -1,6 +1,9 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
+#include <utility>
+#include <vector>
 
 #include "doppio/doppio.h"
 #include "reference.h"
@@ -12,14 +15,33 @@ namespace {
 const Quantization kInput = Steps(0.5F, 117);
 constexpr float kWeightScale = 0.25F;
 
-enum class Weights { kCentred, kOffCentre, kLowestZero, kHighestZero, kSigned, kPerChannel };
-constexpr Weights kAllWeights[] = {Weights::kCentred,    Weights::kOffCentre,
-                                   Weights::kLowestZero, Weights::kHighestZero,
-                                   Weights::kSigned,     Weights::kPerChannel};
+// Without VNNI, the last two take the byte product: as they are, and with some pairs split off.
+enum class Weights {
+  kCentred,
+  kOffCentre,
+  kLowestZero,
+  kHighestZero,
+  kSigned,
+  kPerChannel,
+  kSevenBits,
+  kOutliers
+};
+constexpr Weights kAllWeights[] = {Weights::kCentred,     Weights::kOffCentre, Weights::kLowestZero,
+                                   Weights::kHighestZero, Weights::kSigned,    Weights::kPerChannel,
+                                   Weights::kSevenBits,   Weights::kOutliers};
 
 Tensor RandomWeights(const Shape& shape, Weights kind, int output_axis = 0) {
   if (kind == Weights::kSigned) {
     return RandomTensor({DType::kInt8, shape, Steps(kWeightScale, -3)}, -128, 127, 2);
+  }
+  if (kind == Weights::kSevenBits || kind == Weights::kOutliers) {
+    const int32_t zero_point = kind == Weights::kSevenBits ? 128 : 125;
+    Tensor w = RandomTensor({DType::kUint8, shape, Steps(kWeightScale, zero_point)}, 64, 192, 2);
+    const std::span<uint8_t> codes = w.mutable_values<uint8_t>();
+    for (size_t i = 37; kind == Weights::kOutliers && i + 2 < codes.size(); i += 4099) {
+      std::fill_n(&codes[i], 3, i % 2 == 0 ? 255 : 0);
+    }
+    return w;
   }
   if (kind != Weights::kPerChannel) {
     const std::array zero_points{128, 101, 0, 255};
@@ -106,7 +128,8 @@ void ExpectConvolves(const ConvCase& c, Weights kind, bool nchw = false) {
       }
     }
   }
-  const bool relu = kind == Weights::kSigned || kind == Weights::kCentred;
+  const bool relu =
+      kind == Weights::kSigned || kind == Weights::kCentred || kind == Weights::kOutliers;
   const Tensor want = Requantized(shape, sums, kind, relu);
   Int8Tester(relu ? "Int8ConvRelu" : "Int8Conv", want.quantization())
       .Arg("order", nchw ? "NCHW" : "NHWC")
@@ -156,6 +179,7 @@ TEST(Int8FcTest, SplitsLargeProductsByRowsAndByColumns) {
   ExpectMultiplies(2500, 18, 33, Weights::kOffCentre);
   ExpectMultiplies(7, 301, 700, Weights::kPerChannel);
   ExpectMultiplies(150, 260, 520, Weights::kCentred);
+  ExpectMultiplies(9, 301, 203, Weights::kOutliers);
 }
 
 TEST(Int8FcTest, ExtremeCodesDoNotSaturateTheSum) {
@@ -168,6 +192,47 @@ TEST(Int8FcTest, ExtremeCodesDoNotSaturateTheSum) {
           .Input<uint8_t>("W", {1, 128}, w, Steps(1, zero_point))
           .Expect("Y", Quantized({1, 1}, {sum}, Steps(65536, 128)));
     }
+  }
+}
+
+// Output n has the weight w[n] everywhere, so its sum is depth * 255 * (w[n] - zero point).
+TEST(Int8ConvTest, SumsMayExceed32Bits) {
+  const std::vector<uint8_t> w{255, 0, 200};
+  for (const auto& [height, channels] : {std::pair{1, 70001}, {3, 33000}, {1001, 70}}) {
+    const int64_t depth = height * channels;
+    std::vector<uint8_t> codes;
+    for (const uint8_t code : w) codes.insert(codes.end(), depth, code);
+    for (const int32_t zero_point : {0, 255}) {
+      std::vector<double> sums;
+      for (int i = 0; i < 6; ++i)
+        sums.push_back(255.0 * static_cast<double>(depth) * (w[i % 3] - zero_point));
+      const Quantization output = Steps(0x1p26F, 128);
+      Int8Tester("Int8Conv", output)
+          .Arg("order", "NHWC")
+          .Input<uint8_t>("X", {2, height, 1, channels}, std::vector<uint8_t>(2 * depth, 255),
+                          Steps(1, 0))
+          .Input<uint8_t>("W", {3, height, 1, channels}, codes, Steps(1, zero_point))
+          .Expect("Y", Quantized({2, 1, 1, 3}, sums, output));
+    }
+  }
+}
+
+TEST(Int8ConvTest, ABiasNearItsLimitDoesNotWrap) {
+  for (const int64_t group : {1, 2}) {
+    const auto conv = [group](const Quantization& output) {
+      return Int8Tester("Int8Conv", output)
+          .Arg("order", "NHWC")
+          .Arg("group", group)
+          .Input<uint8_t>("X", {1, 1, 1, group}, std::vector<uint8_t>(group, 10), Steps(1, 0))
+          .Input<uint8_t>("W", {2, 1, 1, 1}, {133, 123}, Steps(1, 128));
+    };
+    conv(Steps(0x1p25F, 128))
+        .Input<int32_t>("B", {2}, {INT32_MAX, INT32_MIN})
+        .Expect<uint8_t>("Y", {1, 1, 1, 2}, {192, 64}, Steps(0x1p25F, 128));
+    // The ordinary channel beside it is still rounded in fixed point, with ties away from 0.
+    conv(Steps(4, 128))
+        .Input<int32_t>("B", {2}, {INT32_MAX, 0})
+        .Expect<uint8_t>("Y", {1, 1, 1, 2}, {255, 115}, Steps(4, 128));
   }
 }
 

@@ -17,8 +17,4 @@ DOPPIO_API std::vector<std::string> SimdTargets();
 // the whole process, and packed weights depend on it: call it while no net is loaded.
 DOPPIO_API void UseSimdTarget(std::string_view name);
 
-// Whether the target in use is "AVX2_VNNI". To Highway that is AVX2, so the few kernels that gain
-// from the difference ask here.
-DOPPIO_API bool UsesAvxVnni();
-
 }  // namespace doppio
