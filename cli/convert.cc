@@ -1,4 +1,9 @@
+#include <cstdio>
+
 #include "cli/inspection.h"
+#include "core/io/conversion.h"
+#include "core/io/paths.h"
+#include "core/io/signatures.h"
 #include "core/platform/platform.h"
 #include "doppio/onnx.h"
 #include "doppio/tensor_file.h"
@@ -11,9 +16,9 @@ DEFINE_string(
 namespace doppio::tools {
 namespace {
 
-BlobMap RunInitNet(const std::string& path) {
+BlobMap RunInitNet(const NetSpec& net) {
   Workspace workspace(WorkspaceOptionsFromFlags());
-  workspace.RunNetOnce(ReadNet(path));
+  workspace.RunNetOnce(net);
   BlobMap blobs;
   for (const std::string& name : workspace.Blobs()) {
     const Blob& blob = workspace.GetBlob(name);
@@ -22,7 +27,36 @@ BlobMap RunInitNet(const std::string& path) {
   return blobs;
 }
 
+// A conversion that loses part of the file must not replace it.
+void CheckNotInPlace(const std::string& from, const std::string& to) {
+  DOPPIO_CHECK(!io::IsSameFile(from, to), "TO would overwrite FROM, ", from, "; give it another name");
+}
+
+// Returns the metadata that the new format has no place for.
+io::Metadata ConvertFile(const io::Input& input, const std::string& from, const std::string& to,
+                         FileFormat format) {
+  const bool from_tensors = io::LooksLikeTensors(input.Peek(io::kSignatureBytes));
+  const bool to_net = format == FileFormat::kText || format == FileFormat::kBinary;
+  if (!from_tensors && to_net) {
+    io::ConvertNet(input, from, to, format);
+    return {};
+  }
+  io::Metadata metadata;
+  const BlobMap blobs = from_tensors ? io::ParseAnyTensorFile(input, from, &metadata)
+                                     : RunInitNet(io::ParseNet(input, from));
+  if (!from_tensors || (format != FileFormat::kSafetensors && !metadata.empty())) CheckNotInPlace(from, to);
+  if (format == FileFormat::kSafetensors) {
+    io::WriteSafetensors(to, blobs, std::exchange(metadata, {}));
+  } else if (to_net) {
+    WriteNet(to, MakeInitNet(blobs), format);
+  } else {
+    WriteBlobs(to, blobs, format);
+  }
+  return metadata;
+}
+
 void ConvertToOnnx(const std::string& from, const std::string& to) {
+  CheckNotInPlace(from, to);
   Job job = JobFromFlags(from);
   const InspectOptions given = InspectOptionsOf(job);
   platform::WriteText(to, ExportOnnx(std::move(job.model), {given.input_types, given.outputs}));
@@ -42,13 +76,13 @@ int Convert(Operands operands) {
   const FileFormat format = FLAGS_to.empty() ? FormatOfPath(to) : ParseFileFormat(FLAGS_to);
   DOPPIO_CHECK(format != FileFormat::kUnknown, "the name ", Quoted(to),
                " does not tell its format; give one with --to");
-  const bool from_tensors = IsTensorFile(from);
-  if (format != FileFormat::kText && format != FileFormat::kBinary) {
-    WriteBlobs(to, from_tensors ? ReadAnyTensorFile(from) : RunInitNet(from), format);
-  } else if (from_tensors) {
-    WriteNet(to, MakeInitNet(ReadAnyTensorFile(from)), format);
-  } else {
-    ConvertNet(from, to, format);
+  io::Metadata dropped;
+  // FROM is known to be unchanged only once it has been parsed.
+  platform::WriteAllOrNone([&] {
+    dropped = io::ParseFile(from, [&](const io::Input& input) { return ConvertFile(input, from, to, format); });
+  });
+  for (const auto& [key, value] : dropped) {
+    std::fputs(Text("note: ", to, " has no place for the metadata ", Quoted(key), '\n').c_str(), stderr);
   }
   return 0;
 }

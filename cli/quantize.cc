@@ -4,6 +4,7 @@
 #include "cli/model_flags.h"
 #include "cli/report.h"
 #include "cli/timing.h"
+#include "core/platform/platform.h"
 #include "doppio/model_file.h"
 #include "doppio/quantizer.h"
 #include "doppio/tensor_file.h"
@@ -88,6 +89,7 @@ int Quantize(Operands operands) {
   const FileFormat net_format = FormatOfPath(operands[1]);
   DOPPIO_CHECK(net_format == FileFormat::kText || net_format == FileFormat::kBinary,
                "expected a name that ends in .pbtxt or .pb but got ", Quoted(operands[1]));
+  const FileFormat weights_format = TensorFormatOfPath(operands[2]);
   ModelFile file = ReadModelFile(operands[0]);
   for (const auto& [name, tensor] : samples.front()) file.inputs.push_back(name);
   const Job job = JobFromFlags(std::move(file));
@@ -109,8 +111,10 @@ int Quantize(Operands operands) {
   const Figures figures{MedianMicroseconds(before, samples.front()),
                         MedianMicroseconds(after, samples.front()),
                         CompareOutputs(before, after, validation.empty() ? samples : validation)};
-  WriteSafetensors(operands[2], result.model.weights);
-  WriteNet(operands[1], result.model.net, net_format);
+  platform::WriteAllOrNone([&] {
+    WriteBlobs(operands[2], result.model.weights, weights_format);
+    WriteNet(operands[1], result.model.net, net_format);
+  });
   (FLAGS_json ? PrintJsonReport : PrintReport)(result, figures);
   return 0;
 }

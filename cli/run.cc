@@ -65,6 +65,7 @@ BlobMap Outputs(ModelFile file) {
 int Run(Operands operands) {
   platform::GrowHeapInHugePages();  // Not in `bench`, which shows what a host would get.
   JoinRanks();
+  const FileFormat format = TensorFormatOfPath(ForRank(FLAGS_output));
   const BlobMap outputs = Outputs(ReadModelFile(ForRank(operands[0])));
   if (FLAGS_output.empty()) {
     const std::string rank = RankCount() > 1 ? Text(" on rank ", Rank()) : "";
@@ -72,7 +73,7 @@ int Run(Operands operands) {
     for (const auto& [name, blob] : outputs) text += Summary(name + rank, blob);
     Print(text);
   } else if (RankWrites(FLAGS_output)) {
-    WriteBlobs(ForRank(FLAGS_output), outputs);
+    WriteBlobs(ForRank(FLAGS_output), outputs, format);
   }
   return 0;
 }
@@ -82,7 +83,7 @@ const bool kRegistered = Register({
     .operands = "NET",
     .summary = "Runs a net or a plan, and prints or saves its outputs.",
     .details = "NET is a text or binary net or plan, or a predictor exported to a minidb. The "
-               "output is a safetensors file, unless its name ends in .npy or .minidb. Without "
+               "output is a .safetensors, .npy or .minidb file. Without "
                "--output, a summary is printed. Under mpirun every rank runs the net, and {rank} "
                "in a file's name stands for its number.",
     .example = "doppio run predict_net.pb --init_net=init_net.pb --input=data=image.npy",

@@ -9,8 +9,23 @@
 #include <string_view>
 
 #include "core/platform/temporary_folder.h"
+#include "doppio/error.h"
 
 namespace doppio {
+
+// Calls `replace`. False if it fails on Windows, where Wine and old file systems cannot replace a
+// mapped file.
+template <class F>
+bool ReplacesMappedFile(const F& replace) try {
+  replace();
+  return true;
+} catch (const IoError&) {
+#ifdef _WIN32
+  return false;
+#else
+  throw;
+#endif
+}
 
 // A fixture with an empty folder for each test. Names and paths are UTF-8.
 class ScratchFolder : public testing::Test {

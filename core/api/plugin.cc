@@ -12,7 +12,7 @@ bool internal::KeepVersionMark(const char* /*mark*/) { return true; }
 
 void LoadPlugin(const std::string& path) {
   constexpr std::string_view kMark = DOPPIO_PLUGIN_MARK;
-  const std::string content(platform::MapFile(path).text());
+  const std::string content = platform::ReadWholeFile(path);
   std::string version;
   for (size_t at = content.find(kMark); at != std::string::npos; at = content.find(kMark, at + 1)) {
     version = content.c_str() + at + kMark.size();

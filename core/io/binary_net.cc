@@ -2,7 +2,7 @@
 #include "core/io/net_proto.h"
 #include "core/io/wire.h"
 
-// The usual fields go straight from the file into the NetSpec, and protobuf parses the others.
+// Common fields are read straight into the NetSpec. Protobuf parses the others.
 
 namespace doppio::io {
 namespace {
@@ -14,41 +14,37 @@ constexpr size_t kTaggedBytes = 1 + sizeof(float);
 
 Tensor NewFloats(size_t count) { return Tensor(DType::kFloat, {static_cast<int64_t>(count)}); }
 
-bool SetFloats(Tensor values, Argument& arg) {
-  arg.kind = Argument::Kind::kFloats;
-  arg.floats = std::make_shared<const Tensor>(std::move(values));
-  return true;
-}
-
 void ReserveInts(size_t count, Argument& arg) {
   arg.kind = Argument::Kind::kInts;
   arg.ints.reserve(count);
   platform::PreferHugePages(arg.ints.data(), count * sizeof(int64_t));
 }
 
-// These return false unless `data` is nothing but the one list.
+// These four return false unless `data` holds exactly one list.
 
-bool ReadTaggedFloats(const Input& input, std::string_view data, Argument& arg) {
+bool ReadTaggedFloats(const Input& data, Argument& arg) {
   if (data.size() % kTaggedBytes != 0) return false;
   Tensor values = NewFloats(data.size() / kTaggedBytes);
   float* const to = values.mutable_values<float>().data();
   int wrong_bits = 0;
-  Consume(input, data, kTaggedBytes, [&](std::string_view slice, size_t before) {
+  ForSlices(data, kTaggedBytes, [&](std::string_view slice, size_t first) {
     int wrong = 0;
     for (size_t i = 0; i < slice.size() / kTaggedBytes; ++i) {
       wrong |= slice[i * kTaggedBytes] ^ kFloatTag;
-      std::memcpy(to + before + i, &slice[i * kTaggedBytes + 1], sizeof(float));
+      std::memcpy(to + first + i, &slice[i * kTaggedBytes + 1], sizeof(float));
     }
     wrong_bits |= wrong;
   });
-  return wrong_bits == 0 && SetFloats(std::move(values), arg);
+  arg = Argument::Floats("", values);
+  return wrong_bits == 0;
 }
 
-bool ReadPackedFloats(const Input& input, std::string_view data, Argument& arg) {
+bool ReadPackedFloats(const Input& data, Argument& arg) {
   if (data.empty() || data.size() % sizeof(float) != 0) return false;
   Tensor values = NewFloats(data.size() / sizeof(float));
-  CopyElements(input, data, DType::kFloat, values.mutable_bytes().data());
-  return SetFloats(std::move(values), arg);
+  data.CopyTo(values.mutable_bytes().data());
+  arg = Argument::Floats("", values);
+  return true;
 }
 
 bool ReadTaggedInts(std::string_view data, Argument& arg) {
@@ -69,62 +65,60 @@ bool ReadPackedInts(std::string_view data, Argument& arg) {
 }
 
 // False unless `data` is one value or one list of numbers.
-bool ReadValue(const Input& input, std::string_view data, Argument& arg) {
+bool ReadValue(Input data, Argument& arg) {
   if (data.empty()) return true;
-  if (data.front() == kFloatTag) return ReadTaggedFloats(input, data, arg);
-  if (data.front() == kIntTag) return ReadTaggedInts(data, arg);
+  const char tag = data.Peek(1).front();
+  if (tag == kFloatTag) return ReadTaggedFloats(data, arg);
+  if (tag == kIntTag) return ReadTaggedInts(data.View(), arg);
   const WireField field = TakeField(data);
   if (!data.empty()) return false;
-  if (field.IsBytes(ArgumentDef::kFloatsFieldNumber)) {
-    return ReadPackedFloats(input, field.value, arg);
-  }
-  if (field.IsBytes(ArgumentDef::kIntsFieldNumber)) return ReadPackedInts(field.value, arg);
+  if (field.IsBytes(ArgumentDef::kFloatsFieldNumber)) return ReadPackedFloats(field.value, arg);
+  if (field.IsBytes(ArgumentDef::kIntsFieldNumber)) return ReadPackedInts(field.value.View(), arg);
   if (field.IsVarint(ArgumentDef::kIFieldNumber)) {
     arg.kind = Argument::Kind::kInt;
-    arg.i = field.integer();
+    arg.i = field.integer;
   } else if (field.Is(ArgumentDef::kFFieldNumber, WireType::kFixed32)) {
     arg.kind = Argument::Kind::kFloat;
-    arg.f = LoadNumber<float>(field.value.data());
+    arg.f = field.As<float>();
   } else if (field.IsBytes(ArgumentDef::kSFieldNumber)) {
     arg.kind = Argument::Kind::kString;
-    arg.s = field.value;
+    arg.s = field.value.String();
   } else if (field.IsBytes(ArgumentDef::kStringsFieldNumber)) {
     arg.kind = Argument::Kind::kStrings;
-    arg.strings.emplace_back(field.value);
+    arg.strings.push_back(field.value.String());
   }
   return arg.kind != Argument::Kind::kEmpty;
 }
 
-void ReadArgument(const Input& input, std::string_view data, Argument& arg) {
-  std::string_view value = data;
+void ReadArgument(const Input& data, Argument& arg) {
+  Input value = data;
   const WireField name = value.empty() ? WireField() : TakeField(value);
-  if (name.IsBytes(ArgumentDef::kNameFieldNumber) && ReadValue(input, value, arg)) {
-    arg.name = name.value;
-    Release(input, data);
+  if (name.IsBytes(ArgumentDef::kNameFieldNumber) && ReadValue(value, arg)) {
+    arg.name = name.value.String();
     return;
   }
   ArgumentDef def;
-  ParseBinary(data, def);
+  ParseBinary(data.View(), def);
   arg = ToSpec(def, {});
 }
 
-void ReadOperator(const Input& input, std::string_view data, OpSpec& op) {
+void ReadOperator(Input data, OpSpec& op) {
   std::string rest;
   while (!data.empty()) {
     const WireField field = TakeField(data);
     if (field.IsBytes(OperatorDef::kInputFieldNumber)) {
-      op.inputs.emplace_back(field.value);
+      op.inputs.push_back(field.value.String());
     } else if (field.IsBytes(OperatorDef::kOutputFieldNumber)) {
-      op.outputs.emplace_back(field.value);
+      op.outputs.push_back(field.value.String());
     } else if (field.IsBytes(OperatorDef::kNameFieldNumber)) {
-      op.name = field.value;
+      op.name = field.value.String();
     } else if (field.IsBytes(OperatorDef::kTypeFieldNumber)) {
-      op.type = field.value;
+      op.type = field.value.String();
     } else if (field.IsBytes(OperatorDef::kArgFieldNumber)) {
-      op.args.reserve(2);  // As many as a fill has.
-      ReadArgument(input, field.value, op.args.emplace_back());
+      op.args.reserve(2);  // A fill operator has two.
+      ReadArgument(field.value, op.args.emplace_back());
     } else {
-      rest += field.whole;
+      rest += field.whole.View();
     }
   }
   if (rest.empty()) return;
@@ -138,16 +132,15 @@ void ReadOperator(const Input& input, std::string_view data, OpSpec& op) {
 
 }  // namespace
 
-NetSpec ParseBinaryNet(const Input& input, std::string_view source) {
-  std::string_view content = input.text();
-  std::vector<std::string_view> operators;
+NetSpec ParseBinaryNet(Input content, std::string_view source) {
+  std::vector<Input> operators;
   std::string rest;
   while (!content.empty()) {
     const WireField field = TakeField(content);
     if (field.IsBytes(NetDef::kOpFieldNumber)) {
       operators.push_back(field.value);
     } else {
-      rest += field.whole;
+      rest += field.whole.View();
     }
   }
   NetDef def;
@@ -155,7 +148,7 @@ NetSpec ParseBinaryNet(const Input& input, std::string_view source) {
   NetSpec net = ToSpec(def, {});
   net.source = source;
   net.ops.reserve(operators.size());
-  for (const std::string_view bytes : operators) ReadOperator(input, bytes, net.ops.emplace_back());
+  for (const Input& bytes : operators) ReadOperator(bytes, net.ops.emplace_back());
   return net;
 }
 

@@ -1,20 +1,26 @@
 #include "core/io/file.h"
 
 #include <algorithm>
+#include <array>
 #include <new>
+#include <vector>
 
 namespace doppio::io {
+namespace {
+
+// In the order of the enumeration.
+constexpr std::array<std::string_view, 6> kRowFormatNames = {"", "8bit", "8bit_half_scale", "4bit", "2bit", "random"};
+
+}  // namespace
 
 void RethrowWithin(std::string_view where) {
   const std::string_view separator = where.empty() ? "" : ": ";
   try {
     throw;
-  } catch (const Cancelled&) {
-    throw;
   } catch (const Error& error) {
-    Fail(where, separator, error.what());
+    FailAs(error.kind(), where, separator, error.what());
   } catch (const std::bad_alloc&) {
-    Fail(where, separator, "out of memory");
+    FailAs(ErrorKind::kOutOfResources, where, separator, "out of memory");
   }
 }
 
@@ -27,24 +33,31 @@ int64_t CheckedSize(const Shape& shape) {
   return size;
 }
 
-void CopyElements(const Input& input, std::string_view from, DType dtype, std::byte* to) {
-  Consume(input, from, SizeOf(dtype), [&](std::string_view slice, size_t before) {
-    if (dtype == DType::kBool) {
-      std::ranges::transform(slice, to + before,
-                             [](char c) { return static_cast<std::byte>(c != 0); });
-    } else {
-      std::memcpy(to + before * SizeOf(dtype), slice.data(), slice.size());
+void CopyElements(const Input& from, DType dtype, std::byte* to) {
+  from.CopyTo(to);
+  if (dtype != DType::kBool) return;
+  for (std::byte& value : std::span(to, from.size())) value = std::min(value, std::byte{1});
+}
+
+void WidenBfloat16(const Input& from, std::byte* to) {
+  ForSlices(from, 2, [&](std::string_view slice, size_t first) {
+    for (size_t i = 0; i < slice.size() / 2; ++i) {
+      const uint32_t bits = uint32_t{LoadNumber<uint16_t>(&slice[2 * i])} << 16;
+      std::memcpy(to + sizeof bits * (first + i), &bits, sizeof bits);
     }
   });
 }
 
-void WidenBfloat16(const Input& input, std::string_view from, std::byte* to) {
-  Consume(input, from, 2, [&](std::string_view slice, size_t before) {
-    for (size_t i = 0; i < slice.size() / 2; ++i) {
-      const uint32_t bits = uint32_t{LoadNumber<uint16_t>(&slice[2 * i])} << 16;
-      std::memcpy(to + sizeof bits * (before + i), &bits, sizeof bits);
-    }
-  });
+std::string_view RowFormatName(RowFormat format) {
+  return kRowFormatNames.at(static_cast<size_t>(format));
+}
+
+RowFormat ParseRowFormat(std::string_view name) {
+  const auto found = std::ranges::find(kRowFormatNames, name);
+  DOPPIO_CHECK(found != kRowFormatNames.end(), "expected one of the row formats ",
+               Join(std::vector<std::string>(kRowFormatNames.begin() + 1, kRowFormatNames.end())),
+               " but got ", Quoted(name));
+  return static_cast<RowFormat>(found - kRowFormatNames.begin());
 }
 
 }  // namespace doppio::io

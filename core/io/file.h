@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/platform/platform.h"
+#include "core/io/input.h"
 #include "doppio/error.h"
 #include "doppio/tensor.h"
 
@@ -15,36 +15,10 @@
 
 namespace doppio::io {
 
-static_assert(std::endian::native == std::endian::little, "files are copied as they lie in memory");
+static_assert(std::endian::native == std::endian::little, "files are copied without swapping bytes");
 
 inline std::string_view AsText(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
-inline std::span<const std::byte> AsBytes(std::string_view text) {
-  return std::as_bytes(std::span(text));
-}
-
-// A file, or the caller's memory in its place.
-using Input = platform::MappedFile;
-inline Input InMemory(std::string_view content) { return {AsBytes(content)}; }
-
-// Lets go of the pages of a part that has been copied, so that a large file and its tensors are
-// never both resident. Small parts are not worth a system call.
-inline void Release(const Input& input, std::string_view part) {
-  if (input.release != nullptr && part.size() >= size_t{1} << 16) input.release(AsBytes(part));
-}
-
-// Calls `copy(slice, items before it)` on all of `data`, which lies in `input`. It releases each
-// slice.
-template <class F>
-void Consume(const Input& input, std::string_view data, size_t item_bytes, const F& copy) {
-  constexpr size_t kSliceItems = size_t{1} << 21;
-  for (size_t items = 0; !data.empty(); items += kSliceItems) {
-    const std::string_view slice = data.substr(0, kSliceItems * item_bytes);
-    copy(slice, items);
-    Release(input, slice);
-    data.remove_prefix(slice.size());
-  }
 }
 
 // A number at any alignment.
@@ -59,7 +33,7 @@ void AppendNumber(std::string& to, T value) {
   to.append(reinterpret_cast<const char*>(&value), sizeof value);
 }
 
-// Throws the exception that is being handled again, with `where` in front of an error's message.
+// Rethrows the current exception. An Error keeps its kind, and gets `where` in front of its message.
 [[noreturn]] void RethrowWithin(std::string_view where);
 
 // Returns `action()`, and puts `where` in front of its error.
@@ -69,7 +43,7 @@ auto Within(std::string_view where, const F& action) try {
 } catch (const std::exception&) {
   RethrowWithin(where);
 }
-// The same for one of many items, as in `blob "w"`, which is put in words only on failure.
+// The same for one of many items, as in `blob "w"`, which is formatted only on failure.
 template <class F>
 auto Within(std::string_view kind, std::string_view name, const F& action) try {
   return action();
@@ -81,8 +55,12 @@ auto Within(std::string_view kind, std::string_view name, const F& action) try {
 int64_t CheckedSize(const Shape& shape);
 
 // Copies a file's elements into a tensor's. Any nonzero byte is a true bool.
-void CopyElements(const Input& input, std::string_view from, DType dtype, std::byte* to);
+void CopyElements(const Input& from, DType dtype, std::byte* to);
 // Turns bfloat16 elements into floats, which is exact.
-void WidenBfloat16(const Input& input, std::string_view from, std::byte* to);
+void WidenBfloat16(const Input& from, std::byte* to);
+
+// The names of the formats of fused rows in files, such as "4bit". kUnknown has the empty name.
+std::string_view RowFormatName(RowFormat format);
+RowFormat ParseRowFormat(std::string_view name);
 
 }  // namespace doppio::io

@@ -40,6 +40,18 @@ FileFormat FormatOfPath(std::string_view path) {
   return FileFormat::kUnknown;
 }
 
+FileFormat TensorFormatOfPath(std::string_view path) {
+  const FileFormat format = FormatOfPath(path);
+  if (format >= FileFormat::kSafetensors) return format;
+  const size_t dot = path.find_last_of("./\\");
+  const std::string extension = dot < path.size() && path[dot] == '.' ? LowerCase(path.substr(dot)) : "";
+  // A number or a pattern such as %d is no extension.
+  DOPPIO_CHECK(extension.size() < 2 || extension[1] < 'a' || extension[1] > 'z', path,
+               ": tensors cannot be written as ", extension,
+               "; use a name that ends in .safetensors, .minidb or .npy");
+  return FileFormat::kSafetensors;
+}
+
 FileFormat ParseFileFormat(std::string_view name) {
   std::vector<std::string> names;
   for (const Known& known : kKnown) {

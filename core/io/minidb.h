@@ -6,7 +6,7 @@
 #include "core/io/file.h"
 #include "doppio/tensor_file.h"
 
-// A minidb is a run of records: the 32-bit lengths of a key and a value, the key, and the value,
+// A minidb is a sequence of records: the 32-bit lengths of a key and a value, the key, and the value,
 // which is a BlobProto.
 
 namespace doppio::io {
@@ -19,6 +19,11 @@ inline constexpr std::string_view kChunkMark = "#%";
 inline constexpr std::string_view kTensorBlob = "Tensor";
 inline constexpr std::string_view kQuantizedBlob = "Int8TensorCPU";
 inline constexpr std::string_view kStringBlob = "std::string";
+inline constexpr std::string_view kIndexBlob = "std::unique_ptr<caffe2::IndexBase>";
+
+// Fields that Doppio adds to a BlobProto, and Caffe2 ignores.
+inline constexpr int kBlobsAfterField = 1001;  // How many blobs follow this one, unless none do.
+inline constexpr int kRowFormatField = 1002;   // The format of fused rows, by name.
 
 BlobMap ParseMinidb(const Input& input, const ReadOptions& options);
 

@@ -1,20 +1,22 @@
 #include <algorithm>
+#include <charconv>
 #include <utility>
 
 #include "core/io/file.h"
 #include "core/io/minidb.h"
 #include "core/io/minidb_record.h"
 #include "core/io/wire.h"
+#include "core/tensor/unreadable_blob.h"
+#include "core/tensor/vocabulary.h"
 #include "doppio/proto/doppio.pb.h"
 
 namespace doppio {
 namespace io {
 namespace {
 
-// A record as it lies in the file.
 struct Entry {
-  std::string_view name;  // That of its blob.
-  std::string_view value;
+  std::string name;  // That of the record's blob.
+  Input value;
 };
 
 enum class Encoding : uint8_t { kNoElements, kRaw, kBfloat16, kVarints, kString };
@@ -27,7 +29,7 @@ Encoding EncodingOf(const WireField& field, const MinidbRecord& chunk) {
   }
   const DType dtype = chunk.type.dtype;
   const int64_t format = chunk.data_format;
-  // `single` is how the field holds one element, if it is not packed.
+  // `single` is the wire type of an element that is not packed.
   const auto require = [&](bool suits, Encoding encoding, WireType single = WireType::kBytes) {
     DOPPIO_CHECK(field.type == single || field.type == WireType::kBytes, "field ", field.number,
                  " of a tensor has the wrong type");
@@ -61,9 +63,9 @@ Encoding EncodingOf(const WireField& field, const MinidbRecord& chunk) {
 
 // Stores at most `room` numbers, and returns how many there are.
 template <class T>
-int64_t DecodeVarints(std::string_view from, T* to, int64_t room) {
+int64_t DecodeVarints(Input from, T* to, int64_t room) {
   int64_t count = 0;
-  ForVarints(from, [&](const auto numbers) {
+  const auto store = [&](const auto numbers) {
     count += std::ssize(numbers);
     if (count > room) return;
     T* element = to + (count - std::ssize(numbers));
@@ -73,17 +75,24 @@ int64_t DecodeVarints(std::string_view from, T* to, int64_t room) {
                    " does not fit its type");
       *element++ = value;
     }
-  });
+  };
+  while (!from.empty()) {
+    // A slice goes on to the end of the number that it stops in.
+    const std::string_view ahead = from.Peek(kSliceBytes + kMaxVarintBytes);
+    size_t size = std::min(kSliceBytes, ahead.size());
+    while (size < ahead.size() && static_cast<uint8_t>(ahead[size - 1]) >= 0x80) ++size;
+    ForVarints(from.Take(size).View(), store);
+  }
   return count;
 }
 
 // Stores a field's elements from `position` on, if they end by `end`. Returns how many there are.
-int64_t Decode(const Input& input, std::string_view from, Encoding encoding, Tensor& tensor,
+int64_t Decode(const Input& from, Encoding encoding, Tensor& tensor,
                int64_t position, int64_t end) {
   if (encoding == Encoding::kNoElements) return 0;
   const DType dtype = tensor.dtype();
   if (encoding == Encoding::kString) {
-    if (position < end) tensor.mutable_values<std::string>()[position] = from;
+    if (position < end) tensor.mutable_values<std::string>()[position] = from.String();
     return 1;
   }
   std::byte* to = tensor.mutable_bytes().data() + position * SizeOf(dtype);
@@ -92,7 +101,6 @@ int64_t Decode(const Input& input, std::string_view from, Encoding encoding, Ten
     Dispatch<bool, int8_t, uint8_t, int16_t, uint16_t, int32_t, int64_t>(
         dtype == DType::kHalf ? DType::kUint16 : dtype,
         [&]<class T>(T) { count = DecodeVarints(from, reinterpret_cast<T*>(to), end - position); });
-    Release(input, from);
     return count;
   }
   const size_t item_bytes = encoding == Encoding::kBfloat16 ? 2 : SizeOf(dtype);
@@ -100,19 +108,19 @@ int64_t Decode(const Input& input, std::string_view from, Encoding encoding, Ten
   count = static_cast<int64_t>(from.size() / item_bytes);
   if (count > end - position) return count;
   if (encoding == Encoding::kBfloat16) {
-    WidenBfloat16(input, from, to);
+    WidenBfloat16(from, to);
   } else {
-    CopyElements(input, from, dtype, to);
+    CopyElements(from, dtype, to);
   }
   return count;
 }
 
-void DecodeChunk(const Input& input, const MinidbRecord& chunk, Tensor& tensor) {
+void DecodeChunk(const MinidbRecord& chunk, Tensor& tensor) {
   const auto [begin, end] = *chunk.segment;
   int64_t position = begin;
-  for (std::string_view fields = chunk.content; !fields.empty() && position <= end;) {
+  for (Input fields = chunk.tensor; !fields.empty() && position <= end;) {
     const WireField field = TakeField(fields);
-    position += Decode(input, field.value, EncodingOf(field, chunk), tensor, position, end);
+    position += Decode(field.value, EncodingOf(field, chunk), tensor, position, end);
   }
   DOPPIO_CHECK(position == end, "a record should hold ", end - begin, " elements but has ",
                position - begin, position > end ? " or more" : "");
@@ -127,8 +135,8 @@ void PlaceChunks(std::span<MinidbRecord> chunks, const TensorType& type) {
     if (!chunk.segment) chunk.segment = Range{0, size};
     const auto [begin, end] = *chunk.segment;
     DOPPIO_CHECK(begin >= 0 && begin <= end && end <= size &&
-                     std::cmp_less_equal(end - begin, chunk.content.size()),
-                 "a record of ", chunk.content.size(), " bytes cannot hold elements ", begin,
+                     std::cmp_less_equal(end - begin, chunk.tensor.size()),
+                 "a record of ", chunk.tensor.size(), " bytes cannot hold elements ", begin,
                  " to ", end, " of ", type);
   }
   std::ranges::sort(chunks, {}, [](const MinidbRecord& chunk) {
@@ -145,7 +153,28 @@ void PlaceChunks(std::span<MinidbRecord> chunks, const TensorType& type) {
   continue_with({size, size});
 }
 
-Blob ReadBlob(const Input& input, std::span<const Entry> entries) {
+Tensor ReadTensor(std::span<MinidbRecord> chunks) {
+  const TensorType type = chunks.front().type;
+  PlaceChunks(chunks, type);
+  Tensor tensor(type);
+  for (const MinidbRecord& chunk : chunks) DecodeChunk(chunk, tensor);
+  return tensor;
+}
+
+void ReadIndex(const std::string& settings, const Tensor& keys, Blob& blob) {
+  int64_t max_elements = 0;
+  const auto [end, error] =
+      std::from_chars(settings.data(), settings.data() + settings.size(), max_elements);
+  const std::string frozen = settings.substr(static_cast<size_t>(end - settings.data()));
+  DOPPIO_CHECK(error == std::errc() && (frozen == " 0" || frozen == " 1"),
+               "expected an index's max_elements and then 0 or 1, but got ",
+               Quoted(settings.substr(0, 40)));
+  auto& index = blob.Emplace<Vocabulary>(keys.dtype(), max_elements);
+  index.Load(keys);
+  if (frozen == " 1") index.Freeze();
+}
+
+Blob ReadBlob(std::span<const Entry> entries) {
   std::vector<MinidbRecord> chunks;
   for (const Entry& entry : entries) chunks.push_back(ParseMinidbRecord(entry.value));
   const MinidbRecord::Kind kind = chunks.front().kind;
@@ -154,53 +183,78 @@ Blob ReadBlob(const Input& input, std::span<const Entry> entries) {
   Blob blob;
   if (kind == MinidbRecord::Kind::kString) {
     DOPPIO_CHECK(chunks.size() == 1, "a string must be in one record");
-    blob.Emplace<std::string>(chunks.front().content);
+    blob.Emplace<std::string>(chunks.front().content.String());
   } else if (kind == MinidbRecord::Kind::kTensor) {
-    const TensorType type = chunks.front().type;
-    PlaceChunks(chunks, type);
-    blob = Tensor(type);
-    for (const MinidbRecord& chunk : chunks) DecodeChunk(input, chunk, blob.mutable_tensor());
+    blob = ReadTensor(chunks);
+  } else if (kind == MinidbRecord::Kind::kIndex) {
+    const Tensor keys = ReadTensor(chunks);
+    ReadIndex(chunks.front().content.String(), keys, blob);
+  } else if (kind == MinidbRecord::Kind::kUnreadable) {
+    blob.Emplace<UnreadableBlob>().kind = Text("a ", Quoted(chunks.front().content.Peek(200)));
   }
   return blob;
 }
 
-// Sorted by name.
-std::vector<Entry> ListRecords(std::string_view content) {
+// Tools that take the file for text may add a line end.
+bool IsAtEnd(const Input& rest) {
+  return rest.empty() || (rest.size() <= 2 && (rest.View() == "\n" || rest.View() == "\r\n"));
+}
+
+std::vector<Entry> ListRecords(Input rest) {
   constexpr size_t kHeaderBytes = 2 * sizeof(uint32_t);
-  DOPPIO_CHECK(!content.empty(), "the file is empty");
+  DOPPIO_CHECK(!IsAtEnd(rest), "the file is empty");
   std::vector<Entry> entries;
-  for (size_t offset = 0, number = 0; offset < content.size(); ++number) {
-    const std::string_view rest = content.substr(offset);
+  while (!IsAtEnd(rest)) {
     const auto require = [&](uint64_t bytes) {
-      DOPPIO_CHECK(bytes <= rest.size(), "the file is truncated or damaged: record ", number,
-                   " at offset ", offset, " needs ", bytes, " bytes, but ", rest.size(), " remain");
+      DOPPIO_CHECK(bytes <= rest.size(), "the file is truncated or damaged: record ", entries.size(),
+                   " at offset ", rest.offset(), " needs ", bytes, " bytes, but ", rest.size(),
+                   " remain");
     };
     require(kHeaderBytes);
-    const uint64_t key_bytes = LoadNumber<uint32_t>(rest.data());
-    const uint64_t value_bytes = LoadNumber<uint32_t>(rest.data() + sizeof(uint32_t));
+    const char* const header = rest.Peek(kHeaderBytes).data();
+    const uint64_t key_bytes = LoadNumber<uint32_t>(header);
+    const uint64_t value_bytes = LoadNumber<uint32_t>(header + sizeof(uint32_t));
     require(kHeaderBytes + key_bytes + value_bytes);
-    DOPPIO_CHECK(key_bytes > 0 && value_bytes > 0, "the file is damaged: record ", number,
-                 " at offset ", offset, " is empty");
-    const std::string_view key = rest.substr(kHeaderBytes, key_bytes);
-    entries.push_back(
-        {key.substr(0, key.find(kChunkMark)), rest.substr(kHeaderBytes + key_bytes, value_bytes)});
-    offset += kHeaderBytes + key_bytes + value_bytes;
+    DOPPIO_CHECK(key_bytes > 0 && value_bytes > 0, "the file is damaged: record ", entries.size(),
+                 " at offset ", rest.offset(), " is empty");
+    rest.Take(kHeaderBytes);
+    const std::string_view key = rest.Take(key_bytes).View();
+    entries.push_back({std::string(key.substr(0, key.find(kChunkMark))), rest.Take(value_bytes)});
   }
-  std::ranges::stable_sort(entries, {}, &Entry::name);
   return entries;
+}
+
+// Only a file that Doppio wrote says whether it is complete.
+void CheckNothingFollows(const Entry& last) {
+  for (Input fields = last.value; !fields.empty();) {
+    const WireField field = TakeField(fields);
+    DOPPIO_CHECK(!field.IsVarint(kBlobsAfterField), "the file is truncated: it ends here, but had ",
+                 field.integer, field.integer == 1 ? " more blob" : " more blobs");
+  }
+}
+
+// Each blob's records. The blobs stay in the file's order, so that it is read front to back.
+std::vector<std::span<const Entry>> GroupByBlob(std::vector<Entry>& entries) {
+  std::ranges::stable_sort(entries, {}, &Entry::name);
+  std::vector<std::span<const Entry>> groups;
+  for (auto begin = entries.begin(), end = begin; begin != entries.end(); begin = end) {
+    while (end != entries.end() && end->name == begin->name) ++end;
+    groups.emplace_back(begin, end);
+  }
+  std::ranges::sort(groups, {}, [](const auto& group) { return group.front().value.offset(); });
+  return groups;
 }
 
 }  // namespace
 
 BlobMap ParseMinidb(const Input& input, const ReadOptions& options) {
-  const std::vector<Entry> entries = ListRecords(input.text());
+  std::vector<Entry> entries = ListRecords(input);
+  Within("blob", entries.back().name, [&] { CheckNothingFollows(entries.back()); });
   BlobMap blobs;
-  for (auto end = entries.begin(); end != entries.end();) {
-    const auto begin = end;
-    const std::string_view name = begin->name;
-    while (end != entries.end() && end->name == name) ++end;
+  for (const std::span<const Entry> records : GroupByBlob(entries)) {
+    const std::string& name = records.front().name;
     if (options.wanted && !options.wanted(name)) continue;
-    Blob blob = Within("blob", name, [&] { return ReadBlob(input, {begin, end}); });
+    Blob blob = Within("blob", name, [&] { return ReadBlob(records); });
     if (!blob.empty()) blobs.emplace_hint(blobs.end(), name, std::move(blob));
   }
   return blobs;
@@ -208,6 +262,6 @@ BlobMap ParseMinidb(const Input& input, const ReadOptions& options) {
 
 }  // namespace io
 
-BlobMap ParseMinidb(std::string_view content) { return io::ParseMinidb(io::InMemory(content), {}); }
+BlobMap ParseMinidb(std::string_view content) { return io::ParseMinidb(io::Input(content), {}); }
 
 }  // namespace doppio

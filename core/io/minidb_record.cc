@@ -14,34 +14,34 @@ using Kind = MinidbRecord::Kind;
 // Training checkpoints hold one of these, which has no state to restore.
 constexpr std::string_view kMutexBlob = "std::unique_ptr<std::mutex>";
 
-// Both kinds of tensor have them in this field, packed or not.
+// TensorProto and QTensorProto have their dimensions in the same field, packed or not.
 void TakeDims(const WireField& field, Shape& shape) {
   constexpr int kDims = TensorProto::kDimsFieldNumber;
   if (!field.IsVarint(kDims) && !field.IsBytes(kDims)) return;
-  for (std::string_view dims = field.value; !dims.empty();) {
+  for (std::string_view dims = field.value.View(); !dims.empty();) {
     shape.Append(static_cast<int64_t>(TakeVarint(dims)));
   }
 }
 
-Range ParseSegment(std::string_view fields) {
+Range ParseSegment(Input fields) {
   std::optional<int64_t> begin, end;
   while (!fields.empty()) {
     const WireField field = TakeField(fields);
-    if (field.IsVarint(TensorProto::Segment::kBeginFieldNumber)) begin = field.integer();
-    if (field.IsVarint(TensorProto::Segment::kEndFieldNumber)) end = field.integer();
+    if (field.IsVarint(TensorProto::Segment::kBeginFieldNumber)) begin = field.integer;
+    if (field.IsVarint(TensorProto::Segment::kEndFieldNumber)) end = field.integer;
   }
   DOPPIO_CHECK(begin && end, "a segment lacks its begin or its end");
   return {*begin, *end};
 }
 
-MinidbRecord ParseTensor(std::string_view fields) {
+MinidbRecord ParseTensor(Input fields) {
   MinidbRecord record{Kind::kTensor, fields};
   std::optional<int64_t> data_type;
   while (!fields.empty()) {
     const WireField field = TakeField(fields);
     TakeDims(field, record.type.shape);
-    if (field.IsVarint(TensorProto::kDataTypeFieldNumber)) data_type = field.integer();
-    if (field.IsVarint(TensorProto::kDataFormatFieldNumber)) record.data_format = field.integer();
+    if (field.IsVarint(TensorProto::kDataTypeFieldNumber)) data_type = field.integer;
+    if (field.IsVarint(TensorProto::kDataFormatFieldNumber)) record.data_format = field.integer;
     if (field.IsBytes(TensorProto::kSegmentFieldNumber)) record.segment = ParseSegment(field.value);
   }
   DOPPIO_CHECK(data_type, "the tensor has no known data_type");
@@ -50,21 +50,21 @@ MinidbRecord ParseTensor(std::string_view fields) {
   return record;
 }
 
-MinidbRecord ParseQuantized(std::string_view fields) {
-  MinidbRecord record{Kind::kTensor, fields, {DType::kInt32}};
+MinidbRecord ParseQuantized(Input fields) {
+  MinidbRecord record{Kind::kTensor, fields, {}, {DType::kInt32}};
   TensorType& type = record.type;
   double scale = std::numeric_limits<double>::quiet_NaN(), bias = scale;
   while (!fields.empty()) {
     const WireField field = TakeField(fields);
     TakeDims(field, type.shape);
     if (field.IsVarint(QTensorProto::kDataTypeFieldNumber)) {
-      type.dtype = DTypeFromNumber(field.integer());
+      type.dtype = DTypeFromNumber(field.integer);
     } else if (field.Is(QTensorProto::kScaleFieldNumber, WireType::kFixed64)) {
-      scale = LoadNumber<double>(field.value.data());
+      scale = field.As<double>();
     } else if (field.Is(QTensorProto::kBiasFieldNumber, WireType::kFixed64)) {
-      bias = LoadNumber<double>(field.value.data());
+      bias = field.As<double>();
     }
-    DOPPIO_CHECK(!field.IsVarint(QTensorProto::kIsMultiparamFieldNumber) || field.integer() == 0,
+    DOPPIO_CHECK(!field.IsVarint(QTensorProto::kIsMultiparamFieldNumber) || field.integer == 0,
                  "a minidb cannot hold per-channel quantization");
   }
   DOPPIO_CHECK(type.dtype == DType::kUint8 || type.dtype == DType::kInt32,
@@ -79,36 +79,44 @@ MinidbRecord ParseQuantized(std::string_view fields) {
 
 }  // namespace
 
-MinidbRecord ParseMinidbRecord(std::string_view value) {
-  std::string_view type, content;
+MinidbRecord ParseMinidbRecord(Input value) {
+  Input type_name, content, row_format;
   WireField tensor;
   int64_t content_chunks = 0;
   while (!value.empty()) {
     const WireField field = TakeField(value);
     if (field.IsBytes(BlobProto::kTypeFieldNumber)) {
-      type = field.value;
+      type_name = field.value;
+    } else if (field.IsBytes(kRowFormatField)) {
+      row_format = field.value;
     } else if (field.IsBytes(BlobProto::kContentFieldNumber)) {
       content = field.value;
     } else if (field.IsVarint(BlobProto::kContentNumChunksFieldNumber)) {
-      content_chunks = field.integer();
+      content_chunks = field.integer;
     } else if (field.IsBytes(BlobProto::kTensorFieldNumber) ||
                field.IsBytes(BlobProto::kQtensorFieldNumber)) {
       DOPPIO_CHECK(tensor.number == 0, "a record has more than one tensor");
       tensor = field;
     }
   }
-  if (type == kTensorBlob) {
+  const std::string type = type_name.String();
+  if (type == kTensorBlob || type == kIndexBlob) {
     DOPPIO_CHECK(tensor.IsBytes(BlobProto::kTensorFieldNumber), "the record has no tensor");
-    return ParseTensor(tensor.value);
+    MinidbRecord record = ParseTensor(tensor.value);
+    record.content = content;
+    record.type.row_format = ParseRowFormat(row_format.View());
+    if (type == kIndexBlob && record.kind == Kind::kTensor) record.kind = Kind::kIndex;
+    return record;
   }
   if (type == kQuantizedBlob) {
     DOPPIO_CHECK(tensor.IsBytes(BlobProto::kQtensorFieldNumber), "the record has no qtensor");
     return ParseQuantized(tensor.value);
   }
   if (type == kMutexBlob) return {};
-  DOPPIO_CHECK(type == kStringBlob, "it has the type ", Quoted(type), ", which Doppio cannot load");
+  DOPPIO_CHECK(!type.empty(), "the record has no type");
+  if (type != kStringBlob) return {.kind = Kind::kUnreadable, .content = type_name};
   DOPPIO_CHECK(content_chunks <= 1, "a string must be in one record");
-  return {Kind::kString, content};
+  return {.kind = Kind::kString, .content = content};
 }
 
 }  // namespace doppio::io

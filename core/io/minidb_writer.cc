@@ -5,6 +5,7 @@
 #include "core/io/file.h"
 #include "core/io/minidb.h"
 #include "core/io/wire_writer.h"
+#include "core/tensor/vocabulary.h"
 #include "doppio/detail/range.h"
 #include "doppio/proto/doppio.pb.h"
 
@@ -26,16 +27,18 @@ int RawField(DType dtype) {
 
 class MinidbWriter {
  public:
-  explicit MinidbWriter(const std::string& path) : file_(path) {}
+  MinidbWriter(const std::string& path, int64_t blobs) : file_(path), blobs_after_(blobs) {}
 
   void Write(const std::string& name, const Blob& blob, const MinidbLayout& layout) {
     DOPPIO_CHECK(!name.empty() && name.find(io::kChunkMark) == std::string::npos,
                  "a name in a minidb must not be empty or contain ", io::kChunkMark);
+    --blobs_after_;
+    if (blob.Holds<Vocabulary>()) return WriteIndex(name, blob.Get<Vocabulary>());
     if (blob.Holds<std::string>()) {
       value_.Bytes(BlobProto::kContentFieldNumber, blob.Get<std::string>());
       return FinishRecord(name, name, io::kStringBlob);
     }
-    DOPPIO_CHECK(blob.is_tensor(), "it holds ", blob.Describe(), ", which a minidb cannot");
+    DOPPIO_CHECK(blob.is_tensor(), "a minidb cannot hold ", blob.Describe());
     if (blob.tensor().quantization()) return WriteQuantized(name, blob.tensor());
     WriteTensor(name, blob.tensor(), layout);
   }
@@ -47,6 +50,7 @@ class MinidbWriter {
   void FinishRecord(std::string_view key, std::string_view name, std::string_view type) {
     value_.Bytes(BlobProto::kNameFieldNumber, name);
     value_.Bytes(BlobProto::kTypeFieldNumber, type);
+    if (blobs_after_ > 0) value_.Integer(io::kBlobsAfterField, blobs_after_);
     DOPPIO_CHECK(key.size() <= io::kMaxKeyBytes, "a key can have at most ", io::kMaxKeyBytes,
                  " bytes");
     DOPPIO_CHECK(value_.size() <= INT32_MAX, "a record of ", value_.size(),
@@ -87,6 +91,27 @@ class MinidbWriter {
     }
   }
 
+  void AddChunk(const std::string& name, const Tensor& tensor, Range part, bool bfloat16) {
+    value_.Nested(BlobProto::kTensorFieldNumber, [&] {
+      Describe<TensorProto>(name, tensor);
+      value_.Nested(TensorProto::kDeviceDetailFieldNumber,
+                    [&] { value_.Integer(DeviceOption::kDeviceTypeFieldNumber, PROTO_CPU); });
+      value_.Nested(TensorProto::kSegmentFieldNumber, [&] {
+        value_.Integer(TensorProto::Segment::kBeginFieldNumber, part.begin);
+        value_.Integer(TensorProto::Segment::kEndFieldNumber, part.end);
+      });
+      AddElements(tensor, part, bfloat16);
+    });
+  }
+
+  void WriteIndex(const std::string& name, const Vocabulary& index) {
+    const Tensor keys = index.Keys();
+    const std::string settings = Text(index.max_elements(), index.frozen() ? " 1" : " 0");
+    AddChunk(name, keys, {0, keys.size()}, /*bfloat16=*/false);
+    value_.Bytes(BlobProto::kContentFieldNumber, settings);
+    FinishRecord(name, name, io::kIndexBlob);
+  }
+
   void WriteTensor(const std::string& name, const Tensor& tensor, const MinidbLayout& layout) {
     DOPPIO_CHECK(layout.chunk_size > 0, "the chunk size must be positive, but is ",
                  layout.chunk_size);
@@ -94,16 +119,10 @@ class MinidbWriter {
     int64_t number = 0;
     do {
       part = {part.end, part.end + std::min(layout.chunk_size, tensor.size() - part.end)};
-      value_.Nested(BlobProto::kTensorFieldNumber, [&] {
-        Describe<TensorProto>(name, tensor);
-        value_.Nested(TensorProto::kDeviceDetailFieldNumber,
-                      [&] { value_.Integer(DeviceOption::kDeviceTypeFieldNumber, PROTO_CPU); });
-        value_.Nested(TensorProto::kSegmentFieldNumber, [&] {
-          value_.Integer(TensorProto::Segment::kBeginFieldNumber, part.begin);
-          value_.Integer(TensorProto::Segment::kEndFieldNumber, part.end);
-        });
-        AddElements(tensor, part, layout.bfloat16);
-      });
+      AddChunk(name, tensor, part, layout.bfloat16);
+      if (tensor.type().row_format != RowFormat::kUnknown) {
+        value_.Bytes(io::kRowFormatField, io::RowFormatName(tensor.type().row_format));
+      }
       FinishRecord(Text(name, io::kChunkMark, number++), name, io::kTensorBlob);
     } while (part.end < tensor.size());
   }
@@ -127,8 +146,9 @@ class MinidbWriter {
   }
 
   platform::AtomicFile file_;
+  int64_t blobs_after_;  // How many follow the one being written.
   io::WireWriter value_;
-  std::vector<uint16_t> rounded_;  // The bfloat16 elements of the present chunk.
+  std::vector<uint16_t> rounded_;  // The bfloat16 elements of the current chunk.
 };
 
 }  // namespace
@@ -136,7 +156,7 @@ class MinidbWriter {
 void WriteMinidb(const std::string& path, const BlobMap& blobs,
                  const std::function<MinidbLayout(const std::string& name)>& layout) {
   DOPPIO_CHECK(!blobs.empty(), path, ": a minidb must hold at least one blob");
-  MinidbWriter writer(path);
+  MinidbWriter writer(path, std::ssize(blobs));
   const std::string kind = path + ": blob";
   for (const auto& entry : blobs) {
     const std::string& name = entry.first;

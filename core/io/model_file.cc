@@ -6,7 +6,6 @@
 #include "core/io/minidb.h"
 #include "core/io/net_syntax.h"
 #include "core/io/signatures.h"
-#include "core/platform/platform.h"
 #include "doppio/tensor_file.h"
 
 namespace doppio {
@@ -25,15 +24,29 @@ MetaNetDef TakeMetaNetDef(BlobMap& blobs) {
   return meta;
 }
 
+// A predictor that was exported with a name has "_NAME" at the end of its nets' keys.
+std::string KeySuffix(const MetaNetDef& meta) {
+  constexpr std::string_view kKey = "PREDICT_NET_TYPE";
+  std::vector<std::string> keys;
+  for (const NetsMap& net : meta.nets()) {
+    if (net.key() == kKey) return "";
+    if (std::string_view(net.key()).starts_with(kKey)) keys.emplace_back(net.key());
+  }
+  DOPPIO_CHECK(keys.size() == 1, "expected one ", kKey, " in the exported predictor but got ",
+               keys.empty() ? "none" : Join(keys));
+  return keys.front().substr(kKey.size());
+}
+
 ModelFile ReadExportedPredictor(const io::Input& input, const std::string& path) {
   ModelFile file{.weights = io::ParseMinidb(input, {})};
   const MetaNetDef meta = TakeMetaNetDef(file.weights);
-  const auto net = [&](std::string_view key) {
-    const auto found = std::ranges::find(meta.nets(), key, &NetsMap::key);
+  const std::string suffix = KeySuffix(meta);
+  const auto net = [&](const std::string& key) {
+    auto found = std::ranges::find(meta.nets(), key + suffix, &NetsMap::key);
+    if (found == meta.nets().end()) found = std::ranges::find(meta.nets(), key, &NetsMap::key);
     return found == meta.nets().end() ? NetSpec() : io::ToSpec(found->value(), {path});
   };
   file.net = net("PREDICT_NET_TYPE");
-  DOPPIO_CHECK(!file.net.source.empty(), "the exported predictor has no PREDICT_NET_TYPE");
 
   file.init_net.source = path;
   for (const char* key : {"GLOBAL_INIT_NET_TYPE", "PREDICT_INIT_NET_TYPE"}) {
@@ -45,9 +58,10 @@ ModelFile ReadExportedPredictor(const io::Input& input, const std::string& path)
   }
   for (const BlobsMap& group : meta.blobs()) {
     const std::vector<std::string> names(group.value().begin(), group.value().end());
-    if (group.key() == "INPUTS_BLOB_TYPE") file.inputs = names;
-    if (group.key() == "OUTPUTS_BLOB_TYPE" && !names.empty()) file.net.external_outputs = names;
-    if (group.key() != "PARAMETERS_BLOB_TYPE") continue;
+    const auto is = [&](const char* key) { return group.key() == key || group.key() == key + suffix; };
+    if (is("INPUTS_BLOB_TYPE")) file.inputs = names;
+    if (is("OUTPUTS_BLOB_TYPE") && !names.empty()) file.net.external_outputs = names;
+    if (!is("PARAMETERS_BLOB_TYPE")) continue;
     for (const std::string& name : names) {
       DOPPIO_CHECK(file.weights.contains(name), "the parameter ", Quoted(name),
                    " is missing; the file may be truncated");
@@ -56,25 +70,27 @@ ModelFile ReadExportedPredictor(const io::Input& input, const std::string& path)
   return file;
 }
 
-}  // namespace
-
-ModelFile ReadModelFile(const std::string& path) {
-  const platform::MappedFile mapped = platform::MapFile(path);
-  const std::string_view content = mapped.text();
-  if (io::LooksLikeMinidb(content)) {
-    return io::Within(path, [&] { return ReadExportedPredictor(mapped, path); });
+ModelFile ParseModel(const io::Input& input, const std::string& path) {
+  if (io::LooksLikeMinidb(input.Peek(io::kSignatureBytes))) {
+    return io::Within(path, [&] { return ReadExportedPredictor(input, path); });
   }
-  const io::Syntax syntax = io::DetectSyntax(content, path);
-  if (!syntax.is_plan) return {.net = io::ParseNet(mapped, path, syntax)};
+  const io::Syntax syntax = io::DetectSyntax(input, path);
+  if (!syntax.is_plan) return {.net = io::ParseNet(input, path, syntax)};
 
   const auto plan = std::make_shared<PlanDef>();
   const auto locations = std::make_shared<TextLocations>();
-  io::ParseMessage(content, path, syntax, *plan, locations.get());
+  io::ParseMessage(input.View(), path, syntax, *plan, locations.get());
   ModelFile file{.net = {.source = path}, .plan = plan, .plan_locations = locations};
   for (const NetDef& net : plan->network()) {
     for (const auto& name : net.external_output()) file.net.external_outputs.emplace_back(name);
   }
   return file;
+}
+
+}  // namespace
+
+ModelFile ReadModelFile(const std::string& path) {
+  return io::ParseFile(path, [&](const io::Input& input) { return ParseModel(input, path); });
 }
 
 Model MakeModel(ModelFile file, PredictorOptions options) {

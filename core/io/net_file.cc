@@ -1,16 +1,20 @@
 #include "doppio/net_file.h"
 
+#include "core/io/conversion.h"
 #include "core/io/file.h"
 #include "core/io/net_syntax.h"
-#include "core/platform/platform.h"
 
 namespace doppio {
 namespace io {
 
 NetSpec ParseNet(const Input& input, const std::string& source, Syntax syntax) {
   DOPPIO_CHECK(!syntax.is_plan, Provenance{source}.Position(), "the file holds a plan, not a net");
-  if (syntax.is_text) return ParseTextNet(input.text(), source);
+  if (syntax.is_text) return ParseTextNet(input.View(), source);
   return Within(source, [&] { return ParseBinaryNet(input, source); });
+}
+
+NetSpec ParseNet(const Input& input, const std::string& source) {
+  return ParseNet(input, source, DetectSyntax(input, source));
 }
 
 void ParseMessage(std::string_view content, const std::string& source, Syntax syntax,
@@ -22,12 +26,11 @@ void ParseMessage(std::string_view content, const std::string& source, Syntax sy
 }  // namespace io
 
 NetSpec ReadNet(const std::string& path) {
-  const io::Input file = platform::MapFile(path);
-  return io::ParseNet(file, path, io::DetectSyntax(file.text(), path));
+  return io::ParseFile(path, [&](const io::Input& file) { return io::ParseNet(file, path); });
 }
 
 NetSpec ParseNet(std::string_view content, const std::string& source) {
-  return io::ParseNet(io::InMemory(content), source, io::DetectSyntax(content, source));
+  return io::ParseNet(io::Input(content), source);
 }
 
 }  // namespace doppio

@@ -43,7 +43,7 @@ Argument ToSpec(const ArgumentDef& def, const Provenance& from);
 void ParseBinary(std::string_view bytes, google::protobuf::Message& message);
 
 // Reads a binary NetDef, with its large lists of floats copied once. Errors do not name `source`.
-NetSpec ParseBinaryNet(const Input& input, std::string_view source);
+NetSpec ParseBinaryNet(Input content, std::string_view source);
 void WriteBinaryNet(const std::string& path, const NetSpec& net);
 
 // Throws if a net of this size is past protobuf's limit.

@@ -87,7 +87,7 @@ Syntax InspectText(std::string_view text) {
     DOPPIO_CHECK(field != name, kCaffe1);
   }
   DOPPIO_CHECK(field != "ir_version", kOnnx);
-  // A slip in the name of a plan's field is then explained in terms of plans.
+  // A misspelt plan field still makes it a plan, so that the parser suggests the right name.
   const auto is_near = [&](std::string_view name) { return EditDistance(field, name, 2) <= 2; };
   return {.is_text = true, .is_plan = is_near("network") || is_near("execution_step")};
 }
@@ -97,7 +97,7 @@ bool IsNetField(const WireField& field) {
 }
 
 // Whether the value of a net's field 2 is one of Caffe 1's old layers, whose field 5 is a number.
-bool IsCaffe1Layer(std::string_view layer) {
+bool IsCaffe1Layer(Input layer) {
   while (!layer.empty()) {
     const WireField field = TakeField(layer);
     if (field.number == OperatorDef::kArgFieldNumber) return field.type == WireType::kVarint;
@@ -105,10 +105,10 @@ bool IsCaffe1Layer(std::string_view layer) {
   return false;
 }
 
-Syntax InspectBinary(std::string_view content) {
+Syntax InspectBinary(Input content) {
   constexpr int kCaffe1LayerField = 100;
-  // Field 1 as a number, ir_version, where a net has its name.
-  DOPPIO_CHECK(content.front() != '\x08', kOnnx);
+  // Field 1 is a number (ir_version) in an ONNX model, and a string (name) in a net.
+  DOPPIO_CHECK(content.Peek(1).front() != '\x08', kOnnx);
   Syntax syntax;
   bool caffe1 = false, known = false, first_op = true;
   Within("the file is a truncated or damaged binary net", [&] {
@@ -124,10 +124,10 @@ Syntax InspectBinary(std::string_view content) {
       if (field.IsBytes(NetDef::kOpFieldNumber) && std::exchange(first_op, false)) {
         caffe1 |= IsCaffe1Layer(field.value);
       }
-      // Where a plan has its steps, a net has its type, which is a word.
+      // Field 3 is a plan's step or a net's type. Only a step contains control characters.
       if (field.IsBytes(PlanDef::kExecutionStepFieldNumber)) {
         syntax.is_plan |=
-            std::ranges::any_of(field.value, [](char c) { return static_cast<uint8_t>(c) < ' '; });
+            std::ranges::any_of(field.value.View(), [](char c) { return static_cast<uint8_t>(c) < ' '; });
       }
     }
   });
@@ -137,7 +137,7 @@ Syntax InspectBinary(std::string_view content) {
 }
 
 // Whether `content` is a run of whole binary fields that all pass `accept`.
-bool HasOnlyFields(std::string_view content, bool (*accept)(const WireField& field)) {
+bool HasOnlyFields(Input content, bool (*accept)(const WireField& field)) {
   try {
     while (!content.empty()) {
       if (!accept(TakeField(content))) return false;
@@ -150,19 +150,21 @@ bool HasOnlyFields(std::string_view content, bool (*accept)(const WireField& fie
 
 bool IsNameField(const WireField& field) {
   return IsNetField(field) && field.type == WireType::kBytes &&
-         field.value.find_first_of("\n\"") == std::string_view::npos;
+         field.value.View().find_first_of("\n\"") == std::string_view::npos;
 }
 
-bool IsText(std::string_view content) {
+bool IsText(const Input& input) {
   // A binary net has control characters among its first tags, unless it has no operators.
+  std::string_view content = input.Peek(kSignatureBytes);
+  if (std::ranges::none_of(content, IsControl)) content = input.View();
   const auto control = std::ranges::find_if(content, IsControl);
-  if (control == content.end()) return !HasOnlyFields(content, IsNameField);
-  // Text can have them inside strings, or by accident, and is then known by its punctuation.
-  const std::string_view before(content.begin(), control), start = content.substr(0, 4096);
+  if (control == content.end()) return !HasOnlyFields(input, IsNameField);
+  // Text can have them inside strings, or by accident, and is then recognised by its punctuation.
+  const std::string_view before(content.begin(), control), start = content.substr(0, kSignatureBytes);
   const bool punctuated = before.find_first_of("{\"") != std::string_view::npos ||
                           start.find(": \"") != std::string_view::npos ||
                           start.find(": '") != std::string_view::npos;
-  return punctuated && !HasOnlyFields(content, [](const WireField&) { return true; });
+  return punctuated && !HasOnlyFields(input, [](const WireField&) { return true; });
 }
 
 // Rewords protobuf's message where it hides the cause, and adds a suggestion to its
@@ -193,18 +195,19 @@ bool IsAtEnd(std::string_view text, int line) {
   return line > std::ranges::count(text, '\n');
 }
 
-Syntax Inspect(std::string_view content) {
-  RejectForeignFile(content);
-  DOPPIO_CHECK(!IsUtf16(content), "the file is in UTF-16; save it as UTF-8");
-  DOPPIO_CHECK(!LooksLikeTensors(content),
+Syntax Inspect(const Input& content) {
+  const std::string_view start = content.Peek(kSignatureBytes);
+  RejectForeignFile(start);
+  DOPPIO_CHECK(!IsUtf16(start), "the file is in UTF-16; save it as UTF-8");
+  DOPPIO_CHECK(!LooksLikeTensors(start),
                "the file holds tensors, not a net; pass it with --input or --weights");
   CheckNetBytes(content.size());
-  return IsText(content) ? InspectText(WithoutBom(content)) : InspectBinary(content);
+  return IsText(content) ? InspectText(WithoutBom(content.View())) : InspectBinary(content);
 }
 
 }  // namespace
 
-Syntax DetectSyntax(std::string_view content, std::string_view source) {
+Syntax DetectSyntax(const Input& content, std::string_view source) {
   return Within(source, [&] { return Inspect(content); });
 }
 
@@ -216,7 +219,8 @@ void ParseText(std::string_view content, std::string_view source, pb::Message& m
   pb::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
   parser.WriteLocationsTo(locations);
-  // A level of nesting is three messages. The slack lets ToSpec word the common refusal.
+  // Each nested net adds three messages. The limit is higher than that, so that ToSpec usually
+  // reports deep nesting first, with a clearer message.
   parser.SetRecursionLimit(4 * kMaxNesting);
   if (parser.Parse(&stream, &message)) return;
   const bool unclosed = std::ranges::count(content, '{') > std::ranges::count(content, '}');

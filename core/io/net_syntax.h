@@ -14,9 +14,9 @@ struct Syntax {
 };
 
 // Throws for what is recognisably something else, and for a binary file that is cut short.
-Syntax DetectSyntax(std::string_view content, std::string_view source);
+Syntax DetectSyntax(const Input& content, std::string_view source);
 
-// Reads a net whose syntax is known. Errors name `source`.
+// Reads a net whose syntax has been detected. Errors name `source`.
 NetSpec ParseNet(const Input& input, const std::string& source, Syntax syntax);
 // The same for a NetDef or a PlanDef, with all its fields. Only text fills `locations`.
 void ParseMessage(std::string_view content, const std::string& source, Syntax syntax,

@@ -1,5 +1,6 @@
 #include <google/protobuf/unknown_field_set.h>
 
+#include "core/io/conversion.h"
 #include "core/io/file.h"
 #include "core/io/net_syntax.h"
 #include "core/platform/platform.h"
@@ -60,20 +61,23 @@ void WriteNet(const std::string& path, const NetSpec& net, FileFormat format) {
   WriteMessage(path, def, format);
 }
 
+void io::ConvertNet(const Input& input, const std::string& source, const std::string& to,
+                    FileFormat format) {
+  const Syntax syntax = DetectSyntax(input, source);
+  PlanDef plan;
+  NetDef net;
+  pb::Message& message = syntax.is_plan ? static_cast<pb::Message&>(plan) : net;
+  ParseMessage(input.String(), source, syntax, message);
+  WriteMessage(to, message, format);
+}
+
 void ConvertNet(const std::string& from, const std::string& to, FileFormat format) {
-  std::unique_ptr<pb::Message> message;
-  {  // The file need not stay resident beside its message.
-    const platform::MappedFile file = platform::MapFile(from);
-    const std::string_view content = file.text();
-    const io::Syntax syntax = io::DetectSyntax(content, from);
-    if (syntax.is_plan) {
-      message = std::make_unique<PlanDef>();
-    } else {
-      message = std::make_unique<NetDef>();
-    }
-    io::ParseMessage(content, from, syntax, *message);
-  }
-  WriteMessage(to, *message, format);
+  platform::WriteAllOrNone([&] {
+    io::ParseFile(from, [&](const io::Input& input) {
+      io::ConvertNet(input, from, to, format);
+      return true;
+    });
+  });
 }
 
 }  // namespace doppio

@@ -69,8 +69,9 @@ Header ParseHeader(std::string_view text) {
   return header;
 }
 
-// Splits the header's text off the front of `content`.
-std::string_view TakeHeader(std::string_view& content) {
+// Splits the header's text off the front of `input`.
+std::string_view TakeHeader(io::Input& input) {
+  const std::string_view content = input.Peek(io::kSignatureBytes);
   constexpr size_t kVersionAt = 6, kLengthAt = 8;
   io::RejectForeignFile(content);
   DOPPIO_CHECK(io::LooksLikeNpy(content), "the file is not in NumPy's .npy format");
@@ -79,11 +80,9 @@ std::string_view TakeHeader(std::string_view& content) {
   DOPPIO_CHECK(version >= 1 && version <= 3, "expected .npy version 1 to 3 but got ", version);
   const size_t length = version == 1 ? io::LoadNumber<uint16_t>(&content[kLengthAt])
                                      : io::LoadNumber<uint32_t>(&content[kLengthAt]);
-  content.remove_prefix(kLengthAt + (version == 1 ? 2 : 4));
-  DOPPIO_CHECK(length <= content.size(), "the file is truncated inside its header");
-  const std::string_view header = content.substr(0, length);
-  content.remove_prefix(length);
-  return header;
+  input.Take(kLengthAt + (version == 1 ? 2 : 4));
+  DOPPIO_CHECK(length <= input.size(), "the file is truncated inside its header");
+  return input.Take(length).View();
 }
 
 // Copies an array between two layouts, by halving its longest axis until a part fits the cache.
@@ -117,7 +116,8 @@ struct Reorder {
   }
 };
 
-void CopyFromFortranOrder(std::string_view from, Tensor& to) {
+Tensor FromFortranOrder(const Tensor& from) {
+  Tensor to(from.type());
   const Shape& shape = to.shape();
   Reorder reorder{SizeOf(to.dtype()), {}, {}};
   const auto item_bytes = static_cast<int64_t>(reorder.item_bytes);
@@ -125,17 +125,13 @@ void CopyFromFortranOrder(std::string_view from, Tensor& to) {
     reorder.from_strides.Append(shape.Product(0, axis) * item_bytes);
     reorder.to_strides.Append(shape.ProductFrom(axis + 1) * item_bytes);
   }
-  const std::span<std::byte> bytes = to.mutable_bytes();
-  reorder.Copy(shape, from.data(), bytes.data());
-  if (to.dtype() == DType::kBool) {
-    io::CopyElements({}, io::AsText(bytes), DType::kBool, bytes.data());
-  }
+  reorder.Copy(shape, io::AsText(from.bytes()).data(), to.mutable_bytes().data());
+  return to;
 }
 
 }  // namespace
 
-Tensor io::ParseNpy(const Input& input) {
-  std::string_view content = input.text();
+Tensor io::ParseNpy(Input content) {
   const Header header = ParseHeader(TakeHeader(content));
   const size_t item_bytes = SizeOf(header.type.dtype);
   const auto bytes = static_cast<uint64_t>(
@@ -143,11 +139,8 @@ Tensor io::ParseNpy(const Input& input) {
   DOPPIO_CHECK(bytes == content.size(), bytes > content.size() ? "the file is truncated: " : "",
                header.type, " takes ", bytes, " bytes, but ", content.size(), " follow the header");
   Tensor tensor(header.type);
-  if (header.fortran_order && tensor.rank() > 1 && bytes > 0) {
-    CopyFromFortranOrder(content, tensor);
-  } else {
-    io::CopyElements(input, content, tensor.dtype(), tensor.mutable_bytes().data());
-  }
+  CopyElements(content, tensor.dtype(), tensor.mutable_bytes().data());
+  if (header.fortran_order && tensor.rank() > 1 && bytes > 0) tensor = FromFortranOrder(tensor);
   if (header.big_endian) {
     std::byte* data = tensor.mutable_bytes().data();
     for (size_t at = 0; at < bytes; at += item_bytes)
@@ -156,11 +149,12 @@ Tensor io::ParseNpy(const Input& input) {
   return tensor;
 }
 
-Tensor ParseNpy(std::string_view content) { return io::ParseNpy(io::InMemory(content)); }
+Tensor ParseNpy(std::string_view content) { return io::ParseNpy(io::Input(content)); }
 
 Tensor ReadNpy(const std::string& path) {
-  const platform::MappedFile file = platform::MapFile(path);
-  return io::Within(path, [&] { return io::ParseNpy(file); });
+  return io::ParseFile(path, [&](const io::Input& file) {
+    return io::Within(path, [&] { return io::ParseNpy(file); });
+  });
 }
 
 void WriteNpy(const std::string& path, const Tensor& tensor) {

@@ -4,6 +4,6 @@
 
 namespace doppio::io {
 
-Tensor ParseNpy(const Input& input);
+Tensor ParseNpy(Input content);
 
 }  // namespace doppio::io

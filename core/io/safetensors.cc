@@ -7,7 +7,7 @@
 
 #include "core/io/file.h"
 #include "core/io/signatures.h"
-#include "core/platform/platform.h"
+#include "core/tensor/unreadable_blob.h"
 
 namespace doppio {
 namespace io {
@@ -47,25 +47,25 @@ void CheckLayout(std::vector<SafetensorsEntry>& entries, size_t data_bytes) {
   DOPPIO_CHECK(position == data_bytes, data_bytes - position, " bytes follow the last tensor");
 }
 
-// With `map`, refers to `data` where it can be used as it lies.
-Tensor ReadEntry(const Input& input, const SafetensorsEntry& entry, std::string_view data,
-                 bool map) {
+// `mapping` is null, or the whole file. A tensor that needs no conversion then refers to it.
+Tensor ReadEntry(const SafetensorsEntry& entry, const Input& data,
+                 const std::shared_ptr<const void>& mapping) {
   const DType dtype = entry.type.dtype;
   const size_t item_bytes = entry.bfloat16 ? 2 : SizeOf(dtype);
   const int64_t bytes =
       CheckedMultiply(CheckedSize(entry.type.shape), static_cast<int64_t>(item_bytes));
   DOPPIO_CHECK(static_cast<uint64_t>(bytes) == data.size(), entry.type, " takes ", bytes,
                " bytes, but has ", data.size());
-  if (map && !entry.bfloat16 && dtype != DType::kBool &&
-      reinterpret_cast<uintptr_t>(data.data()) % item_bytes == 0) {
-    platform::PreferHugePages(data.data(), data.size());
-    return Tensor::Adopt(AsBytes(data), entry.type, input.owner);
+  if (mapping && !entry.bfloat16 && dtype != DType::kBool && data.offset() % item_bytes == 0) {
+    const std::byte* const start = static_cast<const std::byte*>(mapping.get()) + data.offset();
+    platform::PreferHugePages(start, data.size());
+    return Tensor::Adopt({start, data.size()}, entry.type, mapping);
   }
   Tensor tensor(entry.type);
   if (entry.bfloat16) {
-    WidenBfloat16(input, data, tensor.mutable_bytes().data());
+    WidenBfloat16(data, tensor.mutable_bytes().data());
   } else {
-    CopyElements(input, data, dtype, tensor.mutable_bytes().data());
+    CopyElements(data, dtype, tensor.mutable_bytes().data());
   }
   DOPPIO_CHECK(entry.checksum.empty() || entry.checksum == Checksum(tensor),
                "it does not match its checksum, so the file is damaged");
@@ -73,32 +73,34 @@ Tensor ReadEntry(const Input& input, const SafetensorsEntry& entry, std::string_
 }
 
 // Leaves `content` at the data.
-std::vector<SafetensorsEntry> TakeHeader(std::string_view& content) {
+std::vector<SafetensorsEntry> TakeHeader(Input& content, Metadata* metadata = nullptr) {
   DOPPIO_CHECK(content.size() >= kLengthBytes, "the file is truncated: it has ", content.size(),
                " bytes");
-  const auto header_bytes = LoadNumber<uint64_t>(content.data());
-  content.remove_prefix(kLengthBytes);
+  const auto header_bytes = LoadNumber<uint64_t>(content.Take(kLengthBytes).View().data());
   DOPPIO_CHECK(header_bytes <= kMaxHeaderBytes, "the header claims ", header_bytes,
                " bytes, past the limit of ", kMaxHeaderBytes);
   DOPPIO_CHECK(header_bytes <= content.size(), "the file is truncated: the header has ",
                content.size(), " of its ", header_bytes, " bytes");
-  std::vector<SafetensorsEntry> entries = ParseSafetensorsHeader(content.substr(0, header_bytes));
-  content.remove_prefix(header_bytes);
+  std::vector<SafetensorsEntry> entries = ParseSafetensorsHeader(content.Take(header_bytes).View(), metadata);
   CheckLayout(entries, content.size());
   return entries;
 }
 
 }  // namespace
 
-BlobMap ParseSafetensors(const Input& input, const ReadOptions& options) {
-  std::string_view content = input.text();
+BlobMap ParseSafetensors(Input content, const ReadOptions& options, Metadata* metadata) {
+  const std::shared_ptr<const void> mapping =
+      options.map && content.file() != nullptr ? content.file()->Map() : nullptr;
   BlobMap blobs;
-  for (const SafetensorsEntry& entry : TakeHeader(content)) {
+  for (const SafetensorsEntry& entry : TakeHeader(content, metadata)) {
+    const Input data = content.Take(entry.end - entry.begin);
     if (options.wanted && !options.wanted(entry.name)) continue;
-    blobs[entry.name] = Within("tensor", entry.name, [&] {
-      return ReadEntry(input, entry, content.substr(entry.begin, entry.end - entry.begin),
-                       options.map);
-    });
+    Blob& blob = blobs[entry.name];
+    if (entry.unreadable.empty()) {
+      blob = Within("tensor", entry.name, [&] { return ReadEntry(entry, data, mapping); });
+    } else {
+      blob.Emplace<UnreadableBlob>().kind = Text("a tensor of ", Quoted(entry.unreadable));
+    }
   }
   return blobs;
 }
@@ -106,40 +108,44 @@ BlobMap ParseSafetensors(const Input& input, const ReadOptions& options) {
 }  // namespace io
 
 BlobMap ParseSafetensors(std::string_view content) {
-  return io::ParseSafetensors(io::InMemory(content), {});
+  return io::ParseSafetensors(io::Input(content), {});
 }
 
 bool HasChecksums(const std::string& path) {
-  const io::Input input = platform::MapFile(path);
-  std::string_view content = input.text();
-  return io::LooksLikeSafetensors(content) &&
-         std::ranges::none_of(io::Within(path, [&] { return io::TakeHeader(content); }),
-                              [](const auto& entry) { return entry.checksum.empty(); });
+  return io::ParseFile(path, [&](io::Input content) {
+    return io::LooksLikeSafetensors(content.Peek(io::kSignatureBytes)) &&
+           std::ranges::none_of(io::Within(path, [&] { return io::TakeHeader(content); }),
+                                [](const auto& entry) { return entry.checksum.empty(); });
+  });
 }
 
 void WriteSafetensors(const std::string& path, const BlobMap& blobs) {
-  std::vector<io::SafetensorsEntry> entries;
+  io::WriteSafetensors(path, blobs, {});
+}
+
+void io::WriteSafetensors(const std::string& path, const BlobMap& blobs, const Metadata& metadata) {
+  std::vector<SafetensorsEntry> entries;
   uint64_t position = 0;
-  // The format allows no padding. In this order each tensor is still aligned for mapping: to its
-  // element, and to a cache line if its size is a multiple of one.
-  for (size_t alignment = io::kAlignment; alignment > 0; alignment /= 2) {
+  // The format allows no padding, so tensors are sorted by the largest power of two that divides
+  // their size. Each is then aligned to its element, and to a cache line if its size allows.
+  for (size_t alignment = kAlignment; alignment > 0; alignment /= 2) {
     for (const auto& [name, blob] : blobs) {
       const Tensor& tensor = blob.tensor();
-      DOPPIO_CHECK(blob.is_tensor() && tensor.dtype() != DType::kString, path, ": ", Quoted(name),
-                   " is ", blob.Describe(), ", which safetensors cannot hold");
+      DOPPIO_CHECK(blob.is_tensor() && tensor.dtype() != DType::kString, path, ": safetensors cannot hold ", Quoted(name),
+                   ", which is ", blob.Describe(), blob.Holds<UnreadableBlob>() ? "" : "; a .minidb file may");
       const size_t bytes = tensor.bytes().size();
-      if (size_t{1} << std::countr_zero(bytes | io::kAlignment) != alignment) continue;
+      if (size_t{1} << std::countr_zero(bytes | kAlignment) != alignment) continue;
       entries.push_back(
-          {name, tensor.type(), false, position, position + bytes, io::Checksum(tensor)});
+          {name, tensor.type(), false, position, position + bytes, Checksum(tensor)});
       position += bytes;
     }
   }
-  std::string header = io::Within(path, [&] { return io::FormatSafetensorsHeader(entries); });
-  while ((io::kLengthBytes + header.size()) % io::kAlignment != 0) header += ' ';
-  DOPPIO_CHECK(header.size() <= io::kMaxHeaderBytes, path, ": the header would take ",
-               header.size(), " bytes, past the limit of ", io::kMaxHeaderBytes);
+  std::string header = Within(path, [&] { return FormatSafetensorsHeader(entries, metadata); });
+  while ((kLengthBytes + header.size()) % kAlignment != 0) header += ' ';
+  DOPPIO_CHECK(header.size() <= kMaxHeaderBytes, path, ": the header would take ",
+               header.size(), " bytes, past the limit of ", kMaxHeaderBytes);
   std::string length;
-  io::AppendNumber(length, uint64_t{header.size()});
+  AppendNumber(length, uint64_t{header.size()});
 
   platform::AtomicFile file(path);
   file.Write(length + header);

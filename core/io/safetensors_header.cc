@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <limits>
 #include <nlohmann/json.hpp>
 
@@ -15,35 +16,13 @@ constexpr const char* kQuantKey = "quant:";
 constexpr const char* kRowFormatKey = "row_format:";
 constexpr const char* kChecksumKey = "xxh3:";
 
-constexpr std::pair<std::string_view, DType> kDTypes[] = {
+using NamedDType = std::pair<std::string_view, DType>;
+constexpr NamedDType kDTypes[] = {
     {"F32", DType::kFloat}, {"F64", DType::kDouble}, {"F16", DType::kHalf},
     {"BOOL", DType::kBool}, {"I8", DType::kInt8},    {"U8", DType::kUint8},
     {"I16", DType::kInt16}, {"U16", DType::kUint16}, {"I32", DType::kInt32},
     {"I64", DType::kInt64}, {"BF16", DType::kFloat},
 };
-constexpr std::pair<std::string_view, RowFormat> kRowFormats[] = {
-    {"8bit", RowFormat::k8Bit},     {"8bit_half_scale", RowFormat::k8BitHalfScale},
-    {"4bit", RowFormat::k4Bit},     {"2bit", RowFormat::k2Bit},
-    {"random", RowFormat::kRandom},
-};
-
-template <class T, size_t N>
-T ValueNamed(const std::pair<std::string_view, T> (&table)[N], std::string_view name) {
-  std::vector<std::string> names;
-  for (const auto& [key, value] : table) {
-    if (key == name) return value;
-    names.emplace_back(key);
-  }
-  Fail("expected one of ", Join(names), " but got ", Quoted(name));
-}
-
-template <class T, size_t N>
-std::string NameOf(const std::pair<std::string_view, T> (&table)[N], T wanted) {
-  for (const auto& [key, value] : table) {
-    if (value == wanted) return std::string(key);
-  }
-  Fail("safetensors cannot hold its type");
-}
 
 // Stricter than the library's conversion, which would truncate or wrap.
 int64_t Integer(const Json& value, int64_t least, int64_t most) {
@@ -97,12 +76,20 @@ std::string FormatQuantization(const Quantization& quantization) {
 
 SafetensorsEntry ParseEntry(const std::string& name, const Json& json, const Json& metadata) {
   const auto& dtype = json.at("dtype").get_ref<const std::string&>();
-  SafetensorsEntry entry{name, {ValueNamed(kDTypes, dtype)}, dtype == "BF16"};
-  for (const Json& dim : List(json, "shape")) entry.type.shape.Append(Size(dim));
+  SafetensorsEntry entry{name, {}, dtype == "BF16"};
   const Json& offsets = List(json, "data_offsets");
   DOPPIO_CHECK(offsets.size() == 2, "expected 2 data_offsets but got ", offsets.size());
   entry.begin = static_cast<uint64_t>(Size(offsets[0]));
   entry.end = static_cast<uint64_t>(Size(offsets[1]));
+
+  const auto known = std::ranges::find(kDTypes, dtype, &NamedDType::first);
+  if (known == std::end(kDTypes)) {
+    DOPPIO_CHECK(!dtype.empty(), "its dtype is empty");
+    entry.unreadable = dtype.substr(0, 40);
+    return entry;
+  }
+  entry.type.dtype = known->second;
+  for (const Json& dim : List(json, "shape")) entry.type.shape.Append(Size(dim));
 
   const auto note = [&](const char* key) {
     const auto found = metadata.find(key + name);
@@ -110,7 +97,7 @@ SafetensorsEntry ParseEntry(const std::string& name, const Json& json, const Jso
   };
   if (const std::string* text = note(kQuantKey)) entry.type.quantization = ParseQuantization(*text);
   if (const std::string* text = note(kRowFormatKey)) {
-    entry.type.row_format = ValueNamed(kRowFormats, *text);
+    entry.type.row_format = ParseRowFormat(*text);
   }
   if (const std::string* text = note(kChecksumKey)) entry.checksum = *text;
   return entry;
@@ -120,7 +107,7 @@ void AddEntry(const SafetensorsEntry& entry, Json& header) {
   DOPPIO_CHECK(entry.name != kMetadata, "safetensors reserves that name");
   Json(entry.name).dump();  // Throws unless it is UTF-8.
   Json& json = header[entry.name];
-  json["dtype"] = NameOf(kDTypes, entry.type.dtype);
+  json["dtype"] = std::ranges::find(kDTypes, entry.type.dtype, &NamedDType::second)->first;
   Json& shape = json["shape"] = Json::array();
   for (const int64_t dim : entry.type.shape) shape.push_back(dim);
   json["data_offsets"].push_back(entry.begin);
@@ -132,7 +119,7 @@ void AddEntry(const SafetensorsEntry& entry, Json& header) {
     metadata[kQuantKey + entry.name] = FormatQuantization(entry.type.quantization);
   }
   if (entry.type.row_format != RowFormat::kUnknown) {
-    metadata[kRowFormatKey + entry.name] = NameOf(kRowFormats, entry.type.row_format);
+    metadata[kRowFormatKey + entry.name] = RowFormatName(entry.type.row_format);
   }
 }
 
@@ -151,11 +138,18 @@ auto ThrowingErrors(F action) {
 
 }  // namespace
 
-std::vector<SafetensorsEntry> ParseSafetensorsHeader(std::string_view text) {
+std::vector<SafetensorsEntry> ParseSafetensorsHeader(std::string_view text, Metadata* others) {
   Json header;
   Within("the header is not valid JSON", ThrowingErrors([&] { header = Json::parse(text); }));
   DOPPIO_CHECK(header.is_object(), "the header is a ", header.type_name(), ", not a JSON object");
   const Json metadata = std::move(header[kMetadata]);
+  if (others != nullptr && metadata.is_object()) {
+    for (const auto& [key, value] : metadata.get_ref<const Json::object_t&>()) {
+      const bool ours = key.starts_with(kQuantKey) || key.starts_with(kRowFormatKey) ||
+                        key.starts_with(kChecksumKey);
+      if (!ours && value.is_string()) (*others)[key] = value.get<std::string>();
+    }
+  }
   std::vector<SafetensorsEntry> entries;
   for (const auto& item : header.get_ref<const Json::object_t&>()) {
     if (item.first == kMetadata) continue;
@@ -166,8 +160,9 @@ std::vector<SafetensorsEntry> ParseSafetensorsHeader(std::string_view text) {
   return entries;
 }
 
-std::string FormatSafetensorsHeader(const std::vector<SafetensorsEntry>& entries) {
+std::string FormatSafetensorsHeader(const std::vector<SafetensorsEntry>& entries, const Metadata& others) {
   Json header = Json::object();
+  if (!others.empty()) header[kMetadata] = others;
   for (const SafetensorsEntry& entry : entries) {
     Within("tensor", entry.name, ThrowingErrors([&] { AddEntry(entry, header); }));
   }

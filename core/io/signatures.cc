@@ -30,13 +30,13 @@ void RejectForeignFile(std::string_view content) {
 bool LooksLikeNpy(std::string_view content) { return content.starts_with("\x93NUMPY"); }
 
 bool LooksLikeSafetensors(std::string_view content) {
-  // A 64-bit length. In a minidb, its upper half would be the length of a value.
+  // It starts with a 64-bit length whose upper half is 0. A minidb has a value's length there.
   return content.size() >= 8 && LoadNumber<uint32_t>(content.data()) != 0 &&
          LoadNumber<uint32_t>(&content[4]) == 0;
 }
 
 bool LooksLikeMinidb(std::string_view content) {
-  // The length of a key. As a number, the start of a text file or of a binary net is far larger.
+  // It starts with a key's length. The first four bytes of a net make a far larger number.
   if (content.size() < sizeof(uint32_t)) return false;
   const auto key_bytes = LoadNumber<uint32_t>(content.data());
   return key_bytes > 0 && key_bytes <= kMaxKeyBytes && !LooksLikeSafetensors(content);

@@ -1,10 +1,16 @@
 #pragma once
 
+#include <cstddef>
 #include <string_view>
+
+#include "doppio/detail/export.h"
 
 // What a file is, by its first bytes.
 
 namespace doppio::io {
+
+// These functions need no more than this many bytes.
+inline constexpr size_t kSignatureBytes = 4096;
 
 // Throws if `content` is empty, or is plainly one of the files that people pass by mistake.
 void RejectForeignFile(std::string_view content);
@@ -13,6 +19,6 @@ void RejectForeignFile(std::string_view content);
 bool LooksLikeNpy(std::string_view content);
 bool LooksLikeSafetensors(std::string_view content);
 bool LooksLikeMinidb(std::string_view content);
-bool LooksLikeTensors(std::string_view content);  // Any of them.
+DOPPIO_API bool LooksLikeTensors(std::string_view content);  // Any of them.
 
 }  // namespace doppio::io

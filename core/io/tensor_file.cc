@@ -5,15 +5,15 @@
 #include "core/io/npy.h"
 #include "core/io/safetensors.h"
 #include "core/io/signatures.h"
-#include "core/platform/platform.h"
 
 namespace doppio {
 namespace {
 
-BlobMap ParseBlobs(const io::Input& file, const std::string& path, const ReadOptions& options) {
-  const std::string_view content = file.text();
+BlobMap ParseBlobs(const io::Input& file, const std::string& path, const ReadOptions& options,
+                   io::Metadata* metadata = nullptr) {
   return io::Within(path, [&] {
-    if (io::LooksLikeSafetensors(content)) return io::ParseSafetensors(file, options);
+    const std::string_view content = file.Peek(io::kSignatureBytes);
+    if (io::LooksLikeSafetensors(content)) return io::ParseSafetensors(file, options, metadata);
     if (io::LooksLikeMinidb(content)) return io::ParseMinidb(file, options);
     io::RejectForeignFile(content);
     DOPPIO_CHECK(!io::LooksLikeNpy(content),
@@ -26,12 +26,8 @@ BlobMap ParseBlobs(const io::Input& file, const std::string& path, const ReadOpt
 
 }  // namespace
 
-bool IsTensorFile(const std::string& path) {
-  return io::LooksLikeTensors(platform::MapFile(path).text());
-}
-
 BlobMap ReadBlobs(const std::string& path, const ReadOptions& options) {
-  return ParseBlobs(platform::MapFile(path), path, options);
+  return io::ParseFile(path, [&](const io::Input& file) { return ParseBlobs(file, path, options); });
 }
 
 TensorMap ReadTensors(const std::string& path, const ReadOptions& options) {
@@ -44,18 +40,22 @@ TensorMap ReadTensors(const std::string& path, const ReadOptions& options) {
   return tensors;
 }
 
+BlobMap io::ParseAnyTensorFile(const Input& input, const std::string& source, Metadata* metadata) {
+  if (!LooksLikeNpy(input.Peek(kSignatureBytes))) return ParseBlobs(input, source, {}, metadata);
+  return {{"array", Within(source, [&] { return ParseNpy(input); })}};
+}
+
 BlobMap ReadAnyTensorFile(const std::string& path) {
-  const io::Input file = platform::MapFile(path);
-  if (!io::LooksLikeNpy(file.text())) return ParseBlobs(file, path, {});
-  return {{"array", io::Within(path, [&] { return io::ParseNpy(file); })}};
+  return io::ParseFile(path, [&](const io::Input& file) { return io::ParseAnyTensorFile(file, path); });
 }
 
 void WriteBlobs(const std::string& path, const BlobMap& blobs, FileFormat format) {
-  if (format == FileFormat::kUnknown) format = FormatOfPath(path);
+  if (format == FileFormat::kUnknown) format = TensorFormatOfPath(path);
   if (format == FileFormat::kMinidb) return WriteMinidb(path, blobs);
   if (format != FileFormat::kNpy) return WriteSafetensors(path, blobs);
   DOPPIO_CHECK(blobs.size() == 1, path, ": .npy holds one tensor, but there are ", blobs.size());
   const auto& [name, blob] = *blobs.begin();
+  DOPPIO_CHECK(blob.is_tensor(), path, ": .npy cannot hold ", Quoted(name), ", which is ", blob.Describe());
   io::Within(Quoted(name), [&path, &tensor = blob.tensor()] { WriteNpy(path, tensor); });
 }
 

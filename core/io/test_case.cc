@@ -25,9 +25,8 @@ struct Settings {
 
 Settings ReadSettings(const std::string& path) {
   if (!io::IsFile(path)) return {};
-  const platform::MappedFile file = platform::MapFile(path);
   try {
-    const auto json = nlohmann::json::parse(file.text());
+    const auto json = nlohmann::json::parse(platform::ReadWholeFile(path));
     return {{json.value("atol", 0.0), json.value("rtol", 0.0),
              json.value("max_quant_step", int64_t{0})},
             json.value("expect_error", false),
@@ -101,6 +100,7 @@ void RecordTestCase(const std::string& folder, const Model& model, const TensorM
   options.workspace.seed = settings.seed;
   const TensorMap outputs = Predictor(model, options).Run(inputs);
   io::CreateFolders(folder);
+  platform::WriteAllOrNone([&] {
   WriteSafetensors(folder + kExpected, AsBlobs(outputs));
   WriteSafetensors(folder + kInput, AsBlobs(inputs));
   if (!model.weights.empty() || io::IsFile(folder + kWeights)) {
@@ -108,6 +108,7 @@ void RecordTestCase(const std::string& folder, const Model& model, const TensorM
   }
   WriteSettings(folder + kSettings, settings);
   WriteNet(folder + kNet, model.net, FileFormat::kText);
+});
 }
 
 }  // namespace doppio

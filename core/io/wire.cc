@@ -4,17 +4,18 @@
 
 namespace doppio::io {
 
-WireField TakeField(std::string_view& data) {
-  const std::string_view start = data;
-  const uint64_t tag = TakeVarint(data);
-  WireField field{tag >> 3, static_cast<WireType>(tag & 7), {}, {}};
+WireField TakeField(Input& data) {
+  const std::string_view head = data.Peek(2 * kMaxVarintBytes);
+  std::string_view rest = head;
+  const uint64_t tag = TakeVarint(rest);
+  WireField field{tag >> 3, static_cast<WireType>(tag & 7)};
   DOPPIO_CHECK(field.number != 0, "a field has the number 0");
   uint64_t size = 0;
   switch (field.type) {
     case WireType::kVarint: {
-      std::string_view after = data;
-      TakeVarint(after);
-      size = data.size() - after.size();
+      std::string_view after = rest;
+      field.integer = static_cast<int64_t>(TakeVarint(after));
+      size = rest.size() - after.size();
       break;
     }
     case WireType::kFixed64:
@@ -24,16 +25,15 @@ WireField TakeField(std::string_view& data) {
       size = 4;
       break;
     case WireType::kBytes:
-      size = TakeVarint(data);
+      size = TakeVarint(rest);
       break;
     default:
       Fail("field ", field.number, " has the unknown wire type ", tag & 7);
   }
-  DOPPIO_CHECK(size <= data.size(), "a field of ", size, " bytes starts ", data.size(),
-               " bytes before the end");
-  field.value = data.substr(0, size);
-  data.remove_prefix(size);
-  field.whole = start.substr(0, start.size() - data.size());
+  const size_t prefix = head.size() - rest.size(), left = data.size() - prefix;
+  DOPPIO_CHECK(size <= left, "a field of ", size, " bytes starts ", left, " bytes before the end");
+  field.whole = field.value = data.Take(prefix + size);
+  field.value.Take(prefix);
   return field;
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "core/io/file.h"
 #include "core/io/varint.h"
 
 // Reads protobuf's binary form, one field at a time. It lets large arrays go from a file to a
@@ -19,22 +20,23 @@ constexpr uint64_t WireTag(int number, WireType type) {
 struct WireField {
   uint64_t number = 0;
   WireType type = WireType::kVarint;
-  std::string_view value;  // Without its length.
-  std::string_view whole;  // With its tag.
+  int64_t integer = 0;  // The value of a varint.
+  Input value{};        // Without the tag and the length.
+  Input whole{};        // With them.
 
   bool Is(int field_number, WireType field_type) const {
     return number == static_cast<uint64_t>(field_number) && type == field_type;
   }
   bool IsBytes(int field_number) const { return Is(field_number, WireType::kBytes); }
   bool IsVarint(int field_number) const { return Is(field_number, WireType::kVarint); }
-  // For a varint.
-  int64_t integer() const {
-    std::string_view digits = value;
-    return static_cast<int64_t>(TakeVarint(digits));
+  // The value of a fixed-size field.
+  template <class T>
+  T As() const {
+    return LoadNumber<T>(value.View().data());
   }
 };
 
 // Removes the field from the front of `data`. Throws if it is cut short or malformed.
-WireField TakeField(std::string_view& data);
+WireField TakeField(Input& data);
 
 }  // namespace doppio::io

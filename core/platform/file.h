@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,49 +11,72 @@
 
 namespace doppio::platform {
 
-// An open file: the calls that each system supplies, on which MapFile and AtomicFile are built.
-class File {
+// An open file. Its system calls are in posix/file.cc and windows/file.cc.
+class DOPPIO_API File {
  public:
   enum class Use : uint8_t {
     kRead,
-    kReplace,  // Writes go to a new file beside the path, unless that is a device or a pipe.
+    kReplace,  // Writes go to a temporary file, unless the path is a device or a pipe.
   };
 
   File(std::string path, Use use);
   File(const File&) = delete;
   File& operator=(const File&) = delete;
-  // Removes a replacement that was not committed.
+  // Removes a temporary file that was not committed.
   ~File();
 
-  // Nothing for an empty file, or for one that cannot be mapped.
-  std::optional<MappedFile> Map();
-  // Both return the number of bytes moved, which may be fewer than asked. Reading 0 means the end.
-  size_t ReadSome(std::span<std::byte> bytes);
+  // The size when it was opened for reading. 0 for a pipe or a device, which only ReadToEnd reads.
+  uint64_t size() const { return opened_.size; }
+  void ReadAt(uint64_t offset, std::span<std::byte> bytes);
+  std::string ReadToEnd();
+  // Throws if something has written to the file since it was opened.
+  void CheckUnchanged() const;
+  // Maps all size() bytes read-only, for as long as the result lives. Null if that is impossible.
+  std::shared_ptr<const void> Map();
+
+  // Returns the number of bytes written, which may be fewer than asked.
   size_t WriteSome(std::span<const std::byte> bytes);
-  // Flushes and closes the replacement, and renames it over the target.
+  // Waits until the temporary file is on the disk.
+  void Flush();
+  // Closes the temporary file, and renames it over the target.
   void Commit();
 
  private:
   static constexpr intptr_t kClosed = -1;
-  // Within what one system call moves everywhere.
+  // The most bytes that one system call is asked to move.
   static constexpr size_t kMaxTransfer = size_t{1} << 30;
+
+  // All zeros unless it is a regular file.
+  struct Status {
+    uint64_t size = 0;
+    uint64_t modified = 0;
+    bool operator==(const Status&) const = default;
+  };
+
+  void Open(Use use);
+  Status CurrentStatus() const;
+  // Reads at the offset or, without one, at the current position. Returns 0 at the end.
+  size_t ReadSome(std::optional<uint64_t> offset, std::span<std::byte> bytes);
 
   // Unless `succeeded`, throws "cannot ACTION PATH: " and the reason for the system's last failure.
   void Check(bool succeeded, const char* action) const;
-  // The target's path up to its name, and a name there that this process has not used before.
+  [[noreturn]] void FailAsChanged() const;
+  // The target's path without its last part.
   std::string TargetFolder() const;
-  std::string NameAside(int64_t process) const;
+  // A path in that folder which this process has not used before.
+  std::string TemporaryName(int64_t process) const;
 
   std::string path_;
-  std::string target_;  // `path_` with links resolved. Empty unless that is being replaced.
-  std::string aside_;   // The replacement's own name, while it has one.
+  std::string target_;     // `path_` with links resolved. Empty unless that is being replaced.
+  std::string temporary_;  // The temporary file's path, while it has one.
   intptr_t handle_ = kClosed;
+  Status opened_;
 #ifndef _WIN32
   uint64_t written_ = 0;
 #endif
 };
 
-// The system's words for this thread's last failure.
+// The system's message for this thread's last failure.
 std::string LastFailure();
 
 }  // namespace doppio::platform

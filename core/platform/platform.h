@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -31,24 +32,12 @@ DOPPIO_API void GrowHeapInHugePages();
 // Gives the allocator's free memory back to the system, where it would otherwise keep it.
 void ReturnFreeMemory();
 
-// A file's content, mapped read-only for as long as `owner` lives. What cannot be mapped, such as a
-// pipe, is read instead. The file may be replaced meanwhile only by renaming.
-struct MappedFile {
-  std::span<const std::byte> bytes{};
-  std::shared_ptr<const void> owner{};
-  // If not null, stops a part of `bytes` counting as the process's memory until it is read again.
-  void (*release)(std::span<const std::byte> part) = nullptr;
-
-  std::string_view text() const {
-    return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-  }
-};
-DOPPIO_API MappedFile MapFile(const std::string& path);
-// The content of a file or a pipe.
+// The content of a file or a pipe. Throws if the file is changed meanwhile.
 DOPPIO_API std::string ReadWholeFile(const std::string& path);
 
-// Writes a file aside, and on Commit flushes it to the disk and renames it over `path`. Until then,
-// and after any failure, the old file is whole. A device or a pipe is written directly.
+// Writes a temporary file, and on Commit flushes it to the disk and renames it over `path`. Until
+// then, and after any failure, the old file is intact. The new file gets its owner and permissions.
+// A device, a pipe or an open descriptor such as /dev/stdout is written directly.
 class DOPPIO_API AtomicFile {
  public:
   explicit AtomicFile(const std::string& path);
@@ -56,7 +45,7 @@ class DOPPIO_API AtomicFile {
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
 
-  // Short writes are gathered, so a failure may show only in a later call.
+  // Short writes are buffered, so a failure may show only in a later call.
   void Write(std::span<const std::byte> bytes);
   void Write(std::string_view text) { Write(std::as_bytes(std::span(text))); }
   void Commit();
@@ -68,6 +57,10 @@ class DOPPIO_API AtomicFile {
 
 // Writes a whole file through an AtomicFile.
 DOPPIO_API void WriteText(const std::string& path, std::string_view text);
+
+// Calls `write`, and holds back the renames of the AtomicFiles that it commits on this thread until
+// it returns. So if it throws, no file is replaced.
+DOPPIO_API void WriteAllOrNone(const std::function<void()>& write);
 
 // Loads a shared library for the rest of the process's life, and returns its handle.
 DOPPIO_API void* LoadPlugin(const std::string& path);

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "core/tensor/storage.h"
+#include "core/tensor/unreadable_blob.h"
+#include "core/tensor/vocabulary.h"
 #include "doppio/detail/blob.h"
 #include "doppio/limits.h"
 
@@ -133,6 +135,8 @@ void* Tensor::MutableData() {
 std::string Blob::Describe() const {
   if (is_tensor()) return ToString(tensor_.type());
   if (Holds<std::string>()) return "a string";
+  if (Holds<Vocabulary>()) return Text("an index of ", Get<Vocabulary>().key_type());
+  if (Holds<UnreadableBlob>()) return Get<UnreadableBlob>().kind + ", which Doppio cannot read";
   return empty() ? "nothing" : "an object";
 }
 

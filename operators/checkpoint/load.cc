@@ -1,5 +1,6 @@
 #include <set>
 
+#include "core/tensor/unreadable_blob.h"
 #include "doppio/tensor_file.h"
 #include "doppio/workspace.h"
 #include "operators/checkpoint/location.h"
@@ -40,6 +41,8 @@ struct Load : DbLocation {
       const auto found = blobs.find(name);
       DOPPIO_CHECK(found != blobs.end() || MayLackOutputs(), "there is no blob ", Quoted(name),
                    " in ", Join(dbs), Suggestion(name, stored));
+      DOPPIO_CHECK(found == blobs.end() || !found->second.Holds<UnreadableBlob>(), Quoted(name),
+ " is ", found->second.Describe());
       ctx.SetOutput(i, found != blobs.end() ? found->second : ctx.InputBlob(i));
     }
     if (!load_all) return;

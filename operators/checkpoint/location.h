@@ -31,8 +31,8 @@ struct DbLocation {
 template <class Op>
 void DeclareDbLocation(const Declaration<Op>& op) {
   op.Arg("db_type", &DbLocation::db_type,
-         "minidb or safetensors. Reading goes by the content. Writing defaults to safetensors, or "
-         "to minidb for a name that ends in .minidb, .db or .mdl.")
+         "minidb or safetensors. Reading goes by the content. Without it, writing goes by the "
+         "name's extension, and a name that has none gets safetensors.")
       .Arg("absolute_path", &DbLocation::absolute_path,
            "Takes the path as it is, not from the workspace's root folder. It must still lie in "
            "that folder, unless the host allows otherwise.")

@@ -22,7 +22,7 @@ struct Save : DbLocation {
 
   void Configure(Setup& setup) {
     DOPPIO_CHECK(!db.empty(), "db must name a file");
-    format = Format() != FileFormat::kUnknown ? Format() : FormatOfPath(db);
+    format = Format() != FileFormat::kUnknown ? Format() : TensorFormatOfPath(db);
     const std::vector<std::string> names = StoredNames(setup.spec().inputs);
     MinidbLayout common;
     if (chunk_size && *chunk_size != -1) {
@@ -57,7 +57,7 @@ struct Save : DbLocation {
       blobs.emplace_hint(blobs.end(), name, ctx.InputBlob(how.input));
     }
     const std::string path = Resolve(ctx, file);
-    if (format != FileFormat::kMinidb) return WriteSafetensors(path, blobs);
+    if (format != FileFormat::kMinidb) return WriteBlobs(path, blobs, format);
     WriteMinidb(path, blobs, [&](const std::string& name) {
       ctx.CheckCancelled();
       return stored.at(name).layout;
@@ -67,7 +67,7 @@ struct Save : DbLocation {
 
 template <class Op>
 void DeclareSave(const Declaration<Op>& op) {
-  op.Doc("It writes aside and then renames, so a failure leaves an older file whole.")
+  op.Doc("It writes a temporary file and renames it, so a failure leaves an older file intact.")
       .RequiredArg("db", &Save::db, "The file.")
       .With(DeclareDbLocation<Op>)
       .Arg("strip_prefix", &Save::strip_prefix, "Names lose all up to the first match's end.")
@@ -82,7 +82,7 @@ void DeclareSave(const Declaration<Op>& op) {
 DOPPIO_OPERATOR(Save)
     .Doc("Writes blobs to a minidb or safetensors file.")
     .With(DeclareSave<Save>)
-    .Inputs("blobs", types::kAnything, "Tensors; for a minidb, strings too.");
+    .Inputs("blobs", types::kAnything, "Tensors; for a minidb, strings and indexes too.");
 
 // What printf would make of a pattern with at most one integer in it. A net's own text is not safe
 // to hand to printf.

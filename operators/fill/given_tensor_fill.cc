@@ -1,3 +1,4 @@
+#include "core/io/file.h"
 #include "operators/fill/argument_values.h"
 #include "operators/fill/fill_shape.h"
 
@@ -11,14 +12,17 @@ struct GivenFill : FillShape {
   const Argument *values_arg = nullptr, *dtype_arg = nullptr;
   float scale = 1;
   int64_t zero_point = 0;
+  std::string row_format_name{};
 
   Tensor values{};
   Quantization quantization{};
+  RowFormat row_format = RowFormat::kUnknown;
 
   void Configure(Setup& setup) {
     CheckShapeArguments(setup.spec());
     if (dtype_arg != nullptr) dtype = ArgumentDType(*dtype_arg);
     values = values_arg != nullptr ? ArgumentValues(*values_arg, dtype) : Tensor(dtype, {0});
+    row_format = io::ParseRowFormat(row_format_name);
     if (quantized) {
       DOPPIO_CHECK(std::in_range<int32_t>(zero_point), "Y_zero_point ", zero_point,
                    " is out of range");
@@ -27,7 +31,7 @@ struct GivenFill : FillShape {
   }
 
   void Infer(InferContext& ctx) const {
-    const TensorType type{dtype, InferShape(ctx), quantization};
+    const TensorType type{dtype, InferShape(ctx), quantization, row_format};
     DOPPIO_CHECK(type.size() == values.size(), "the shape ", type.shape, " needs ", type.size(),
                  " values but there are ", values.size());
     ctx.SetOutput(0, type);
@@ -91,7 +95,9 @@ DOPPIO_OPERATOR_AS(GivenTensorStringFill, Given(DType::kString))
 
 DOPPIO_OPERATOR_AS(GivenTensorByteStringToUInt8Fill, Given(DType::kUint8))
     .Doc("Makes a uint8 tensor of the bytes of one string.")
-    .With(DeclareFixedType);
+    .With(DeclareFixedType)
+    .Arg("row_format", &GivenFill::row_format_name,
+         "For fused rows: 8bit, 8bit_half_scale, 4bit, 2bit or random. Caffe2 ignores it.");
 
 DOPPIO_OPERATOR_AS(Int8GivenTensorFill, Given(DType::kUint8, true))
     .Doc("Makes a quantized uint8 tensor of the bytes of one string.")

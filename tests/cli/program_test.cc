@@ -71,9 +71,9 @@ TEST_F(CommandTest, RunTakesValuesFromEveryKindOfFile) {
 
 TEST_F(CommandTest, RunWritesWhatIsFetched) {
   Write("größe.prototxt", kClip);
-  EXPECT_EQ(Succeeds("run größe.prototxt --input=x=x.npy --fetch=low --fetch=y --output=größe.out"),
+  EXPECT_EQ(Succeeds("run größe.prototxt --input=x=x.npy --fetch=low --fetch=y --output=größe.safetensors"),
             "");
-  const TensorMap outputs = ReadTensors(Path("größe.out"));
+  const TensorMap outputs = ReadTensors(Path("größe.safetensors"));
   ExpectNear(outputs.at("low"), Tensor::From<float>({0, 0.5, 2}, {3}));
   Succeeds("run clip.pbtxt --input=x=x.npy --output=y.npy");
   ExpectNear(ReadNpy(Path("y.npy")), outputs.at("y"));

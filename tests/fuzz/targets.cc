@@ -4,6 +4,7 @@
 
 #include "core/platform/platform.h"
 #include "core/platform/temporary_folder.h"
+#include "core/tensor/vocabulary.h"
 #include "doppio/detail/random_tensor.h"
 #include "doppio/detail/simd.h"
 #include "doppio/doppio.h"
@@ -25,8 +26,7 @@ template <class F>
 std::string Written(const F& write) {
   const std::string path = ScratchFolder() + "/seed";
   write(path);
-  const platform::MappedFile file = platform::MapFile(path);
-  return {reinterpret_cast<const char*>(file.bytes.data()), file.bytes.size()};
+  return platform::ReadWholeFile(path);
 }
 
 BlobMap SampleBlobs() {
@@ -48,6 +48,7 @@ Seeds MinidbSeeds() {
   BlobMap blobs = SampleBlobs();
   blobs["s"] = Tensor::From<std::string>({"one", "", "three"}, {3});
   blobs["t"].Emplace<std::string>("text");
+  blobs["i"].Emplace<Vocabulary>(DType::kString, 9).Load(blobs["s"].tensor());
   Seeds seeds;
   for (const MinidbLayout layout : {MinidbLayout{}, MinidbLayout{2, true}}) {
     seeds.push_back(Written([&](const std::string& path) {

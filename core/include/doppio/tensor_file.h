@@ -9,7 +9,7 @@
 #include "doppio/detail/file_format.h"
 
 // Files of tensors: safetensors, Caffe2's minidb, and NumPy's .npy. Errors name the file. Writers
-// write aside and then rename, so that a failure leaves an older file whole.
+// write a temporary file and then rename it, so that a failure leaves an older file intact.
 
 namespace doppio {
 
@@ -28,12 +28,11 @@ struct MinidbLayout {
   bool bfloat16 = false;           // Rounds floats to 16 bits.
 };
 
-// Whether the file starts as a safetensors file, a minidb or a .npy file does.
-DOPPIO_API bool IsTensorFile(const std::string& path);
-// Whether it is a safetensors file with a checksum on every tensor. Reading it verifies them.
+// Whether this is a safetensors file with a checksum on every tensor. Reading it verifies them.
 DOPPIO_API bool HasChecksums(const std::string& path);
 
 // Reads a safetensors file or a minidb, whichever its content is. bfloat16 becomes float.
+// A blob of a type that Doppio lacks, such as U64, is an object that is an error to use.
 DOPPIO_API BlobMap ReadBlobs(const std::string& path, const ReadOptions& options = {});
 // The same for a file that must hold nothing but tensors.
 DOPPIO_API TensorMap ReadTensors(const std::string& path, const ReadOptions& options = {});
@@ -52,7 +51,7 @@ DOPPIO_API void WriteNpy(const std::string& path, const Tensor& tensor);
 DOPPIO_API void WriteMinidb(
     const std::string& path, const BlobMap& blobs,
     const std::function<MinidbLayout(const std::string& name)>& layout = {});
-// Without a format, the extension may choose minidb or .npy; the default is safetensors.
+// Without a format, the extension decides. A name without one gets safetensors.
 DOPPIO_API void WriteBlobs(const std::string& path, const BlobMap& blobs,
                            FileFormat format = FileFormat::kUnknown);
 

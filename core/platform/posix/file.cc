@@ -4,17 +4,22 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#ifdef __linux__
+#include <sys/xattr.h>
+#endif
 
 #include <algorithm>
 #include <cerrno>
+#include <charconv>
 #include <cstdio>
-#include <cstdlib>
-#include <memory>
+#include <filesystem>
 #include <system_error>
 #include <utility>
 
 namespace doppio::platform {
 namespace {
+
+namespace fs = std::filesystem;
 
 // Repeats a system call for as long as a signal interrupts it.
 template <class Call>
@@ -25,31 +30,74 @@ auto Uninterrupted(Call call) {
   }
 }
 
-int Open(const std::string& path, int flags) {
-  return Uninterrupted([&] { return open(path.c_str(), flags | O_CLOEXEC, 0666); });
+int OpenPath(const std::string& path, int flags, mode_t mode = 0) {
+  return Uninterrupted([&] { return open(path.c_str(), flags | O_CLOEXEC, mode); });
 }
 
-// The name of the regular file that `path` leads to, or an empty string.
-std::string RegularFileAt(const std::string& path, struct stat& status) {
-  const std::unique_ptr<char, void (*)(void*)> name(realpath(path.c_str(), nullptr), std::free);
-  return name && stat(name.get(), &status) == 0 && S_ISREG(status.st_mode) ? name.get() : "";
+// Whether the path names some process's open descriptor, as /dev/fd/1 and /proc/7/fd/1 do.
+bool NamesDescriptor(const fs::path& path) {
+  std::error_code ignored;
+  const fs::path folder = fs::canonical(path.parent_path(), ignored);
+  return folder == "/dev/fd" || (folder.native().starts_with("/proc/") && folder.filename() == "fd");
+}
+
+// Follows symbolic links, also to a file that does not exist yet, but stops at a descriptor.
+fs::path FollowLinks(fs::path path) {
+  constexpr int kMaxLinks = 40;
+  for (int links = 0; links < kMaxLinks && !NamesDescriptor(path); ++links) {
+    std::error_code not_a_link;
+    const fs::path next = fs::read_symlink(path, not_a_link);
+    if (not_a_link) break;
+    path = path.parent_path() / next;
+  }
+  return path;
+}
+
+// A duplicate of one of our own descriptors shares its position, so `>` and `>>` both work.
+int OpenDescriptor(const fs::path& path) {
+  std::error_code ignored;
+  const std::string name = path.filename();
+  int number = -1;
+  std::from_chars(name.data(), name.data() + name.size(), number);
+  return fs::equivalent(path.parent_path(), "/dev/fd", ignored)
+             ? fcntl(number, F_DUPFD_CLOEXEC, 0)
+             : OpenPath(path, O_WRONLY | O_APPEND);
 }
 
 // A path to an open file, on Linux.
 std::string PathOfHandle(intptr_t handle) { return "/proc/self/fd/" + std::to_string(handle); }
 
-// A file that has no name until it is linked, so that a kill leaves no part of it. Returns -1 where
-// the system cannot make one.
-int OpenUnnamed([[maybe_unused]] const std::string& folder) {
+// Opens a file that has no name until it is linked, so that a killed process leaves no part of it.
+// Returns -1 where the system cannot do that.
+int OpenUnnamed([[maybe_unused]] const std::string& folder, [[maybe_unused]] mode_t mode) {
 #ifdef O_TMPFILE
-  const int handle = Open(folder + ".", O_WRONLY | O_TMPFILE);
+  const int handle = OpenPath(folder + ".", O_WRONLY | O_TMPFILE, mode);
   if (handle < 0 || access(PathOfHandle(handle).c_str(), F_OK) == 0) return handle;
   close(handle);
 #endif
   return -1;
 }
 
-// Has the disk start on the piece that ends here, which shortens the flush.
+// Copies the owner, group, mode and ACL, as far as this user and the file system allow.
+void CopyAccess([[maybe_unused]] const std::string& from, const struct stat& status, int to) {
+  const bool same_group = fchown(to, status.st_uid, status.st_gid) == 0 ||
+                          fchown(to, static_cast<uid_t>(-1), status.st_gid) == 0;
+  // Another group must not gain what only the old one was allowed.
+  const mode_t mode = status.st_mode & 0777;
+  fchmod(to, same_group ? mode : static_cast<mode_t>(mode & (0707 | mode << 3)));
+#ifdef __linux__
+  constexpr const char* kAcl = "system.posix_acl_access";
+  std::string acl(size_t{1} << 16, '\0');  // The largest extended attribute.
+  const auto size = getxattr(from.c_str(), kAcl, acl.data(), acl.size());
+  if (size > 0 && same_group) {
+    fsetxattr(to, kAcl, acl.data(), static_cast<size_t>(size), 0);
+  } else {
+    fremovexattr(to, kAcl);  // One inherited from the folder.
+  }
+#endif
+}
+
+// Starts writing the huge page that ends at `end` to the disk, which shortens the final flush.
 void StartFlushing([[maybe_unused]] int handle, [[maybe_unused]] uint64_t end) {
 #ifdef SYNC_FILE_RANGE_WRITE
   sync_file_range(handle, static_cast<off_t>(end - kHugePageBytes), kHugePageBytes,
@@ -57,64 +105,89 @@ void StartFlushing([[maybe_unused]] int handle, [[maybe_unused]] uint64_t end) {
 #endif
 }
 
-void ReleasePages(std::span<const std::byte> part) {
-  const size_t into_page =
-      reinterpret_cast<uintptr_t>(part.data()) % static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  madvise(const_cast<std::byte*>(part.data()) - into_page, into_page + part.size(), MADV_DONTNEED);
+bool FlushToDisk(int handle) {
+#ifdef F_FULLFSYNC
+  // On macOS, fsync leaves the data in the drive's cache. Not every file system supports this call.
+  if (fcntl(handle, F_FULLFSYNC) == 0) return true;
+#endif
+  return Uninterrupted([&] { return fsync(handle); }) == 0;
+}
+
+// Makes a rename durable. Folders that cannot be opened, or do not support it, are no error.
+bool FlushFolder(const std::string& folder) {
+  const int handle = OpenPath(folder + ".", O_RDONLY);
+  if (handle < 0) return true;
+  const bool flushed = FlushToDisk(handle) || errno != EIO;
+  close(handle);
+  return flushed;
 }
 
 }  // namespace
 
 std::string LastFailure() { return std::generic_category().message(errno); }
 
-File::File(std::string path, Use use) : path_(std::move(path)) {
+void File::Open(Use use) {
   if (use == Use::kRead) {
-    handle_ = Open(path_, O_RDONLY);
-    Check(handle_ != kClosed, "open");
-    return;
+    handle_ = OpenPath(path_, O_RDONLY);
+    return Check(handle_ != kClosed, "open");
   }
-  struct stat status = {};
-  const bool exists = lstat(path_.c_str(), &status) == 0;
-  target_ = exists ? RegularFileAt(path_, status) : path_;
-  if (target_.empty()) {
-    handle_ = Open(path_, O_WRONLY | O_CREAT | O_TRUNC);
-  } else if (handle_ = OpenUnnamed(TargetFolder()); handle_ == kClosed) {
-    do {
-      aside_ = NameAside(getpid());
-      handle_ = Open(aside_, O_WRONLY | O_CREAT | O_EXCL);
-    } while (handle_ == kClosed && errno == EEXIST);
+  const fs::path real = FollowLinks(path_);
+  struct stat old = {};
+  const bool exists = lstat(real.c_str(), &old) == 0;
+  if (NamesDescriptor(real)) {
+    handle_ = OpenDescriptor(real);
+  } else if (exists && !S_ISREG(old.st_mode)) {
+    handle_ = OpenPath(path_, O_WRONLY);
+  } else {
+    target_ = real;
+    const mode_t mode = exists ? 0600 : 0666;
+    handle_ = OpenUnnamed(TargetFolder(), mode);
+    for (bool name_taken = true; handle_ == kClosed && name_taken; name_taken = errno == EEXIST) {
+      temporary_ = TemporaryName(getpid());
+      handle_ = OpenPath(temporary_, O_WRONLY | O_CREAT | O_EXCL, mode);
+    }
   }
   Check(handle_ != kClosed, "write");
-  // Not every file system has permissions, so a failure to keep them is no error.
-  if (exists && !target_.empty()) fchmod(static_cast<int>(handle_), status.st_mode & 0777);
+  if (exists && !target_.empty()) CopyAccess(target_, old, static_cast<int>(handle_));
 }
 
 File::~File() {
   if (handle_ != kClosed) close(static_cast<int>(handle_));
-  if (!aside_.empty()) unlink(aside_.c_str());
+  if (!temporary_.empty()) unlink(temporary_.c_str());
 }
 
-std::optional<MappedFile> File::Map() {
+File::Status File::CurrentStatus() const {
   struct stat status = {};
-  Check(fstat(static_cast<int>(handle_), &status) == 0, "read");
-  if (!S_ISREG(status.st_mode) || status.st_size == 0) return std::nullopt;
-  const auto size = static_cast<size_t>(status.st_size);
-  void* const start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, static_cast<int>(handle_), 0);
-  if (start == MAP_FAILED) return std::nullopt;
-  return MappedFile{{static_cast<const std::byte*>(start), size},
-                    {start, [size](void* pages) { munmap(pages, size); }},
-                    ReleasePages};
+  if (fstat(static_cast<int>(handle_), &status) != 0 || !S_ISREG(status.st_mode)) return {};
+#ifdef __APPLE__
+  const timespec time = status.st_mtimespec;
+#else
+  const timespec time = status.st_mtim;
+#endif
+  return {static_cast<uint64_t>(status.st_size),
+          static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + static_cast<uint64_t>(time.tv_nsec)};
 }
 
-size_t File::ReadSome(std::span<std::byte> bytes) {
+std::shared_ptr<const void> File::Map() {
+  const auto bytes = static_cast<size_t>(size());
+  void* const start = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, static_cast<int>(handle_), 0);
+  if (start == MAP_FAILED) return nullptr;
+  return {start, [bytes](void* pages) { munmap(pages, bytes); }};
+}
+
+size_t File::ReadSome(std::optional<uint64_t> offset, std::span<std::byte> bytes) {
+  const auto handle = static_cast<int>(handle_);
+  const size_t size = std::min(bytes.size(), kMaxTransfer);
   const auto count = Uninterrupted([&] {
-    return read(static_cast<int>(handle_), bytes.data(), std::min(bytes.size(), kMaxTransfer));
+    return offset ? pread(handle, bytes.data(), size, static_cast<off_t>(*offset))
+                  : read(handle, bytes.data(), size);
   });
   Check(count >= 0, "read");
   return static_cast<size_t>(count);
 }
 
-// Whole, aligned pieces let the system cache the file in huge pages, which a mapping then gets.
+// Writes end on huge page boundaries, so that the system can cache, and later map, the file in such
+// pages.
 size_t File::WriteSome(std::span<const std::byte> bytes) {
   const size_t size = std::min<size_t>(bytes.size(), kHugePageBytes - written_ % kHugePageBytes);
   const auto count =
@@ -127,22 +200,24 @@ size_t File::WriteSome(std::span<const std::byte> bytes) {
   return static_cast<size_t>(count);
 }
 
+void File::Flush() {
+  if (!target_.empty()) Check(FlushToDisk(static_cast<int>(handle_)), "write");
+}
+
 void File::Commit() {
-  if (!target_.empty()) {
-    Check(Uninterrupted([&] { return fsync(static_cast<int>(handle_)); }) == 0, "write");
-    // A link cannot take the target's place, so an unnamed file gets a name of its own first.
-    while (aside_.empty()) {
-      std::string name = NameAside(getpid());
-      const bool linked = linkat(AT_FDCWD, PathOfHandle(handle_).c_str(), AT_FDCWD, name.c_str(),
-                                 AT_SYMLINK_FOLLOW) == 0;
-      Check(linked || errno == EEXIST, "write");
-      if (linked) aside_ = std::move(name);
-    }
+  // linkat cannot replace a file, so an unnamed file gets a temporary name first.
+  while (!target_.empty() && temporary_.empty()) {
+    std::string name = TemporaryName(getpid());
+    const bool linked = linkat(AT_FDCWD, PathOfHandle(handle_).c_str(), AT_FDCWD, name.c_str(),
+                               AT_SYMLINK_FOLLOW) == 0;
+    Check(linked || errno == EEXIST, "write");
+    if (linked) temporary_ = std::move(name);
   }
   Check(close(static_cast<int>(std::exchange(handle_, kClosed))) == 0, "write");
-  if (aside_.empty()) return;
-  Check(std::rename(aside_.c_str(), target_.c_str()) == 0, "replace");
-  aside_.clear();
+  if (target_.empty()) return;
+  Check(std::rename(temporary_.c_str(), target_.c_str()) == 0, "replace");
+  temporary_.clear();
+  Check(FlushFolder(TargetFolder()), "write");
 }
 
 }  // namespace doppio::platform

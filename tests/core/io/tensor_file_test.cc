@@ -3,9 +3,11 @@
 #include <google/protobuf/text_format.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <cstring>
 
+#include "core/tensor/vocabulary.h"
 #include "doppio/detail/compare.h"
 #include "doppio/detail/simd.h"
 #include "doppio/proto/doppio.pb.h"
@@ -92,7 +94,7 @@ TEST_F(TensorFileTest, MappedTensorsOutliveTheirFileAndNeverChangeIt) {
   const Tensor mapped = ReadTensors(Path("f"), {.map = true}).at("w");
   Tensor changed = mapped;
   changed.mutable_values<float>()[0] = 5;
-  WriteSafetensors(Path("f"), {{"w", changed}});
+  if (!ReplacesMappedFile([&] { WriteSafetensors(Path("f"), {{"w", changed}}); })) GTEST_SKIP();
   ExpectNear(mapped, Tensor::From<float>({1, 2}, {2}));
   ExpectNear(ReadTensors(Path("f")).at("w"), Tensor::From<float>({5, 2}, {2}));
 }
@@ -244,13 +246,80 @@ TEST_F(TensorFileTest, RefusesMinidbRecordsThatDoNotFit) {
   std::string mistyped = TensorRecord("dims: 3 data_type: INT32 int32_data: [0, 0, 0]");
   mistyped[mistyped.size() - 5] = '\x25';  // The same field, as one 32-bit number.
   expect(mistyped, "field 4 of a tensor has the wrong type");
-  expect(Record("queue", "type: 'BlobsQueue'"), "\"queue\": it has the type \"BlobsQueue\"");
+  expect(Record("i", "type: 'std::unique_ptr<caffe2::IndexBase>' content: '9' "
+                     "tensor { dims: 0 data_type: INT32 }"), "and then 0 or 1");
+}
+
+TEST_F(TensorFileTest, ATypeThatCannotBeReadDoesNotBlockTheOthers) {
+  const BlobMap tensors = ParseSafetensors(Safetensors(
+      R"({"a": {"dtype": "U64", "shape": [1], "data_offsets": [0, 8]},
+          "b": {"dtype": "U8", "shape": [], "data_offsets": [8, 9]}})", "12345678\x09"));
+  ExpectNear(tensors.at("b").tensor(), Tensor::From<uint8_t>({9}, {}));
+  ExpectThrows([&] { WriteSafetensors(Path("f"), tensors); }, "\"a\", which is a tensor of \"U64\"");
+  const BlobMap blobs = ParseMinidb(Record("queue", "type: 'BlobsQueue'"));
+  EXPECT_EQ(blobs.at("queue").Describe(), "a \"BlobsQueue\", which Doppio cannot read");
+}
+
+TEST_F(TensorFileTest, AMinidbMayEndInALineEnd) {
+  const std::string file = TensorRecord("data_type: FLOAT float_data: 1");
+  for (const char* end : {"\n", "\r\n"}) ExpectSame(ParseMinidb(file + end), ParseMinidb(file));
+}
+
+TEST_F(TensorFileTest, MinidbKeepsRowFormatsAndIndexes) {
+  const Tensor words = MakeTensor<std::string>({2}, {"b", "a"});
+  BlobMap blobs = {{"rows", RandomTensor({DType::kUint8, {3, 12}, {}, RowFormat::k4Bit}, 0, 255)}};
+  blobs["index"].Emplace<Vocabulary>(DType::kString, 7).Load(words);
+  blobs["index"].Get<Vocabulary>().Freeze();
+  WriteMinidb(Path("f"), blobs, [](const std::string&) { return MinidbLayout{5}; });
+  blobs = ReadBlobs(Path("f"));
+  EXPECT_EQ(blobs.at("rows").tensor().type().row_format, RowFormat::k4Bit);
+  const auto& index = blobs.at("index").Get<Vocabulary>();
+  ExpectNear(index.Keys(), words);
+  EXPECT_TRUE(index.frozen());
+  EXPECT_EQ(index.max_elements(), 7);
+}
+
+// The sizes are past those of the read buffer and of a slice.
+TEST_F(TensorFileTest, ReadsLargeTensorsFromFiles) {
+  BlobMap blobs = {{"floats", RandomTensor({DType::kFloat, {70'001}}, -1, 1)},
+                   {"ints", RandomTensor({DType::kInt32, {90'001}}, -1e3, 1e6)}};
+  WriteSafetensors(Path("s"), blobs);
+  ExpectSame(ReadBlobs(Path("s")), blobs);
+  blobs["text"] = MakeTensor<std::string>({2}, {std::string(200'000, 'a') + "z", "b"});
+  WriteMinidb(Path("m"), blobs);
+  ExpectSame(ReadBlobs(Path("m")), blobs);
+}
+
+#ifndef _WIN32  // Windows lets nobody write to a file that is being read.
+TEST_F(TensorFileTest, AFileThatIsOverwrittenWhileItIsReadIsAnError) {
+  const BlobMap blobs = {{"w", RandomTensor({DType::kFloat, {100'000}}, 0, 1)}};
+  for (const char* name : {"f.safetensors", "f.minidb"}) {
+    for (const bool same_size : {false, true}) {
+      WriteBlobs(Path(name), blobs);
+      std::filesystem::last_write_time(At(name), std::filesystem::last_write_time(At(name)) - std::chrono::hours(1));
+      const auto overwrite = [&](std::string_view) {
+        Write(name, same_size ? Read(name) : "");
+        return true;
+      };
+      ExpectThrows([&] { ReadBlobs(Path(name), {.wanted = overwrite}); }, "changed meanwhile");
+    }
+  }
+}
+#endif
+
+TEST_F(TensorFileTest, TheExtensionMustBeOneForTensors) {
+  for (const char* name : {"a.npz", "a.pbtxt", "a.PT"}) {
+    ExpectThrows([&] { WriteBlobs(Path(name), {}); }, "tensors cannot be written as");
+  }
+  for (const char* name : {"/dev/stdout", "a.npz/b", "ranks.3", "step.%d"}) {
+    EXPECT_EQ(TensorFormatOfPath(name), FileFormat::kSafetensors) << name;
+  }
 }
 
 TEST_F(TensorFileTest, NoticesEveryTruncation) {
   const BlobMap blobs = {{"w", RandomTensor({DType::kFloat, {5}}, 0, 1)}};
   WriteSafetensors(Path("s"), blobs);
-  WriteMinidb(Path("m"), blobs, [](const std::string&) { return MinidbLayout{2}; });
+  WriteMinidb(Path("m"), {{"v", blobs.at("w")}, {"w", blobs.at("w")}}, [](const std::string&) { return MinidbLayout{2}; });
   WriteNpy(Path("n"), blobs.at("w").tensor());
   const auto cut = [](const std::string& whole, auto parse) {
     for (size_t size = 0; size < whole.size(); ++size) {

@@ -9,10 +9,13 @@
 #include <string_view>
 
 #include "core/platform/cgroup.h"
+#include "core/platform/file.h"
 #include "doppio/testing/op_tester.h"
+#include "tests/scratch_folder.h"
 
 #ifndef _WIN32
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #endif
 
@@ -42,31 +45,49 @@ class PlatformTest : public testing::Test {
       fs::temp_directory_path() / ("doppio-platform-" + std::to_string(std::random_device()()));
 };
 
-TEST_F(PlatformTest, WritesAndMapsFilesWithNonAsciiNames) {
+TEST_F(PlatformTest, WritesAndReadsFilesWithNonAsciiNames) {
   const fs::path name = u8"caff\u00e8 \u91cd\u307f \U0001F600.bin";
   const std::string_view content("a\r\n\0\x1a", 5);
   WriteText(Path(name), content);
   EXPECT_EQ(fs::file_size(folder_ / name), content.size());
-  EXPECT_EQ(MapFile(Path(name)).text(), content);
+  EXPECT_EQ(ReadWholeFile(Path(name)), content);
 }
 
-TEST_F(PlatformTest, MapsAnEmptyFile) {
+TEST_F(PlatformTest, ReadsAnEmptyFile) {
   WriteText(Path("empty"), "");
-  EXPECT_TRUE(MapFile(Path("empty")).bytes.empty());
+  EXPECT_TRUE(ReadWholeFile(Path("empty")).empty());
 }
 
-TEST_F(PlatformTest, ReplacingAMappedFileLeavesTheMappingWhole) {
+TEST_F(PlatformTest, AFileThatIsOpenStaysIntactWhenItIsReplaced) {
   WriteText(Path("file"), "old");
-  const MappedFile old = MapFile(Path("file"));
-  WriteText(Path("file"), "newer");
-  EXPECT_EQ(old.text(), "old");
-  EXPECT_EQ(MapFile(Path("file")).text(), "newer");
+  File old(Path("file"), File::Use::kRead);
+  const std::shared_ptr<const void> mapping = old.Map();
+  if (!ReplacesMappedFile([&] { WriteText(Path("file"), "newer"); })) GTEST_SKIP();
+  EXPECT_EQ(std::string_view(static_cast<const char*>(mapping.get()), 3), "old");
+  EXPECT_EQ(old.ReadToEnd(), "old");
+  old.CheckUnchanged();
+  EXPECT_EQ(ReadWholeFile(Path("file")), "newer");
+}
+
+TEST_F(PlatformTest, SeveralFilesAreReplacedAllOrNone) {
+  WriteText(Path("first"), "old");
+  const auto write = [&](const fs::path& second) {
+    WriteAllOrNone([&] {
+      WriteText(Path("first"), "new");
+      WriteText(Path(second), "too");
+    });
+  };
+  EXPECT_THROW(write("absent/second"), IoError);
+  EXPECT_EQ(ReadWholeFile(Path("first")), "old");
+  EXPECT_EQ(FileCount(), 1);
+  write("second");
+  EXPECT_EQ(ReadWholeFile(Path("first")) + ReadWholeFile(Path("second")), "newtoo");
 }
 
 TEST_F(PlatformTest, AnUncommittedWriteLeavesNoTrace) {
   WriteText(Path("file"), "old");
   AtomicFile(Path("file")).Write("new");
-  EXPECT_EQ(MapFile(Path("file")).text(), "old");
+  EXPECT_EQ(ReadWholeFile(Path("file")), "old");
   EXPECT_EQ(FileCount(), 1);
 }
 
@@ -79,7 +100,7 @@ TEST_F(PlatformTest, ShortAndLongWritesKeepTheirOrder) {
     whole += part;
   }
   file.Commit();
-  EXPECT_TRUE(MapFile(Path("file")).text() == whole);
+  EXPECT_TRUE(ReadWholeFile(Path("file")) == whole);
 }
 
 #ifdef O_TMPFILE
@@ -96,8 +117,8 @@ TEST_F(PlatformTest, AnUnfinishedFileHasNoNameForAKillToLeave) {
 #endif
 
 TEST_F(PlatformTest, ErrorsNameThePath) {
-  ExpectThrows([&] { MapFile(Path("absent")); }, "cannot open " + Path("absent") + ": ");
-  ExpectThrows([&] { MapFile(Utf8(folder_)); }, Utf8(folder_));
+  ExpectThrows([&] { ReadWholeFile(Path("absent")); }, "cannot open " + Path("absent") + ": ");
+  ExpectThrows([&] { ReadWholeFile(Utf8(folder_)); }, Utf8(folder_));
   ExpectThrows([&] { WriteText(Path("absent/file"), ""); }, "cannot write " + Path("absent/file"));
   ExpectThrows([&] { LoadPlugin(Path("absent")); }, "cannot load the plugin " + Path("absent"));
   ExpectThrows([&] { WriteText(Path("a") + '\0' + "b", ""); }, "expected a path");
@@ -108,7 +129,7 @@ TEST_F(PlatformTest, ErrorsNameThePath) {
 TEST_F(PlatformTest, AFolderIsNeverReplaced) {
   Plant("folder/file", "kept");
   ExpectThrows([&] { WriteText(Path("folder"), "new"); }, Path("folder"));
-  EXPECT_EQ(MapFile(Path("folder/file")).text(), "kept");
+  EXPECT_EQ(ReadWholeFile(Path("folder/file")), "kept");
   EXPECT_EQ(FileCount(), 1);
 }
 
@@ -126,8 +147,30 @@ TEST_F(PlatformTest, ReplacingKeepsLinksAndPermissions) {
   fs::create_symlink("file", folder_ / "link");
   WriteText(Path("link"), "new");
   EXPECT_TRUE(fs::is_symlink(folder_ / "link"));
-  EXPECT_EQ(MapFile(Path("file")).text(), "new");
+  EXPECT_EQ(ReadWholeFile(Path("file")), "new");
   EXPECT_EQ(fs::status(folder_ / "file").permissions(), fs::perms::owner_all);
+}
+
+TEST_F(PlatformTest, ReplacingKeepsTheOwner) {
+  Plant("file", "old");
+  if (chown(Path("file").c_str(), 1234, 4321) != 0) GTEST_SKIP() << "only root can give files away";
+  WriteText(Path("file"), "new");
+  struct stat status = {};
+  ASSERT_EQ(stat(Path("file").c_str(), &status), 0);
+  EXPECT_EQ(status.st_uid, 1234U);
+  EXPECT_EQ(status.st_gid, 4321U);
+}
+
+TEST_F(PlatformTest, AnOpenDescriptorIsWrittenAtItsPosition) {
+  Plant("log", "first ");
+  const int log = open(Path("log").c_str(), O_WRONLY);
+  ASSERT_EQ(lseek(log, 0, SEEK_END), 6);
+  fs::create_symlink(Text("/dev/fd/", log), folder_ / "link");
+  WriteText(Text("/dev/fd/", log), "second ");
+  WriteText(Path("link"), "third ");
+  EXPECT_EQ(write(log, "last", 4), 4);
+  close(log);
+  EXPECT_EQ(ReadWholeFile(Path("log")), "first second third last");
 }
 
 TEST_F(PlatformTest, PipesAreWrittenAndReadDirectly) {
@@ -135,7 +178,7 @@ TEST_F(PlatformTest, PipesAreWrittenAndReadDirectly) {
   ASSERT_EQ(pipe(ends), 0);
   WriteText(Text("/dev/fd/", ends[1]), "through");
   close(ends[1]);
-  EXPECT_EQ(MapFile(Text("/dev/fd/", ends[0])).text(), "through");
+  EXPECT_EQ(ReadWholeFile(Text("/dev/fd/", ends[0])), "through");
   close(ends[0]);
 }
 #endif
