@@ -39,6 +39,7 @@ UNTIMED = {
     "collective/*": "they need several processes",
     "control/Create*": "the rows of the operators that use their results include them",
     "*/Onnxifi": "it runs a whole model in another library",
+    "features/*IndexCreate": "the rows of the operators that use an index include them",
     "elementwise/Print": "it writes to the log",
     "shape/Free": "a Predictor drops it",
     "fill/*Given*Fill": "a Predictor runs them once, when it loads",
@@ -152,13 +153,19 @@ def choose_rows(doppio: str, patterns: list[str]) -> dict[str, Recipe]:
     for path in sorted(Path(__file__).parent.glob("*_cases.py")):
         importlib.import_module(path.stem)
     families = registry(doppio)
-    check_coverage(families)
     rows = {
         f"{families[r.operator]}/{r.operator}/{r.variant}/{r.size}": r
         for r in sorted(RECIPES, key=lambda r: (families.get(r.operator, ""), r.operator))
         if r.operator in families
     }
     return {name: r for name, r in rows.items() if any(fnmatch.fnmatch(name, p) for p in patterns)}
+
+
+def build_case(recipe: Recipe, seed: int) -> Case:
+    graph = Case(seed, recipe.size)
+    recipe.build(graph, recipe.operator, recipe.value)
+    graph.outputs = graph.ops[-1].outputs
+    return graph
 
 
 def main() -> None:
@@ -170,25 +177,19 @@ def main() -> None:
     parser.add_argument("--save", type=Path, help="write the rows' nets here, and time nothing")
     args = parser.parse_args()
     recipes = choose_rows(args.doppio, args.patterns)
+    check_coverage(registry(args.doppio))
     if not recipes:
         parser.error("no row matches")
-
-    def build(recipe: Recipe) -> Case:
-        graph = Case(args.seed, recipe.size)
-        recipe.build(graph, recipe.operator, recipe.value)
-        graph.outputs = graph.ops[-1].outputs
-        return graph
-
     if args.save:
         for name, recipe in recipes.items():
             (args.save / name).mkdir(parents=True, exist_ok=True)
-            build(recipe).save(args.save / name)
+            build_case(recipe, args.seed).save(args.save / name)
         return
     peers = {name: start_peer(name, args) for name in ("caffe2", "torch")}
     print(f"Speed-ups and microseconds on {args.threads} thread(s), seed {args.seed}")
     rows = {}
     for name, recipe in recipes.items():
-        rows[name] = measure(build(recipe), peers, args)
+        rows[name] = measure(build_case(recipe, args.seed), peers, args)
         print(line(name, rows[name]), flush=True)
     if args.json:
         save_table(args, {name: row._asdict() for name, row in rows.items()})

@@ -70,4 +70,5 @@ def variants(graph: Graph, threads: int) -> Iterator[Variant]:
 
 
 workspace.GlobalInit(["caffe2", "--caffe2_log_level=3"])
-serve("caffe2", variants, floor_us=0.0)
+if __name__ == "__main__":
+    serve("caffe2", variants, floor_us=0.0)

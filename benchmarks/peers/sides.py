@@ -30,8 +30,12 @@ def save_table(args: argparse.Namespace, rows: dict[str, dict[str, Any]]) -> Non
     args.json.write_text(json.dumps(table, indent=1) + "\n")
 
 
-def start_peer(name: str, args: argparse.Namespace) -> subprocess.Popen[str]:
+def peer_python(name: str) -> list[str]:
     root = Path(os.environ.get("DOPPIO_PEERS", Path.home() / ".cache/doppio-peers"))
+    return [str(root / name / "bin/python"), "-B", "-W", "ignore"]
+
+
+def start_peer(name: str, args: argparse.Namespace) -> subprocess.Popen[str]:
     env = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
     # Peers allocate their results; keep malloc from returning that memory between runs.
     env.update(
@@ -40,13 +44,7 @@ def start_peer(name: str, args: argparse.Namespace) -> subprocess.Popen[str]:
         MALLOC_MMAP_MAX_="0",
         MALLOC_TRIM_THRESHOLD_=str(1 << 32),
     )
-    command: list[str | Path] = [
-        root / name / "bin/python",
-        "-B",
-        "-W",
-        "ignore",
-        Path(__file__).with_name(f"peer_{name}.py"),
-    ]
+    command = [*peer_python(name), str(Path(__file__).with_name(f"peer_{name}.py"))]
     peer = subprocess.Popen(
         [*command, str(args.threads), str(args.seconds)],
         env=env,
