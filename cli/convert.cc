@@ -29,7 +29,8 @@ BlobMap RunInitNet(const NetSpec& net) {
 
 // A conversion that loses part of the file must not replace it.
 void CheckNotInPlace(const std::string& from, const std::string& to) {
-  DOPPIO_CHECK(!io::IsSameFile(from, to), "TO would overwrite FROM, ", from, "; give it another name");
+  DOPPIO_CHECK(!io::IsSameFile(from, to), "TO would overwrite FROM, ", from,
+               "; give it another name");
 }
 
 // Returns the metadata that the new format has no place for.
@@ -44,7 +45,8 @@ io::Metadata ConvertFile(const io::Input& input, const std::string& from, const 
   io::Metadata metadata;
   const BlobMap blobs = from_tensors ? io::ParseAnyTensorFile(input, from, &metadata)
                                      : RunInitNet(io::ParseNet(input, from));
-  if (!from_tensors || (format != FileFormat::kSafetensors && !metadata.empty())) CheckNotInPlace(from, to);
+  if (!from_tensors || (format != FileFormat::kSafetensors && !metadata.empty()))
+    CheckNotInPlace(from, to);
   if (format == FileFormat::kSafetensors) {
     io::WriteSafetensors(to, blobs, std::exchange(metadata, {}));
   } else if (to_net) {
@@ -79,10 +81,12 @@ int Convert(Operands operands) {
   io::Metadata dropped;
   // FROM is known to be unchanged only once it has been parsed.
   platform::WriteAllOrNone([&] {
-    dropped = io::ParseFile(from, [&](const io::Input& input) { return ConvertFile(input, from, to, format); });
+    dropped = io::ParseFile(
+        from, [&](const io::Input& input) { return ConvertFile(input, from, to, format); });
   });
   for (const auto& [key, value] : dropped) {
-    std::fputs(Text("note: ", to, " has no place for the metadata ", Quoted(key), '\n').c_str(), stderr);
+    std::fputs(Text("note: ", to, " has no place for the metadata ", Quoted(key), '\n').c_str(),
+               stderr);
   }
   return 0;
 }

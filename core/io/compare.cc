@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/io/element.h"
+#include "core/tensor/vocabulary.h"
 
 namespace doppio {
 namespace {
@@ -88,6 +89,12 @@ std::string CompareBlobs(const Blob& got, const Blob& expected, const CompareOpt
   }
   if (got.Holds<std::string>() && expected.Holds<std::string>()) {
     return got.Get<std::string>() == expected.Get<std::string>() ? "" : "the strings differ";
+  }
+  if (got.Holds<Vocabulary>() && expected.Holds<Vocabulary>()) {
+    const Vocabulary &a = got.Get<Vocabulary>(), &b = expected.Get<Vocabulary>();
+    if (a.frozen() != b.frozen()) return "only one of the indexes is frozen";
+    if (a.max_elements() != b.max_elements()) return "the indexes' max_elements differ";
+    return CompareTensors(a.Keys(), b.Keys(), {});
   }
   return Text("is ", got.Describe(), ", expected ", expected.Describe());
 }

@@ -9,7 +9,8 @@ namespace doppio::io {
 namespace {
 
 // In the order of the enumeration.
-constexpr std::array<std::string_view, 6> kRowFormatNames = {"", "8bit", "8bit_half_scale", "4bit", "2bit", "random"};
+constexpr std::array<std::string_view, 6> kRowFormatNames = {"",     "8bit", "8bit_half_scale",
+                                                             "4bit", "2bit", "random"};
 
 }  // namespace
 

@@ -15,7 +15,8 @@
 
 namespace doppio::io {
 
-static_assert(std::endian::native == std::endian::little, "files are copied without swapping bytes");
+static_assert(std::endian::native == std::endian::little,
+              "files are copied without swapping bytes");
 
 inline std::string_view AsText(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
@@ -33,7 +34,8 @@ void AppendNumber(std::string& to, T value) {
   to.append(reinterpret_cast<const char*>(&value), sizeof value);
 }
 
-// Rethrows the current exception. An Error keeps its kind, and gets `where` in front of its message.
+// Rethrows the current exception. An Error keeps its kind, and gets `where` in front of its
+// message.
 [[noreturn]] void RethrowWithin(std::string_view where);
 
 // Returns `action()`, and puts `where` in front of its error.

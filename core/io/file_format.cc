@@ -44,7 +44,8 @@ FileFormat TensorFormatOfPath(std::string_view path) {
   const FileFormat format = FormatOfPath(path);
   if (format >= FileFormat::kSafetensors) return format;
   const size_t dot = path.find_last_of("./\\");
-  const std::string extension = dot < path.size() && path[dot] == '.' ? LowerCase(path.substr(dot)) : "";
+  const std::string extension =
+      dot < path.size() && path[dot] == '.' ? LowerCase(path.substr(dot)) : "";
   // A number or a pattern such as %d is no extension.
   DOPPIO_CHECK(extension.size() < 2 || extension[1] < 'a' || extension[1] > 'z', path,
                ": tensors cannot be written as ", extension,

@@ -61,7 +61,8 @@ class DOPPIO_API Input {
   // any range of the same file.
   std::string_view Peek(size_t count) const {
     count = std::min(count, size_);
-    return file_ != nullptr ? file_->View(offset_, count) : std::string_view(memory_ + offset_, count);
+    return file_ != nullptr ? file_->View(offset_, count)
+                            : std::string_view(memory_ + offset_, count);
   }
   std::string_view View() const { return Peek(size_); }
 

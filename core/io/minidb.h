@@ -6,8 +6,8 @@
 #include "core/io/file.h"
 #include "doppio/tensor_file.h"
 
-// A minidb is a sequence of records: the 32-bit lengths of a key and a value, the key, and the value,
-// which is a BlobProto.
+// A minidb is a sequence of records: the 32-bit lengths of a key and a value, the key, and the
+// value, which is a BlobProto.
 
 namespace doppio::io {
 

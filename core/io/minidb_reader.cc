@@ -87,8 +87,8 @@ int64_t DecodeVarints(Input from, T* to, int64_t room) {
 }
 
 // Stores a field's elements from `position` on, if they end by `end`. Returns how many there are.
-int64_t Decode(const Input& from, Encoding encoding, Tensor& tensor,
-               int64_t position, int64_t end) {
+int64_t Decode(const Input& from, Encoding encoding, Tensor& tensor, int64_t position,
+               int64_t end) {
   if (encoding == Encoding::kNoElements) return 0;
   const DType dtype = tensor.dtype();
   if (encoding == Encoding::kString) {
@@ -136,8 +136,8 @@ void PlaceChunks(std::span<MinidbRecord> chunks, const TensorType& type) {
     const auto [begin, end] = *chunk.segment;
     DOPPIO_CHECK(begin >= 0 && begin <= end && end <= size &&
                      std::cmp_less_equal(end - begin, chunk.tensor.size()),
-                 "a record of ", chunk.tensor.size(), " bytes cannot hold elements ", begin,
-                 " to ", end, " of ", type);
+                 "a record of ", chunk.tensor.size(), " bytes cannot hold elements ", begin, " to ",
+                 end, " of ", type);
   }
   std::ranges::sort(chunks, {}, [](const MinidbRecord& chunk) {
     return std::pair(chunk.segment->begin, chunk.segment->end);
@@ -206,9 +206,9 @@ std::vector<Entry> ListRecords(Input rest) {
   std::vector<Entry> entries;
   while (!IsAtEnd(rest)) {
     const auto require = [&](uint64_t bytes) {
-      DOPPIO_CHECK(bytes <= rest.size(), "the file is truncated or damaged: record ", entries.size(),
-                   " at offset ", rest.offset(), " needs ", bytes, " bytes, but ", rest.size(),
-                   " remain");
+      DOPPIO_CHECK(bytes <= rest.size(), "the file is truncated or damaged: record ",
+                   entries.size(), " at offset ", rest.offset(), " needs ", bytes, " bytes, but ",
+                   rest.size(), " remain");
     };
     require(kHeaderBytes);
     const char* const header = rest.Peek(kHeaderBytes).data();

@@ -58,7 +58,9 @@ ModelFile ReadExportedPredictor(const io::Input& input, const std::string& path)
   }
   for (const BlobsMap& group : meta.blobs()) {
     const std::vector<std::string> names(group.value().begin(), group.value().end());
-    const auto is = [&](const char* key) { return group.key() == key || group.key() == key + suffix; };
+    const auto is = [&](const char* key) {
+      return group.key() == key || group.key() == key + suffix;
+    };
     if (is("INPUTS_BLOB_TYPE")) file.inputs = names;
     if (is("OUTPUTS_BLOB_TYPE") && !names.empty()) file.net.external_outputs = names;
     if (!is("PARAMETERS_BLOB_TYPE")) continue;

@@ -126,8 +126,8 @@ Syntax InspectBinary(Input content) {
       }
       // Field 3 is a plan's step or a net's type. Only a step contains control characters.
       if (field.IsBytes(PlanDef::kExecutionStepFieldNumber)) {
-        syntax.is_plan |=
-            std::ranges::any_of(field.value.View(), [](char c) { return static_cast<uint8_t>(c) < ' '; });
+        syntax.is_plan |= std::ranges::any_of(field.value.View(),
+                                              [](char c) { return static_cast<uint8_t>(c) < ' '; });
       }
     }
   });
@@ -160,7 +160,8 @@ bool IsText(const Input& input) {
   const auto control = std::ranges::find_if(content, IsControl);
   if (control == content.end()) return !HasOnlyFields(input, IsNameField);
   // Text can have them inside strings, or by accident, and is then recognised by its punctuation.
-  const std::string_view before(content.begin(), control), start = content.substr(0, kSignatureBytes);
+  const std::string_view before(content.begin(), control),
+      start = content.substr(0, kSignatureBytes);
   const bool punctuated = before.find_first_of("{\"") != std::string_view::npos ||
                           start.find(": \"") != std::string_view::npos ||
                           start.find(": '") != std::string_view::npos;

@@ -81,7 +81,8 @@ std::vector<SafetensorsEntry> TakeHeader(Input& content, Metadata* metadata = nu
                " bytes, past the limit of ", kMaxHeaderBytes);
   DOPPIO_CHECK(header_bytes <= content.size(), "the file is truncated: the header has ",
                content.size(), " of its ", header_bytes, " bytes");
-  std::vector<SafetensorsEntry> entries = ParseSafetensorsHeader(content.Take(header_bytes).View(), metadata);
+  std::vector<SafetensorsEntry> entries =
+      ParseSafetensorsHeader(content.Take(header_bytes).View(), metadata);
   CheckLayout(entries, content.size());
   return entries;
 }
@@ -131,19 +132,19 @@ void io::WriteSafetensors(const std::string& path, const BlobMap& blobs, const M
   for (size_t alignment = kAlignment; alignment > 0; alignment /= 2) {
     for (const auto& [name, blob] : blobs) {
       const Tensor& tensor = blob.tensor();
-      DOPPIO_CHECK(blob.is_tensor() && tensor.dtype() != DType::kString, path, ": safetensors cannot hold ", Quoted(name),
-                   ", which is ", blob.Describe(), blob.Holds<UnreadableBlob>() ? "" : "; a .minidb file may");
+      DOPPIO_CHECK(blob.is_tensor() && tensor.dtype() != DType::kString, path,
+                   ": safetensors cannot hold ", Quoted(name), ", which is ", blob.Describe(),
+                   blob.Holds<UnreadableBlob>() ? "" : "; a .minidb file may");
       const size_t bytes = tensor.bytes().size();
       if (size_t{1} << std::countr_zero(bytes | kAlignment) != alignment) continue;
-      entries.push_back(
-          {name, tensor.type(), false, position, position + bytes, Checksum(tensor)});
+      entries.push_back({name, tensor.type(), false, position, position + bytes, Checksum(tensor)});
       position += bytes;
     }
   }
   std::string header = Within(path, [&] { return FormatSafetensorsHeader(entries, metadata); });
   while ((kLengthBytes + header.size()) % kAlignment != 0) header += ' ';
-  DOPPIO_CHECK(header.size() <= kMaxHeaderBytes, path, ": the header would take ",
-               header.size(), " bytes, past the limit of ", kMaxHeaderBytes);
+  DOPPIO_CHECK(header.size() <= kMaxHeaderBytes, path, ": the header would take ", header.size(),
+               " bytes, past the limit of ", kMaxHeaderBytes);
   std::string length;
   AppendNumber(length, uint64_t{header.size()});
 

@@ -22,9 +22,11 @@ struct SafetensorsEntry {
   std::string unreadable{};     // The name of its dtype, if Doppio has no such type.
 };
 
-// To and from the JSON of the header. Neither checks the offsets. The parser's `others` may be null.
+// To and from the JSON of the header. Neither checks the offsets. The parser's `others` may be
+// null.
 std::vector<SafetensorsEntry> ParseSafetensorsHeader(std::string_view text, Metadata* others);
-std::string FormatSafetensorsHeader(const std::vector<SafetensorsEntry>& entries, const Metadata& others);
+std::string FormatSafetensorsHeader(const std::vector<SafetensorsEntry>& entries,
+                                    const Metadata& others);
 
 BlobMap ParseSafetensors(Input content, const ReadOptions& options, Metadata* metadata = nullptr);
 

@@ -160,7 +160,8 @@ std::vector<SafetensorsEntry> ParseSafetensorsHeader(std::string_view text, Meta
   return entries;
 }
 
-std::string FormatSafetensorsHeader(const std::vector<SafetensorsEntry>& entries, const Metadata& others) {
+std::string FormatSafetensorsHeader(const std::vector<SafetensorsEntry>& entries,
+                                    const Metadata& others) {
   Json header = Json::object();
   if (!others.empty()) header[kMetadata] = others;
   for (const SafetensorsEntry& entry : entries) {

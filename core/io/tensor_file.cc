@@ -27,7 +27,8 @@ BlobMap ParseBlobs(const io::Input& file, const std::string& path, const ReadOpt
 }  // namespace
 
 BlobMap ReadBlobs(const std::string& path, const ReadOptions& options) {
-  return io::ParseFile(path, [&](const io::Input& file) { return ParseBlobs(file, path, options); });
+  return io::ParseFile(path,
+                       [&](const io::Input& file) { return ParseBlobs(file, path, options); });
 }
 
 TensorMap ReadTensors(const std::string& path, const ReadOptions& options) {
@@ -46,7 +47,8 @@ BlobMap io::ParseAnyTensorFile(const Input& input, const std::string& source, Me
 }
 
 BlobMap ReadAnyTensorFile(const std::string& path) {
-  return io::ParseFile(path, [&](const io::Input& file) { return io::ParseAnyTensorFile(file, path); });
+  return io::ParseFile(path,
+                       [&](const io::Input& file) { return io::ParseAnyTensorFile(file, path); });
 }
 
 void WriteBlobs(const std::string& path, const BlobMap& blobs, FileFormat format) {
@@ -55,7 +57,8 @@ void WriteBlobs(const std::string& path, const BlobMap& blobs, FileFormat format
   if (format != FileFormat::kNpy) return WriteSafetensors(path, blobs);
   DOPPIO_CHECK(blobs.size() == 1, path, ": .npy holds one tensor, but there are ", blobs.size());
   const auto& [name, blob] = *blobs.begin();
-  DOPPIO_CHECK(blob.is_tensor(), path, ": .npy cannot hold ", Quoted(name), ", which is ", blob.Describe());
+  DOPPIO_CHECK(blob.is_tensor(), path, ": .npy cannot hold ", Quoted(name), ", which is ",
+               blob.Describe());
   io::Within(Quoted(name), [&path, &tensor = blob.tensor()] { WriteNpy(path, tensor); });
 }
 

@@ -101,14 +101,14 @@ void RecordTestCase(const std::string& folder, const Model& model, const TensorM
   const TensorMap outputs = Predictor(model, options).Run(inputs);
   io::CreateFolders(folder);
   platform::WriteAllOrNone([&] {
-  WriteSafetensors(folder + kExpected, AsBlobs(outputs));
-  WriteSafetensors(folder + kInput, AsBlobs(inputs));
-  if (!model.weights.empty() || io::IsFile(folder + kWeights)) {
-    WriteSafetensors(folder + kWeights, model.weights);
-  }
-  WriteSettings(folder + kSettings, settings);
-  WriteNet(folder + kNet, model.net, FileFormat::kText);
-});
+    WriteSafetensors(folder + kExpected, AsBlobs(outputs));
+    WriteSafetensors(folder + kInput, AsBlobs(inputs));
+    if (!model.weights.empty() || io::IsFile(folder + kWeights)) {
+      WriteSafetensors(folder + kWeights, model.weights);
+    }
+    WriteSettings(folder + kSettings, settings);
+    WriteNet(folder + kNet, model.net, FileFormat::kText);
+  });
 }
 
 }  // namespace doppio

@@ -9,7 +9,9 @@ namespace doppio {
 namespace {
 
 // Fibonacci hashing, after folding the high half into the low one.
-uint64_t Hash(int64_t key) { return (static_cast<uint64_t>(key) ^ static_cast<uint64_t>(key) >> 32) * 0x9e3779b97f4a7c15 >> 30; }
+uint64_t Hash(int64_t key) {
+  return (static_cast<uint64_t>(key) ^ static_cast<uint64_t>(key) >> 32) * 0x9e3779b97f4a7c15 >> 30;
+}
 uint64_t Hash(const std::string& key) { return std::hash<std::string>()(key); }
 
 }  // namespace

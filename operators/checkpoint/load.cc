@@ -42,7 +42,7 @@ struct Load : DbLocation {
       DOPPIO_CHECK(found != blobs.end() || MayLackOutputs(), "there is no blob ", Quoted(name),
                    " in ", Join(dbs), Suggestion(name, stored));
       DOPPIO_CHECK(found == blobs.end() || !found->second.Holds<UnreadableBlob>(), Quoted(name),
- " is ", found->second.Describe());
+                   " is ", found->second.Describe());
       ctx.SetOutput(i, found != blobs.end() ? found->second : ctx.InputBlob(i));
     }
     if (!load_all) return;

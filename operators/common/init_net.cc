@@ -76,8 +76,10 @@ OpSpec FillOf(const std::string& name, const Blob& blob) {
   op.SetArg(Argument::Ints("shape", {tensor.shape().begin(), tensor.shape().end()}));
   op.SetArg(ValuesOf(tensor));
   if (fill == nullptr) op.SetArg(Argument::Int("dtype", static_cast<int64_t>(tensor.dtype())));
-  if (tensor.dtype() == DType::kUint8 && !tensor.quantization() && tensor.type().row_format != RowFormat::kUnknown) {
-    op.SetArg(Argument::String("row_format", std::string(io::RowFormatName(tensor.type().row_format))));
+  if (tensor.dtype() == DType::kUint8 && !tensor.quantization() &&
+      tensor.type().row_format != RowFormat::kUnknown) {
+    op.SetArg(
+        Argument::String("row_format", std::string(io::RowFormatName(tensor.type().row_format))));
   }
   if (tensor.quantization()) {
     op.SetArg(Argument::Float("Y_scale", tensor.quantization().scale()));

@@ -24,13 +24,15 @@ struct StringMatch {
 
   void Infer(InferContext& ctx) const { ctx.SetOutput(0, DType::kBool, ctx.InputShape(0)); }
   void Run(OpContext& ctx) const {
-    std::ranges::transform(ctx.Input<std::string>(0), ctx.Output<bool>(0).begin(),
-                           [&](const std::string& x) { return PartOf(x, part, text.size()) == text; });
+    std::ranges::transform(
+        ctx.Input<std::string>(0), ctx.Output<bool>(0).begin(),
+        [&](const std::string& x) { return PartOf(x, part, text.size()) == text; });
   }
 };
 
 void DeclareMatch(const Declaration<StringMatch>& op) {
-  op.Input("strings", types::kString, "Compared byte by byte.").Output("matches", "bool, in the same shape.");
+  op.Input("strings", types::kString, "Compared byte by byte.")
+      .Output("matches", "bool, in the same shape.");
 }
 
 DOPPIO_OPERATOR_AS(StringStartsWith, StringMatch{Part::kStart})
@@ -52,7 +54,9 @@ struct StringCut {
   Part part = Part::kStart;
   int64_t length = 3;
 
-  void Validate() const { DOPPIO_CHECK(length >= 0, "length must not be negative, but is ", length); }
+  void Validate() const {
+    DOPPIO_CHECK(length >= 0, "length must not be negative, but is ", length);
+  }
   void Infer(InferContext& ctx) const { ctx.SetOutput(0, ctx.InputType(0)); }
   void Run(OpContext& ctx) const {
     std::ranges::transform(ctx.Input<std::string>(0), ctx.Output<std::string>(0).begin(),
@@ -94,7 +98,9 @@ struct StringJoin {
   std::string delimiter = ",";
   int64_t axis = 0;
 
-  void Validate() const { DOPPIO_CHECK(axis == 0 || axis == 1, "axis must be 0 or 1, but is ", axis); }
+  void Validate() const {
+    DOPPIO_CHECK(axis == 0 || axis == 1, "axis must be 0 or 1, but is ", axis);
+  }
   void Infer(InferContext& ctx) const {
     const Shape& shape = ctx.InputShape(0);
     DOPPIO_CHECK(shape.rank() > axis && shape.rank() <= 2, "with axis ", axis, ", expected a ",
@@ -116,16 +122,19 @@ struct StringJoin {
         }
       }
     };
-    Dispatch<float, double, bool, int8_t, uint8_t, int16_t, uint16_t, int32_t, int64_t, std::string>(
-        ctx.InputType(0).dtype, join);
+    Dispatch<float, double, bool, int8_t, uint8_t, int16_t, uint16_t, int32_t, int64_t,
+             std::string>(ctx.InputType(0).dtype, join);
   }
 };
 
 DOPPIO_OPERATOR(StringJoin)
-    .Doc("Prints each row or column as one string. Floats print as %g does, and 8-bit integers as bytes.")
+    .Doc(
+        "Prints each row or column as one string. Floats print as %g does, and 8-bit integers as "
+        "bytes.")
     .Arg("delimiter", &StringJoin::delimiter, "Follows every item, the last one too.")
     .Arg("axis", &StringJoin::axis, "0 gives a string for each row, and 1 for each column.")
-    .Input("items", types::kInteger | types::kFloat | types::kDouble | types::kBool | types::kString,
+    .Input("items",
+           types::kInteger | types::kFloat | types::kDouble | types::kBool | types::kString,
            "A matrix. A vector is one column.")
     .Output("strings", "A vector.");
 

@@ -33,7 +33,8 @@ TEST_F(FilesTest, AnUnknownExtensionIsRefused) {
 }
 
 TEST_F(FilesTest, ConvertKeepsOtherProgramsMetadata) {
-  const std::string header = R"({"__metadata__":{"format":"pt"},"t":{"dtype":"U8","shape":[],"data_offsets":[0,1]}})";
+  const std::string header =
+      R"({"__metadata__":{"format":"pt"},"t":{"dtype":"U8","shape":[],"data_offsets":[0,1]}})";
   Write("a.safetensors", static_cast<char>(header.size()) + std::string(7, '\0') + header + "x");
   Succeeds("convert a.safetensors a.safetensors");
   ExpectContains(Read("a.safetensors"), R"("format":"pt","xxh3:t")");
@@ -42,7 +43,8 @@ TEST_F(FilesTest, ConvertKeepsOtherProgramsMetadata) {
 }
 
 TEST_F(FilesTest, AnInitNetKeepsTheFormatOfFusedRows) {
-  WriteBlobs(Path("a.minidb"), {{"rows", RandomTensor({DType::kUint8, {2, 8}, {}, RowFormat::k2Bit}, 0, 255)}});
+  WriteBlobs(Path("a.minidb"),
+             {{"rows", RandomTensor({DType::kUint8, {2, 8}, {}, RowFormat::k2Bit}, 0, 255)}});
   Succeeds("convert a.minidb init.pb");
   Fails("convert init.pb init.pb --to=minidb", "TO would overwrite FROM");
   Succeeds("convert init.pb b.safetensors");
@@ -53,7 +55,8 @@ TEST_F(FilesTest, AnInitNetKeepsTheFormatOfFusedRows) {
 TEST_F(FilesTest, PipesAreReadOnce) {
   Write("bad.pbtxt", "op { type: 'Clop' input: 'x' output: 'y' }");
   const auto piped = [&](const char* file, const char* arguments) {
-    return Text("--version >version && cat ", file, " | ", DOPPIO_EMULATOR, " '", DOPPIO_PROGRAM, "' ", arguments);
+    return Text("--version >version && cat ", file, " | ", DOPPIO_EMULATOR, " '", DOPPIO_PROGRAM,
+                "' ", arguments);
   };
   Succeeds(piped("net.pbtxt", "convert /dev/stdin net.pb"));
   Succeeds(piped("x.safetensors", "convert /dev/stdin x.minidb"));

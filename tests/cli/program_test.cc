@@ -71,8 +71,10 @@ TEST_F(CommandTest, RunTakesValuesFromEveryKindOfFile) {
 
 TEST_F(CommandTest, RunWritesWhatIsFetched) {
   Write("größe.prototxt", kClip);
-  EXPECT_EQ(Succeeds("run größe.prototxt --input=x=x.npy --fetch=low --fetch=y --output=größe.safetensors"),
-            "");
+  EXPECT_EQ(
+      Succeeds(
+          "run größe.prototxt --input=x=x.npy --fetch=low --fetch=y --output=größe.safetensors"),
+      "");
   const TensorMap outputs = ReadTensors(Path("größe.safetensors"));
   ExpectNear(outputs.at("low"), Tensor::From<float>({0, 0.5, 2}, {3}));
   Succeeds("run clip.pbtxt --input=x=x.npy --output=y.npy");

@@ -38,7 +38,8 @@ int OpenPath(const std::string& path, int flags, mode_t mode = 0) {
 bool NamesDescriptor(const fs::path& path) {
   std::error_code ignored;
   const fs::path folder = fs::canonical(path.parent_path(), ignored);
-  return folder == "/dev/fd" || (folder.native().starts_with("/proc/") && folder.filename() == "fd");
+  return folder == "/dev/fd" ||
+         (folder.native().starts_with("/proc/") && folder.filename() == "fd");
 }
 
 // Follows symbolic links, also to a file that does not exist yet, but stops at a descriptor.

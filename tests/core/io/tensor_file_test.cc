@@ -246,16 +246,20 @@ TEST_F(TensorFileTest, RefusesMinidbRecordsThatDoNotFit) {
   std::string mistyped = TensorRecord("dims: 3 data_type: INT32 int32_data: [0, 0, 0]");
   mistyped[mistyped.size() - 5] = '\x25';  // The same field, as one 32-bit number.
   expect(mistyped, "field 4 of a tensor has the wrong type");
-  expect(Record("i", "type: 'std::unique_ptr<caffe2::IndexBase>' content: '9' "
-                     "tensor { dims: 0 data_type: INT32 }"), "and then 0 or 1");
+  expect(Record("i",
+                "type: 'std::unique_ptr<caffe2::IndexBase>' content: '9' "
+                "tensor { dims: 0 data_type: INT32 }"),
+         "and then 0 or 1");
 }
 
 TEST_F(TensorFileTest, ATypeThatCannotBeReadDoesNotBlockTheOthers) {
   const BlobMap tensors = ParseSafetensors(Safetensors(
       R"({"a": {"dtype": "U64", "shape": [1], "data_offsets": [0, 8]},
-          "b": {"dtype": "U8", "shape": [], "data_offsets": [8, 9]}})", "12345678\x09"));
+          "b": {"dtype": "U8", "shape": [], "data_offsets": [8, 9]}})",
+      "12345678\x09"));
   ExpectNear(tensors.at("b").tensor(), Tensor::From<uint8_t>({9}, {}));
-  ExpectThrows([&] { WriteSafetensors(Path("f"), tensors); }, "\"a\", which is a tensor of \"U64\"");
+  ExpectThrows([&] { WriteSafetensors(Path("f"), tensors); },
+               "\"a\", which is a tensor of \"U64\"");
   const BlobMap blobs = ParseMinidb(Record("queue", "type: 'BlobsQueue'"));
   EXPECT_EQ(blobs.at("queue").Describe(), "a \"BlobsQueue\", which Doppio cannot read");
 }
@@ -271,6 +275,7 @@ TEST_F(TensorFileTest, MinidbKeepsRowFormatsAndIndexes) {
   blobs["index"].Emplace<Vocabulary>(DType::kString, 7).Load(words);
   blobs["index"].Get<Vocabulary>().Freeze();
   WriteMinidb(Path("f"), blobs, [](const std::string&) { return MinidbLayout{5}; });
+  ExpectSame(ReadBlobs(Path("f")), blobs);
   blobs = ReadBlobs(Path("f"));
   EXPECT_EQ(blobs.at("rows").tensor().type().row_format, RowFormat::k4Bit);
   const auto& index = blobs.at("index").Get<Vocabulary>();
@@ -296,7 +301,8 @@ TEST_F(TensorFileTest, AFileThatIsOverwrittenWhileItIsReadIsAnError) {
   for (const char* name : {"f.safetensors", "f.minidb"}) {
     for (const bool same_size : {false, true}) {
       WriteBlobs(Path(name), blobs);
-      std::filesystem::last_write_time(At(name), std::filesystem::last_write_time(At(name)) - std::chrono::hours(1));
+      std::filesystem::last_write_time(
+          At(name), std::filesystem::last_write_time(At(name)) - std::chrono::hours(1));
       const auto overwrite = [&](std::string_view) {
         Write(name, same_size ? Read(name) : "");
         return true;
@@ -319,7 +325,8 @@ TEST_F(TensorFileTest, TheExtensionMustBeOneForTensors) {
 TEST_F(TensorFileTest, NoticesEveryTruncation) {
   const BlobMap blobs = {{"w", RandomTensor({DType::kFloat, {5}}, 0, 1)}};
   WriteSafetensors(Path("s"), blobs);
-  WriteMinidb(Path("m"), {{"v", blobs.at("w")}, {"w", blobs.at("w")}}, [](const std::string&) { return MinidbLayout{2}; });
+  WriteMinidb(Path("m"), {{"v", blobs.at("w")}, {"w", blobs.at("w")}},
+              [](const std::string&) { return MinidbLayout{2}; });
   WriteNpy(Path("n"), blobs.at("w").tensor());
   const auto cut = [](const std::string& whole, auto parse) {
     for (size_t size = 0; size < whole.size(); ++size) {

@@ -20,7 +20,8 @@ class IndexTest : public testing::Test {
     return in_place ? Tensor() : workspace_.Fetch("out");
   }
   void Create(const std::string& type, int64_t max_elements = INT32_MAX) {
-    workspace_.RunOperatorOnce({type, {}, {"index"}, {Argument::Int("max_elements", max_elements)}});
+    workspace_.RunOperatorOnce(
+        {type, {}, {"index"}, {Argument::Int("max_elements", max_elements)}});
   }
 
   Workspace workspace_;
@@ -42,9 +43,11 @@ TEST_F(IndexTest, NumbersKeysInTheOrderOfTheirFirstUse) {
 
 TEST_F(IndexTest, AFrozenIndexGivesZeroForAnUnknownKey) {
   Create("StringIndexCreate");
-  Run("IndexLoad", MakeTensor<std::string>({3}, {"?", "b", "a"}), {Argument::Int("skip_first_entry", 1)});
+  Run("IndexLoad", MakeTensor<std::string>({3}, {"?", "b", "a"}),
+      {Argument::Int("skip_first_entry", 1)});
   Run("IndexFreeze");
-  ExpectNear(Run("IndexGet", MakeTensor<std::string>({3}, {"a", "?", "b"})), MakeTensor<int64_t>({3}, {2, 0, 1}));
+  ExpectNear(Run("IndexGet", MakeTensor<std::string>({3}, {"a", "?", "b"})),
+             MakeTensor<int64_t>({3}, {2, 0, 1}));
   ExpectNear(Run("IndexStore"), MakeTensor<std::string>({2}, {"b", "a"}));
 }
 

@@ -11,7 +11,10 @@ Tensor Strings(const std::vector<std::string>& values) {
 
 TEST(StringsTest, MatchesBytes) {
   const auto expect = [](const char* type, const char* arg, const Tensor& matches) {
-    OpTester(type).Arg(Argument::String(arg, "a\0"s)).Input("x", Strings({"a\0b"s, "ba\0"s, "a\0"s, "a"})).Expect("y", matches);
+    OpTester(type)
+        .Arg(Argument::String(arg, "a\0"s))
+        .Input("x", Strings({"a\0b"s, "ba\0"s, "a\0"s, "a"}))
+        .Expect("y", matches);
   };
   expect("StringStartsWith", "prefix", Tensor::From<bool>({true, false, true, false}, {4}));
   expect("StringEndsWith", "suffix", Tensor::From<bool>({false, true, true, false}, {4}));
@@ -27,7 +30,11 @@ TEST(StringsTest, CutsAtMostALength) {
 TEST(StringsTest, JoinsRowsOrColumns) {
   const Tensor x = Tensor::From<float>({1, 0.25, 1234567, -kInf}, {2, 2});
   OpTester("StringJoin").Input("x", x).Expect("y", Strings({"1,0.25,", "1.23457e+06,-inf,"}));
-  OpTester("StringJoin").Arg("axis", 1).Arg("delimiter", " ").Input("x", x).Expect("y", Strings({"1 1.23457e+06 ", "0.25 -inf "}));
+  OpTester("StringJoin")
+      .Arg("axis", 1)
+      .Arg("delimiter", " ")
+      .Input("x", x)
+      .Expect("y", Strings({"1 1.23457e+06 ", "0.25 -inf "}));
 }
 
 }  // namespace
