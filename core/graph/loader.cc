@@ -4,7 +4,7 @@
 #include <limits>
 #include <unordered_map>
 
-#include "core/base/edit_distance.h"
+#include "core/registry/unknown_arguments.h"
 #include "core/base/position.h"
 
 namespace doppio {
@@ -95,6 +95,11 @@ class Loader {
       line_ = arg.line;
       TakeArg(arg, op.get());
     }
+    for (const Argument& arg : spec_.args) {
+      if (std::ranges::count(schema_.args, arg.name, &ArgSchema::name) > 0) continue;
+      line_ = arg.line;
+      CheckUnknownArgument(schema_, spec_, arg, op.get());
+    }
     line_ = 0;
     for (const ArgSchema& declared : schema_.args) {
       DOPPIO_CHECK(!declared.required || spec_.FindArg(declared.name) != nullptr,
@@ -117,7 +122,6 @@ class Loader {
  private:
   void TakeArg(const Argument& arg, void* op) {
     const auto declared = std::ranges::find(schema_.args, arg.name, &ArgSchema::name);
-    if (declared == schema_.args.end()) RejectIfMistake(arg.name);
     if (declared == schema_.args.end() || declared->codec == nullptr) {
       if (keep_notes_) {
         notes_.emplace_back(arg.line, Text("the argument ", Quoted(arg.name), " is ignored"));
@@ -132,31 +136,6 @@ class Loader {
     } catch (const Error& error) {
       Fail("argument ", Quoted(arg.name), ": ", error.what());
     }
-  }
-
-  // Caffe2 ignores arguments that it does not know, and published nets rely on that. Only a near
-  // miss of one that is not set is surely a mistake.
-  void RejectIfMistake(const std::string& name) const {
-    const size_t near = name.size() >= 8 ? 2 : name.size() >= 3 ? 1 : 0;
-    bool mistake = (schema_.traits & kNative) != 0;
-    std::vector<std::string> close;
-    for (const ArgSchema& declared : schema_.args) {
-      if (declared.codec != nullptr && EditDistance(name, declared.name, near) <= near &&
-          spec_.FindArg(declared.name) == nullptr) {
-        mistake = true;
-        close.emplace_back(declared.name);
-      }
-    }
-    if (!mistake) return;
-    std::vector<std::string> names;
-    for (const ArgSchema& declared : schema_.args) {
-      if (declared.codec != nullptr) names.emplace_back(declared.name);
-    }
-    const std::string suggestion = Suggestion(name, close.empty() ? names : close);
-    Fail("it has no argument ", Quoted(name),
-         !suggestion.empty() ? suggestion
-         : names.empty()     ? "; it takes none"
-                             : Text("; it takes ", Join(names)));
   }
 
   LoadedOp& loaded_;

@@ -29,7 +29,7 @@ struct SoftShrink {
 
 DOPPIO_OPERATOR(SoftShrink)
     .Doc("Moves each element towards zero by `threshold`, and stops at zero.")
-    .Traits(doppio::kNative)
+    .Traits(doppio::kNative | doppio::kPointwise)
     .Arg("threshold", &SoftShrink::threshold, "How far elements move.")
     .Input("X", doppio::types::kFloat, "A tensor of any shape.")
     .Output("Y", "The shrunken values.")

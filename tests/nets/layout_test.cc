@@ -7,11 +7,48 @@
 #include "doppio/rewrite.h"
 #include "doppio/testing/op_tester.h"
 #include "doppio/thread_pool.h"
+#include "doppio/operator.h"
+#include "doppio/traits.h"
 
 namespace doppio {
 namespace {
 
 constexpr int64_t kChannels = 6;
+
+// Operators that no pass can know by name, declared as a plug-in would.
+struct PluginMap {
+  float scale = 1, shift = 0, high = kInf;
+
+  void Infer(InferContext& ctx) const { ctx.SetOutput(0, ctx.InputType(0)); }
+  void Run(OpContext& ctx) const {
+    std::ranges::transform(ctx.Input<float>(0), ctx.Output<float>(0).begin(),
+                           [this](float x) { return std::min(x * scale + shift, high); });
+  }
+};
+
+void DeclarePluginMap(const Declaration<PluginMap>& op) {
+  op.Doc("For tests.").Input("X", types::kFloat, "Any.").Output("Y", "Of X's shape.");
+}
+
+DOPPIO_OPERATOR_AS(PluginOpaque, PluginMap{2, 1, 1}).With(DeclarePluginMap);
+DOPPIO_OPERATOR_AS(PluginPointwise, PluginMap{2, 1, 1}).With(DeclarePluginMap).Traits(kPointwise);
+DOPPIO_OPERATOR_AS(PluginClamp, PluginMap{.high = 0.25F})
+    .With(DeclarePluginMap)
+    .States([](const PluginMap& op) { return traits::Clamp{.high = op.high}; });
+DOPPIO_OPERATOR_AS(PluginAffine, PluginMap{-2, 1})
+    .With(DeclarePluginMap)
+    .Traits(kPointwise)
+    .States([](const PluginMap& op) { return traits::Affine{{op.scale}, {op.shift}}; });
+
+// Turns PluginMarker into PluginAffine, in time for the layout pass.
+DOPPIO_OPERATOR_AS(PluginMarker, PluginMap{-2, 1}).With(DeclarePluginMap);
+void ReplacePluginMarkers(Graph& graph) {
+  for (Node* node : graph.Nodes()) {
+    if (node->type() != "PluginMarker") continue;
+    graph.TakeOver(graph.Insert(node, *node, {.type = "PluginAffine"}, node->inputs, node->outputs), node);
+  }
+}
+DOPPIO_REWRITE(Phase::kAbsorb, ReplacePluginMarkers);
 
 std::string Int(const char* name, int64_t value) {
   return Text(" arg { name: '", name, "' i: ", value, " }");
@@ -86,6 +123,20 @@ const Block kStayingBlocks[] = {
     [](MapNet& n, Name x, Name) { return n.Norm(x); },
     [](MapNet& n, Name x, Name) { return n.Op("Relu", {x}); },
     [](MapNet& n, Name x, Name) { return n.Op("Tanh", {x}); },
+    [](MapNet& n, Name x, Name) { return n.Op("ReluN", {x}, Int("n", 1)); },
+    [](MapNet& n, Name x, Name) { return n.Op("HardTanh", {x}); },
+    [](MapNet& n, Name x, Name) { return n.Op("Scale", {x}, Int("scale", -1)); },
+    [](MapNet& n, Name x, Name) { return n.Op("PluginPointwise", {x}); },
+    [](MapNet& n, Name x, Name) { return n.Op("PluginClamp", {x}); },
+    [](MapNet& n, Name x, Name) { return n.Op("PluginAffine", {x}); },
+    [](MapNet& n, Name x, Name) { return n.Op("PluginMarker", {x}); },
+    [](MapNet& n, Name x, Name) {
+      const std::string padded = n.Op("Pad", {x}, " arg { name: 'pads' ints: [0, 0, 2, 0, 0, 0, 0, 2] }");
+      return n.Op("Conv", {padded, n.Weight({kChannels, kChannels, 3, 3}, -0.2, 0.2)});
+    },
+    [](MapNet& n, Name x, Name) {
+      return n.Op("Pad", {x}, " arg { name: 'pads' ints: [1, -1] } arg { name: 'axes' ints: 1 }");
+    },
     [](MapNet& n, Name x, Name) { return n.Op("PRelu", {x, n.Table()}); },
     [](MapNet& n, Name x, Name) { return n.Op("Dropout", {x}, Int("is_test", 1)); },
     [](MapNet& n, Name x, Name) { return n.Op("ChannelShuffle", {x}, Int("group", 2)); },
@@ -144,6 +195,11 @@ const Block kStayingBlocks[] = {
 };
 
 const Block kLeavingBlocks[] = {
+    [](MapNet& n, Name x, Name) { return n.Op("PluginOpaque", {x}); },
+    [](MapNet& n, Name x, Name) {
+      const std::string last = n.Op("Transpose", {x}, " arg { name: 'axes' ints: [0, 2, 3, 1] }");
+      return n.Op("Transpose", {last}, " arg { name: 'axes' ints: [0, 3, 1, 2] }");
+    },
     [](MapNet& n, Name x, Name) { return n.Op("Softmax", {x}, Int("axis", 3)); },
     [](MapNet& n, Name x, Name) { return n.Op("Mul", {x, n.Request({kChannels})}); },
     [](MapNet& n, Name x, Name) { return n.Op("Sum", {n.Request({2, kChannels, 4, 6}), x}); },
@@ -167,10 +223,25 @@ TEST(LayoutTest, TransposesAtTheEdgesOnly) {
   }
 }
 
+TEST(LayoutTest, AnOperatorFromAPluginStaysInNhwcIfItIsPointwise) {
+  for (const auto& [type, transpositions] : {std::pair("PluginPointwise", 2), {"PluginOpaque", 4}}) {
+    MapNet net;
+    net.Fetch(net.Conv(net.Op(type, {net.Conv("x")})));
+    net.ExpectSameResults();
+    EXPECT_EQ(net.Transpositions(), transpositions);
+  }
+}
+
+TEST(LayoutTest, OperatorsFromAPluginAreFoldedAndAbsorbed) {
+  MapNet net;
+  net.Fetch(net.Op("Relu", {net.Op("PluginClamp", {net.Op("PluginAffine", {net.Conv("x")})})}));
+  EXPECT_EQ(net.ExpectSameResults(), 3);  // Conv and two transpositions.
+}
+
 TEST(LayoutTest, KeepsTheResultsOfRandomNets) {
   std::vector<Block> blocks(std::begin(kStayingBlocks), std::end(kStayingBlocks));
   blocks.insert(blocks.end(), std::begin(kLeavingBlocks), std::end(kLeavingBlocks));
-  for (uint64_t seed = 1; seed <= 60; ++seed) {
+  for (uint64_t seed = 1; seed <= 150; ++seed) {
     const Tensor draws = RandomTensor({DType::kInt32, {16}}, 0, 1e6, seed);
     MapNet net;
     std::vector<std::string> maps{"x", net.Conv("x")};
