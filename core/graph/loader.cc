@@ -4,8 +4,8 @@
 #include <limits>
 #include <unordered_map>
 
-#include "core/registry/unknown_arguments.h"
 #include "core/base/position.h"
+#include "core/registry/unknown_arguments.h"
 
 namespace doppio {
 namespace {

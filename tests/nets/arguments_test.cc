@@ -13,7 +13,9 @@ namespace {
 
 // Loads one operator with these inputs and these further fields.
 Predictor Load(const std::string& type, const std::string& rest, const char* inputs = "'x'") {
-  return Predictor({ParseNet(Text("op { type: '", type, "' input: [", inputs, "] output: 'y' ", rest, " }")), {}});
+  return Predictor(
+      {ParseNet(Text("op { type: '", type, "' input: [", inputs, "] output: 'y' ", rest, " }")),
+       {}});
 }
 
 std::string Arg(const std::string& name, const std::string& value) {
@@ -42,7 +44,8 @@ TEST(ArgumentsTest, AnotherFrameworksNameIsRefusedUnlessTheRealOneIsSet) {
 
 TEST(ArgumentsTest, AnOptionOfOnnxIsAcceptedOnlyIfItIsOff) {
   const std::string kernel = Arg("kernel", "i: 2");
-  EXPECT_NO_THROW(Load("MaxPool", kernel + Arg("ceil_mode", "i: 0") + Arg("auto_pad", "s: 'NOTSET'")));
+  EXPECT_NO_THROW(
+      Load("MaxPool", kernel + Arg("ceil_mode", "i: 0") + Arg("auto_pad", "s: 'NOTSET'")));
   ExpectThrows([&] { Load("MaxPool", kernel + Arg("ceil_mode", "i: 1")); }, "see \"legacy_pad\"");
 }
 

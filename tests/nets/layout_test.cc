@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "doppio/net_file.h"
+#include "doppio/operator.h"
 #include "doppio/predictor.h"
 #include "doppio/rewrite.h"
 #include "doppio/testing/op_tester.h"
 #include "doppio/thread_pool.h"
-#include "doppio/operator.h"
 #include "doppio/traits.h"
 
 namespace doppio {
@@ -45,7 +45,8 @@ DOPPIO_OPERATOR_AS(PluginMarker, PluginMap{-2, 1}).With(DeclarePluginMap);
 void ReplacePluginMarkers(Graph& graph) {
   for (Node* node : graph.Nodes()) {
     if (node->type() != "PluginMarker") continue;
-    graph.TakeOver(graph.Insert(node, *node, {.type = "PluginAffine"}, node->inputs, node->outputs), node);
+    graph.TakeOver(graph.Insert(node, *node, {.type = "PluginAffine"}, node->inputs, node->outputs),
+                   node);
   }
 }
 DOPPIO_REWRITE(Phase::kAbsorb, ReplacePluginMarkers);
@@ -131,7 +132,8 @@ const Block kStayingBlocks[] = {
     [](MapNet& n, Name x, Name) { return n.Op("PluginAffine", {x}); },
     [](MapNet& n, Name x, Name) { return n.Op("PluginMarker", {x}); },
     [](MapNet& n, Name x, Name) {
-      const std::string padded = n.Op("Pad", {x}, " arg { name: 'pads' ints: [0, 0, 2, 0, 0, 0, 0, 2] }");
+      const std::string padded =
+          n.Op("Pad", {x}, " arg { name: 'pads' ints: [0, 0, 2, 0, 0, 0, 0, 2] }");
       return n.Op("Conv", {padded, n.Weight({kChannels, kChannels, 3, 3}, -0.2, 0.2)});
     },
     [](MapNet& n, Name x, Name) {
@@ -224,7 +226,8 @@ TEST(LayoutTest, TransposesAtTheEdgesOnly) {
 }
 
 TEST(LayoutTest, AnOperatorFromAPluginStaysInNhwcIfItIsPointwise) {
-  for (const auto& [type, transpositions] : {std::pair("PluginPointwise", 2), {"PluginOpaque", 4}}) {
+  for (const auto& [type, transpositions] :
+       {std::pair("PluginPointwise", 2), {"PluginOpaque", 4}}) {
     MapNet net;
     net.Fetch(net.Conv(net.Op(type, {net.Conv("x")})));
     net.ExpectSameResults();
