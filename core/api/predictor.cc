@@ -1,13 +1,15 @@
 #include "doppio/predictor.h"
 
 #include <algorithm>
-#include <mutex>
+#include <optional>
 
+#include "core/api/idle_workspaces.h"
 #include "core/api/input_contract.h"
+#include "core/api/run_async.h"
 #include "core/base/error_kind.h"
 #include "core/base/mix.h"
-#include "core/executor/scheduler.h"
 #include "core/executor/workspace_data.h"
+#include "core/threads/per_process.h"
 #include "doppio/graph.h"
 #include "doppio/net_file.h"
 
@@ -89,28 +91,11 @@ struct Predictor::Data {
     return Mix(options.stream, ~streams.fetch_add(1, std::memory_order_relaxed));
   }
 
-  // Workspaces for Run(inputs), so that a request on any thread finds a settled arena. There are
-  // as many as there have been requests at once.
-  Workspace TakeWorkspace() {
-    const std::lock_guard lock(mutex);
-    if (idle.empty()) return Workspace(options);
-    Workspace workspace = std::move(idle.back());
-    idle.pop_back();
-    return workspace;
-  }
-
-  void ReturnWorkspace(Workspace workspace) {
-    for (auto& [name, blob] : Workspace::Data::Of(workspace).blobs) blob = Blob();
-    const std::lock_guard lock(mutex);
-    idle.push_back(std::move(workspace));
-  }
-
   internal::InputContract contract;
   const Net net;
   WorkspaceOptions options;
-  std::atomic<uint64_t> streams{0};  // A count that orders nothing.
-  std::mutex mutex;
-  std::vector<Workspace> idle;
+  std::atomic<uint64_t> streams{0};           // A count that orders nothing.
+  PerProcess<internal::IdleWorkspaces> idle;  // For Run(inputs).
 };
 
 Predictor::Predictor(Model model, const PredictorOptions& options) try
@@ -157,7 +142,8 @@ void Predictor::Run(Workspace& workspace, const RunOptions& options) const {
 TensorMap Predictor::Run(const TensorMap& inputs, const RunOptions& options) const {
   const std::shared_ptr<Data> data = data_;
   for (const auto& [name, tensor] : inputs) data->contract.Check(name, tensor.type());
-  Workspace workspace = data->TakeWorkspace();
+  std::optional<Workspace> idle = data->idle->Take();
+  Workspace workspace = idle ? std::move(*idle) : Workspace(data->options);
   TensorMap results;
   try {
     Workspace::Data::Of(workspace).StartStream(data->NewStream());
@@ -167,38 +153,19 @@ TensorMap Predictor::Run(const TensorMap& inputs, const RunOptions& options) con
       const Blob& blob = workspace.GetBlob(name);
       if (blob.is_tensor()) results.emplace(name, blob.tensor().Owned());
     }
+  } catch (const OutOfResources&) {
+    throw;  // The workspace goes, with all that its operators keep.
   } catch (...) {
-    data->ReturnWorkspace(std::move(workspace));
+    data->idle->Return(std::move(workspace));
     throw;
   }
-  data->ReturnWorkspace(std::move(workspace));
+  data->idle->Return(std::move(workspace));
   return results;
 }
 
 void Predictor::RunAsync(TensorMap inputs, RunOptions options, Callback done) const {
-  Scheduler::Of(*data_->options.pool)
-      .Submit([self = *this, inputs = std::move(inputs), options = std::move(options),
-               done = std::move(done)] {
-        TensorMap outputs;
-        std::exception_ptr error;
-        try {
-          outputs = self.Run(inputs, options);
-        } catch (...) {
-          error = std::current_exception();
-        }
-        done(std::move(outputs), std::move(error));
-      });
-}
-
-std::future<TensorMap> Predictor::RunAsync(TensorMap inputs, RunOptions options) const {
-  auto promise = std::make_shared<std::promise<TensorMap>>();
-  std::future<TensorMap> future = promise->get_future();
-  RunAsync(std::move(inputs), std::move(options),
-           [promise = std::move(promise)](TensorMap outputs, std::exception_ptr error) {
-             error ? promise->set_exception(std::move(error))
-                   : promise->set_value(std::move(outputs));
-           });
-  return future;
+  internal::RunAsync(*this, *data_->options.pool, std::move(inputs), std::move(options),
+                     std::move(done));
 }
 
 }  // namespace doppio

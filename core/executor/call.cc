@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/cpu/tuning.h"
 #include "core/executor/peers.h"
 #include "core/graph/loader.h"
+#include "core/threads/thread_state.h"
+#include "doppio/run_options.h"
 
 namespace doppio::internal {
 namespace {
@@ -81,8 +84,7 @@ void ProvideView(Call& call) {
     Bind(output);
     OpContext ctx(call);
     const std::span<std::byte> to = ctx.OutputBytes(0);
-    constexpr int64_t kGrain = 192 << 10;  // About two microseconds of copying.
-    ctx.ParallelFor(std::ssize(to), kGrain, [&](Range part) {
+    ctx.ParallelFor(std::ssize(to), cpu::ThisTuning().grain_copy_bytes / 2, [&](Range part) {
       std::memcpy(part.Of(to).data(), part.Of(source.bytes()).data(), part.Of(to).size());
     });
   }
@@ -106,6 +108,7 @@ void Run(Call& call) {
     return;
   }
   if (step.schema->pack != nullptr && step.packed.get() == nullptr) PackIfChanged(call);
+  CurrentThread()->float_mode->Use(SubnormalsOf(step));
   try {
     const bool view = (step.traits & kView) != 0;
     if (!step.makes_outputs) {
@@ -161,6 +164,16 @@ ErrorKind KindOfFailedCheck(const Call& call) {
 
 }  // namespace
 
+Cancellation CancellationOf(const RunOptions* options) {
+  if (options == nullptr) return {};
+  return {options->deadline.value_or(Cancellation::Clock::time_point::max()),
+          options->stop.stop_possible() ? &options->stop : nullptr};
+}
+
+void CheckCancelled(const RunOptions* options) {
+  if (options != nullptr) CancellationOf(options).Check(Cancellation::Clock::now());
+}
+
 bool InputsChanged(const Call& call) {
   return std::ranges::any_of(
       Inputs(call), [&](const Slot* input) { return input->changed == call.environment->round; });
@@ -168,6 +181,7 @@ bool InputsChanged(const Call& call) {
 
 void Infer(Call& call) {
   const Step& step = *call.step;
+  CurrentThread()->float_mode->Use(cpu::Subnormals::kKeep);
   call.flops = 0;
   call.bytes = -1;
   call.declined = false;
@@ -205,6 +219,7 @@ void Infer(Call& call) {
 }
 
 void Pack(Call& call) {
+  CurrentThread()->float_mode->Use(SubnormalsOf(*call.step));
   try {
     for (size_t i = 0; i < call.step->listed_inputs; ++i) {
       const PortSchema& port = call.step->schema->InputPort(i);

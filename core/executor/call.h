@@ -2,8 +2,10 @@
 
 #include <cstdint>
 
+#include "core/cpu/float_mode.h"
 #include "core/planner/plan.h"
 #include "core/tensor/storage.h"
+#include "core/threads/cancellation.h"
 #include "doppio/op_context.h"
 
 // Inferring, packing and running one step. Failures come out as Errors that name the operator.
@@ -27,6 +29,15 @@ struct RunEnvironment {
   uint64_t seed = 0;    // For operators without one of their own or from their net.
   uint64_t stream = 0;  // The workspace's, mixed with the count of its runs.
 };
+
+// The options may be null. The result refers to them.
+Cancellation CancellationOf(const RunOptions* options);
+// Throws Cancelled if the run should stop.
+void CheckCancelled(const RunOptions* options);
+
+inline cpu::Subnormals SubnormalsOf(const Step& step) {
+  return (step.traits & kFlushesSubnormals) != 0 ? cpu::Subnormals::kFlush : cpu::Subnormals::kKeep;
+}
 
 // Whether an input's type changed in this round.
 bool InputsChanged(const Call& call);
@@ -52,10 +63,11 @@ inline void Bind(Slot& slot) {
 [[noreturn]] void RethrowFromRun(const Call& call);
 void ExecuteGeneral(Call& call);
 
-// Runs the step, which has been inferred unless it is deferred.
-inline void Execute(Call& call) {
+// Runs the step, which has been inferred unless it is deferred. `mode` is this thread's.
+inline void Execute(Call& call, cpu::FloatMode& mode) {
   const Step& step = *call.step;
   if (!step.plain) return ExecuteGeneral(call);
+  mode.Use(SubnormalsOf(step));
   try {
     for (int i = 0; i < call.output_count; ++i) Bind(*call.outputs[i]);
     OpContext ctx(call);

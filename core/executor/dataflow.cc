@@ -1,11 +1,12 @@
 #include <algorithm>
+#include <memory>
+#include <utility>
 
 #include "core/cpu/tuning.h"
-#include "core/executor/first_failure.h"
 #include "core/executor/peers.h"
 #include "core/executor/run_state.h"
-#include "core/executor/scheduler.h"
-#include "core/executor/spin.h"
+#include "core/threads/first_failure.h"
+#include "core/threads/scheduler.h"
 
 namespace doppio::internal {
 namespace {
@@ -22,124 +23,81 @@ constexpr double kPeerCost = 1e9;
 }  // namespace
 
 // One run of a plan's tasks, on whichever threads join it.
-class Dataflow final : public Job {
+class alignas(64) Dataflow final : public TaskGroup::Body {
  public:
   explicit Dataflow(RunState& state)
-      : state_(state), tasks_(state.plan_.tasks), scheduler_(*state.environment_.scheduler) {}
+      : state_(state),
+        tasks_(state.plan_.tasks),
+        hand_off_(cpu::ThisTuning().hand_off_nanoseconds) {}
 
-  void Run() {
+  void Start(TaskGroup::Member& member) noexcept override {
     for (size_t task = 0; task < state_.tasks_.size(); ++task) {
       state_.tasks_[task].waiting_for.store(tasks_.predecessor_counts[task],
                                             std::memory_order_relaxed);
     }
-    int mine = -1;
-    for (const int root : tasks_.roots) Distribute(root, mine);
-    {
-      const Scheduler::Posting posting(scheduler_, *this);
-      if (mine >= 0) Drain(mine, state_.tasks_[mine].next);
-      for (;;) {
-        const uint64_t seen = scheduler_.epoch();
-        while (TakeAndDrain(true)) {
-        }
-        if (unfinished_.load(std::memory_order_acquire) == 0) break;
-        scheduler_.WaitForChange(seen);
-      }
-    }
-    failure_.Rethrow();
+    int mine = -1, pushed = 0;
+    for (const int root : tasks_.roots) pushed += Distribute(root, mine, member) ? 1 : 0;
+    if (pushed > 0) member.Invite(pushed);
+    if (mine >= 0) Drain(mine, state_.tasks_[mine].next, member);
   }
 
-  void Help() noexcept override {
-    bool helped = false;
-    while (TakeAndDrain(false)) helped = true;
-    if (helped) scheduler_.Announce();  // The owner may be waiting for the last task.
-  }
+  void Run(int task, TaskGroup::Member& member) noexcept override { Drain(task, -1, member); }
+
+  void Rethrow() { failure_.Rethrow(); }
 
  private:
-  void Lock() {
-    while (locked_.exchange(true, std::memory_order_acquire)) {
-      PollUntil([this] { return !locked_.load(std::memory_order_relaxed); });
-    }
-  }
-  void Unlock() { locked_.store(false, std::memory_order_release); }
-
-  void AddQueuedCost(double cost) {
-    queued_cost_.store(queued_cost_.load(std::memory_order_relaxed) + cost,
-                       std::memory_order_relaxed);
-  }
-
-  // Whether the queue will keep the other threads at work until the task is done.
-  bool OthersAreBusy(int task) const {
+  // Whether queued tasks will keep the other threads at work until this one is done.
+  bool OthersAreBusy(int task, const TaskGroup::Member& member) const {
     const double cost = state_.estimates_[task].cost;
     return cost < kLongestUnshared && (state_.plan_.traits & kUnknownWork) == 0 &&
-           queued_cost_.load(std::memory_order_relaxed) >= cost * (scheduler_.threads() - 1);
+           member.QueuedCost() >= cost * (state_.environment_.scheduler->threads() - 1);
   }
 
-  // Adds a ready task to this thread's list or, if it has work already and the task is long, offers
-  // it to all. Returns whether it offered it.
-  bool Distribute(int task, int& mine) {
-    if (mine < 0 || state_.estimates_[task].cost < cpu::ThisTuning().hand_off_nanoseconds) {
+  // Adds a ready task to this thread's private list `mine` or, if that has work already and the
+  // task is long, to its queue, where others may steal it. Returns whether it went to the queue.
+  bool Distribute(int task, int& mine, TaskGroup::Member& member) {
+    const double cost = state_.estimates_[task].cost;
+    if (mine < 0 || cost < hand_off_) {
       state_.tasks_[task].next = std::exchange(mine, task);
       return false;
     }
-    unfinished_.fetch_add(1, std::memory_order_relaxed);
-    Lock();
-    state_.queue_[back_++] = task;
-    AddQueuedCost(state_.estimates_[task].cost);
-    Unlock();
+    member.Push(task, cost);
     return true;
   }
 
   // Runs the task, the list `mine`, and what they make ready for this thread.
-  void Drain(int task, int mine) noexcept {
-    bool& others_are_busy = CurrentThread()->others_are_busy;
+  void Drain(int task, int mine, TaskGroup::Member& member) noexcept {
+    ThreadState& thread = *CurrentThread();
     try {
       while (!failure_.happened()) {
-        const bool busy = OthersAreBusy(task);
+        const bool busy = OthersAreBusy(task, member);
         for (const int step : tasks_.steps[task]) {
           if (failure_.happened()) break;
           Call& call = state_.calls_[step];
-          others_are_busy = busy && !call.step->deferred && !call.step->makes_outputs;
-          state_.ExecuteStep(call);
+          thread.others_are_busy = busy && !call.step->deferred && !call.step->makes_outputs;
+          state_.ExecuteStep(call, *thread.float_mode);
         }
-        bool offered = false;
+        int pushed = 0;
         for (const int successor : tasks_.successors[task]) {
           if (tasks_.predecessor_counts[successor] == 1 ||
               state_.tasks_[successor].waiting_for.fetch_sub(1, std::memory_order_acq_rel) == 1) {
-            offered |= Distribute(successor, mine);
+            pushed += Distribute(successor, mine, member) ? 1 : 0;
           }
         }
-        if (offered) scheduler_.Announce();
+        if (pushed > 0) member.Invite(pushed);
         if (mine < 0) break;
         task = std::exchange(mine, state_.tasks_[mine].next);
       }
     } catch (...) {
       failure_.Record();
     }
-    others_are_busy = false;
-  }
-
-  // The owner takes from the front and helpers from the back, so that a task tends to run on the
-  // core whose cache holds its weights.
-  bool TakeAndDrain(bool from_front) {
-    Lock();
-    const int task = front_ == back_ ? -1 : state_.queue_[from_front ? front_++ : --back_];
-    if (task >= 0) AddQueuedCost(-state_.estimates_[task].cost);
-    Unlock();
-    if (task < 0) return false;
-    Drain(task, -1);
-    unfinished_.fetch_sub(1, std::memory_order_release);
-    return true;
+    thread.others_are_busy = false;
   }
 
   RunState& state_;
   const Tasks& tasks_;
-  Scheduler& scheduler_;
+  const double hand_off_;
   FirstFailure failure_;
-  alignas(64) std::atomic<bool> locked_{false};  // Guards the queue.
-  size_t front_ = 0, back_ = 0;
-  std::atomic<double> queued_cost_{0};  // Also read without the lock, as a hint.
-  // Offered tasks that are queued or being drained. The owner's acquire pairs with their release.
-  std::atomic<int> unfinished_{0};
 };
 
 bool RunState::DataflowPays() {
@@ -175,6 +133,11 @@ bool RunState::DataflowPays() {
          tuning.wake_nanoseconds + tuning.task_nanoseconds * static_cast<double>(tasks_.size());
 }
 
-void RunState::RunDataflow() { Dataflow(*this).Run(); }
+void RunState::RunDataflow() {
+  if (!task_group_) task_group_ = std::make_unique<TaskGroup>();
+  Dataflow dataflow(*this);
+  task_group_->Run(dataflow, tasks_.size(), environment_.scheduler->workers());
+  dataflow.Rethrow();
+}
 
 }  // namespace doppio::internal

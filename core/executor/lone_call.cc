@@ -1,6 +1,6 @@
 #include "core/executor/lone_call.h"
 
-#include "core/executor/scheduler.h"
+#include "core/threads/scheduler.h"
 
 namespace doppio::internal {
 
@@ -39,7 +39,8 @@ Box LoneCall::Pack() {
 
 void LoneCall::Run() {
   Infer();
-  Execute(call_);
+  Execute(call_, scope_.float_mode());
+  scope_.float_mode().Use(cpu::Subnormals::kKeep);
 }
 
 }  // namespace doppio::internal

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "core/executor/call.h"
-#include "core/executor/thread_state.h"
+#include "core/threads/thread_state.h"
 
 namespace doppio::internal {
 

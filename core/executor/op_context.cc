@@ -2,8 +2,8 @@
 
 #include "core/base/mix.h"
 #include "core/executor/call.h"
-#include "core/executor/scheduler.h"
 #include "core/executor/workspace_data.h"
+#include "core/threads/scheduler.h"
 #include "doppio/run_options.h"
 
 namespace doppio {
@@ -70,12 +70,12 @@ const TensorType& InferContext::PartOutput(int part) const {
 
 int WorkContext::threads() const { return call_.environment->scheduler->threads(); }
 
-void WorkContext::CheckCancelled() const {
-  if (call_.environment->guard != nullptr) doppio::CheckCancelled(*call_.environment->guard);
-}
+void WorkContext::CheckCancelled() const { internal::CheckCancelled(call_.environment->guard); }
 
 void WorkContext::Spread(int64_t count, int64_t grain, RangeFunction body) const {
-  call_.environment->scheduler->ParallelFor(count, grain, body, call_.environment->guard);
+  const internal::RunEnvironment& environment = *call_.environment;
+  environment.scheduler->ParallelFor(
+      {count, grain, body, internal::CancellationOf(environment.guard)});
 }
 
 void OpContext::MakeOutput(int i, const TensorType& type) const {

@@ -6,9 +6,10 @@
 
 #include "core/base/mix.h"
 #include "core/executor/peers.h"
-#include "core/executor/scheduler.h"
 #include "core/executor/workspace_data.h"
 #include "core/graph/loader.h"
+#include "core/platform/fork.h"
+#include "core/threads/scheduler.h"
 #include "doppio/run_options.h"
 
 namespace doppio::internal {
@@ -18,7 +19,8 @@ using Home = Slot::Home;
 
 uint64_t SeedOf(Workspace::Data& data) {
   if (data.options.seed) return *data.options.seed;
-  if (!data.entropy) {
+  if (!data.entropy || data.entropy_generation != platform::ForkGeneration()) {
+    data.entropy_generation = platform::ForkGeneration();
     std::random_device device;
     data.entropy = Mix(device(), device());
   }
@@ -32,8 +34,7 @@ RunState::RunState(const Plan& plan)
       slots_(plan.slots.size()),
       buffers_(static_cast<size_t>(plan.buffer_count)),
       estimates_(plan.tasks.steps.size()),
-      tasks_(estimates_.size()),
-      queue_(estimates_.size()) {
+      tasks_(estimates_.size()) {
   environment_.header = &plan.header;
   environment_.plan = &plan;
   environment_.slots = slots_.data();
@@ -157,11 +158,11 @@ void RunState::InferAhead() {
   dataflow_ = DataflowPays();
 }
 
-void RunState::ExecuteWatched(Call& call) const {
-  if (environment_.guard != nullptr) CheckCancelled(*environment_.guard);
-  if (observer_ == nullptr) return Execute(call);
+void RunState::ExecuteWatched(Call& call, cpu::FloatMode& mode) const {
+  CheckCancelled(environment_.guard);
+  if (observer_ == nullptr) return Execute(call, mode);
   const auto begin = std::chrono::steady_clock::now();
-  Execute(call);
+  Execute(call, mode);
   const auto end = std::chrono::steady_clock::now();
   const Step& step = *call.step;
   observer_->OnStep({step.schema->name, step.origins, static_cast<int>(&call - calls_.data()),
@@ -170,7 +171,7 @@ void RunState::ExecuteWatched(Call& call) const {
 
 void RunState::Run(Workspace& workspace, const RunOptions& options) {
   Workspace::Data& data = Workspace::Data::Of(workspace);
-  const ThreadScope scope(thread_);
+  ThreadScope scope(thread_);
   ++environment_.round;
   environment_.workspace = &workspace;
   environment_.scheduler = &Scheduler::Of(*data.options.pool);
@@ -183,6 +184,27 @@ void RunState::Run(Workspace& workspace, const RunOptions& options) {
   }
 
   if (layout_ != data.Layout()) BindBlobs(workspace);
+  try {
+    RunSteps(workspace, scope.float_mode());
+  } catch (const OutOfResources&) {
+    ReleaseMemory();  // What it did get would be missed by other requests.
+    throw;
+  } catch (...) {
+    if (layout_ == data.Layout()) MeasureMemory();
+    throw;
+  }
+  // An operator with unlisted blobs may have removed some that the slots point to.
+  if ((memory_.watching || memory_.large_blocks_seen != LargeBlocksAllocated()) &&
+      layout_ == data.Layout()) {
+    MeasureMemory();
+  }
+}
+
+void RunState::RunSteps(Workspace& workspace, cpu::FloatMode& mode) {
+  if (memory_.release_is_due) {
+    ReleaseMemory();
+    ShrinkResults();
+  }
   // A run that fails may leave any step behind its inputs, so the next one infers them all.
   const bool inferred = std::exchange(inferred_, false);
   if (!inferred) {
@@ -197,8 +219,9 @@ void RunState::Run(Workspace& workspace, const RunOptions& options) {
     if (dataflow_) {
       RunDataflow();
     } else {
-      for (Call& call : std::span(calls_).first(plan_.steps.size())) ExecuteStep(call);
+      for (Call& call : std::span(calls_).first(plan_.steps.size())) ExecuteStep(call, mode);
     }
+    if (watched_) CheckCancelled(environment_.guard);  // The last step may have overrun.
   } catch (...) {
     for (const int result : plan_.early_results) *slots_[result].blob = Blob();
     throw;

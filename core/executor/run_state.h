@@ -1,10 +1,12 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <vector>
 
 #include "core/executor/call.h"
-#include "core/executor/thread_state.h"
+#include "core/threads/task_group.h"
+#include "core/threads/thread_state.h"
 
 namespace doppio {
 class Observer;
@@ -21,6 +23,9 @@ class RunState {
   RunState& operator=(const RunState&) = delete;
 
   void Run(Workspace& workspace, const RunOptions& options);
+  // About the bytes that it keeps between runs. The largest inputs so far stand in for what
+  // operators keep in their own state.
+  int64_t footprint() const { return memory_.held + memory_.peak_inputs; }
 
  private:
   friend class Dataflow;
@@ -35,16 +40,31 @@ class RunState {
     int next = -1;                    // In one thread's list of ready tasks.
   };
 
+  // What the runs have needed since memory was last released.
+  struct MemoryUse {
+    int64_t held = 0, peak_inputs = 0, peak_values = 0;
+    uint64_t large_blocks_seen = 0;
+    int small_runs = 0;
+    bool watching = false;  // It holds enough to be measured after every run.
+    bool release_is_due = false;
+  };
+
   void SetUp(Call& call, const Step& step, Call*& next_part);
   void BindBlobs(Workspace& workspace);
   [[noreturn]] void FailForMissing(int entry, const Workspace& workspace) const;
   bool ReadEntryTypes(const Workspace& workspace);
   void InferAhead();
-  void ExecuteWatched(Call& call) const;
-  void ExecuteStep(Call& call) const {
-    if (watched_) return ExecuteWatched(call);
-    Execute(call);
+  void RunSteps(Workspace& workspace, cpu::FloatMode& mode);
+  void ExecuteWatched(Call& call, cpu::FloatMode& mode) const;
+  void ExecuteStep(Call& call, cpu::FloatMode& mode) const {
+    if (watched_) return ExecuteWatched(call, mode);
+    Execute(call, mode);
   }
+
+  // In run_memory.cc.
+  void MeasureMemory();
+  void ReleaseMemory();
+  void ShrinkResults();
 
   // In dataflow.cc.
   bool DataflowPays();
@@ -58,7 +78,8 @@ class RunState {
   std::vector<Tensor> buffers_;
   std::vector<TaskEstimate> estimates_;
   std::vector<TaskState> tasks_;
-  std::vector<int> queue_;  // The tasks that have been offered in this run.
+  std::unique_ptr<TaskGroup> task_group_;  // Made by the first dataflow run.
+  MemoryUse memory_;
   ThreadState thread_;
   Observer* observer_ = nullptr;
   uint64_t layout_ = 0;    // Of the workspace, when the slots were bound to its blobs.

@@ -52,6 +52,7 @@ struct Workspace::Data {
   std::vector<NetState> states;
   uint64_t random_runs = 0;
   std::optional<uint64_t> entropy;
+  uint64_t entropy_generation = 0;    // The child of a fork() draws its own.
   std::atomic<uint64_t> children{0};  // A count that orders nothing.
   internal::FeedTracker feeds;
 };

@@ -3,6 +3,7 @@
 #include <new>
 
 #include "core/platform/platform.h"
+#include "core/tensor/storage.h"
 #include "doppio/detail/buffer.h"
 #include "doppio/error.h"
 #include "doppio/limits.h"
@@ -11,12 +12,14 @@ namespace doppio {
 namespace {
 
 constexpr std::align_val_t kAlignment{64};
+constexpr size_t kLargeBlock = 256 << 10;
 // Far above any machine's memory, and low enough that sums of sizes cannot overflow.
 constexpr int64_t kLargestLimit = int64_t{1} << 52;
 
 // Independent numbers that order no other memory.
 std::atomic<int64_t> tensor_limit{int64_t{256} << 30};
-std::atomic<int64_t> in_use{0};
+alignas(64) std::atomic<int64_t> in_use{0};
+alignas(64) std::atomic<uint64_t> large_blocks{0};  // Every run reads it.
 std::atomic<int64_t>& TotalLimit() {
   static std::atomic<int64_t> limit{std::min(platform::MemoryAvailable(), kLargestLimit)};
   return limit;
@@ -41,6 +44,8 @@ void SetMemoryLimits(const MemoryLimits& limits) {
 
 int64_t MemoryInUse() { return in_use.load(std::memory_order_relaxed); }
 
+uint64_t LargeBlocksAllocated() { return large_blocks.load(std::memory_order_relaxed); }
+
 Block::~Block() {
   if (data_ == nullptr) return;
   if (FromPages(capacity_)) {
@@ -53,9 +58,10 @@ Block::~Block() {
 
 void Block::Grow(int64_t count, size_t item_bytes) {
   const MemoryLimits limits = GetMemoryLimits();
-  DOPPIO_CHECK(count >= 0 && count <= limits.tensor_bytes / static_cast<int64_t>(item_bytes),
-               "a buffer of ", count, " x ", item_bytes, " bytes is past the limit of ",
-               limits.tensor_bytes, " bytes for one tensor");
+  if (count < 0 || count > limits.tensor_bytes / static_cast<int64_t>(item_bytes)) {
+    FailAs(ErrorKind::kOutOfResources, "a buffer of ", count, " x ", item_bytes,
+           " bytes is past the limit of ", limits.tensor_bytes, " bytes for one tensor");
+  }
   size_t bytes = static_cast<size_t>(count) * item_bytes;
   if (FromPages(bytes)) bytes += (0 - bytes) % platform::kHugePageBytes;
   *this = Block();
@@ -70,11 +76,13 @@ void Block::Grow(int64_t count, size_t item_bytes) {
   }
   if (data == nullptr) {
     in_use.fetch_sub(charge, std::memory_order_relaxed);
-    Fail("out of memory: ", bytes, " more bytes are needed, with ", before, " in use",
-         allowed ? ", and the system has none" : Text(" and a limit of ", limits.total_bytes));
+    FailAs(ErrorKind::kOutOfResources, "out of memory: ", bytes, " more bytes are needed, with ",
+           before, " in use",
+           allowed ? ", and the system has none" : Text(" and a limit of ", limits.total_bytes));
   }
   data_ = static_cast<std::byte*>(data);
   capacity_ = bytes;
+  if (bytes >= kLargeBlock) large_blocks.fetch_add(1, std::memory_order_relaxed);
 }
 
 }  // namespace doppio

@@ -11,6 +11,9 @@
 
 namespace doppio {
 
+// The number of blocks of 256 kB or more that the process has allocated so far.
+uint64_t LargeBlocksAllocated();
+
 // The memory behind one or more tensors: a block, strings, or that of an outside owner.
 class Storage {
  public:
@@ -44,6 +47,10 @@ class TensorBinder {
   }
   static const std::byte* Data(const Tensor& tensor) {
     return static_cast<const std::byte*>(tensor.data_);
+  }
+  // The bytes of the block that it keeps alive.
+  static int64_t Capacity(const Tensor& tensor) {
+    return tensor.storage_ != nullptr ? static_cast<int64_t>(tensor.storage_->block.capacity()) : 0;
   }
   static void Point(Tensor& tensor, const void* data) { tensor.data_ = data; }
 

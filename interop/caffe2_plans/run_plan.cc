@@ -4,7 +4,7 @@
 #include <system_error>
 #include <thread>
 
-#include "core/executor/scheduler.h"
+#include "core/executor/call.h"
 #include "doppio/model_file.h"
 #include "interop/caffe2_plans/plan_steps.h"
 #include "interop/caffe2_plans/workspace_sharing.h"
@@ -69,7 +69,7 @@ class PlanRunner {
     if (finish) finish();
     for (std::thread& thread : threads) thread.join();
     thread_count_.fetch_sub(count);
-    CheckCancelled(shared_);
+    internal::CheckCancelled(&shared_);
   }
 
   void RunStep(const PlanStep& step, Place place) {
@@ -103,7 +103,7 @@ class PlanRunner {
   void RunRounds(const PlanStep& step, Place place) {
     if (step.nets.empty() && step.substeps.empty()) return;
     for (int64_t round = 0; !step.rounds || round < *step.rounds; ++round) {
-      CheckCancelled(shared_);
+      internal::CheckCancelled(&shared_);
       if (!RunRound(step, place)) return;
     }
   }

@@ -8,14 +8,10 @@
 
 #include "doppio/op_context.h"
 #include "tests/core/test_operators.h"
+#include "tests/core/threads/waiting.h"
 
 namespace doppio {
 namespace {
-
-// Returns only if a second thread calls it meanwhile. MinGW's std::latch loses wake-ups.
-void MeetAnother(std::atomic<int>& arrived) {
-  for (++arrived; arrived < 2;) std::this_thread::yield();
-}
 
 class ExecutorTest : public testing::Test {
  protected:
@@ -83,6 +79,57 @@ TEST_F(ExecutorTest, StopsBetweenOperatorsAndInsideLoops) {
   EXPECT_EQ(done, 2 << 20);
 }
 
+TEST_F(ExecutorTest, RunWhoseLastOperatorOverrunsIsCancelled) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(2);
+  on_call = [&](int64_t, OpContext&) {
+    WaitUntil([&] { return std::chrono::steady_clock::now() > deadline; });
+  };
+  EXPECT_THROW(Net(NetOf({"a = TestCall(x)"})).Run(workspace_, {.deadline = deadline}), Cancelled);
+}
+
+// The caller finishes its own branch, and is then the only thread that is free.
+TEST_F(ExecutorTest, WaitingCallerHelpsWithItsOwnLoopsAndNoOthers) {
+  const auto pool = std::make_shared<ThreadPool>(2);
+  const std::thread::id caller = std::this_thread::get_id();
+  std::atomic<int> branches{0};
+  std::atomic<bool> helped{false}, helped_a_stranger{false};
+  const auto loop = [&](const auto& runner, std::atomic<bool>& flag) {
+    runner(1000, 1, [&](Range) {
+      if (std::this_thread::get_id() == caller) flag = true;
+    });
+  };
+  on_call = [&](int64_t, OpContext& ctx) {
+    MeetAnother(branches);
+    if (std::this_thread::get_id() == caller) return;
+    while (!helped) loop([&](auto... args) { ctx.ParallelFor(args...); }, helped);
+    std::thread([&] {
+      for (int i = 0; i < 2000; ++i) {
+        loop([&](auto... args) { pool->ParallelFor(args...); }, helped_a_stranger);
+      }
+    }).join();
+  };
+  Workspace workspace({.pool = pool});
+  workspace.Feed("x", Vector({1}));
+  workspace.RunNetOnce(NetOf({"a = TestCall(x)", "b = TestCall(x)"}));
+  EXPECT_FALSE(helped_a_stranger);
+}
+
+TEST_F(ExecutorTest, WideNetReachesEveryThread) {
+  constexpr int kThreads = 12;
+  std::atomic<int> arrived{0};
+  on_call = [&](int64_t, OpContext&) { Meet(arrived, kThreads); };
+  std::vector<std::string> lines;
+  for (int i = 0; i < kThreads; ++i) lines.push_back(Text("y", i, " = TestCall(x)"));
+  Workspace workspace({.pool = std::make_shared<ThreadPool>(kThreads)});
+  workspace.Feed("x", Vector({1}));
+  const Net net(NetOf(lines));
+  for (int run = 0; run < 5; ++run) {
+    arrived = 0;
+    net.Run(workspace);
+    EXPECT_EQ(arrived, kThreads);
+  }
+}
+
 TEST_F(ExecutorTest, ObserverSeesEachStep) {
   struct Recorder : Observer {
     void OnStep(const StepEvent& event) override {
@@ -93,64 +140,6 @@ TEST_F(ExecutorTest, ObserverSeesEachStep) {
   } recorder;
   Net(NetOf({"a = TestMix(x)", "b = TestJoin(a, x)"})).Run(workspace_, {.observer = &recorder});
   EXPECT_EQ(recorder.steps, std::vector<std::string>({"TestMix a 16", "TestJoin b 32"}));
-}
-
-TEST(ThreadPoolTest, NestedLoopsOfManyCallersCoverEachIndexOnce) {
-  ThreadPool pool(3);
-  std::vector<std::thread> callers;
-  for (int64_t grain = 1; grain <= 4; ++grain) {
-    callers.emplace_back([&pool, grain] {
-      for (const int64_t rows : {0, 1, 5, 101}) {
-        std::vector<int> visits(rows * 50);
-        pool.ParallelFor(rows, grain, [&](Range part) {
-          EXPECT_EQ(part.begin % grain, 0);
-          const std::span<int> mine = part.Of(std::span(visits), 50);
-          pool.ParallelFor(std::ssize(mine), 7, [&](Range inner) {
-            for (int& count : inner.Of(mine)) ++count;
-          });
-        });
-        EXPECT_EQ(std::ranges::count(visits, 1), rows * 50);
-      }
-    });
-  }
-  for (std::thread& caller : callers) caller.join();
-}
-
-TEST(ThreadPoolTest, WorkerJoinsALoopWhoseOwnerWaitsForIt) {
-  ThreadPool pool(2);
-  for (int round = 0; round < 20; ++round) {
-    std::atomic<int> arrived{0};
-    std::thread::id threads[2];
-    pool.ParallelFor(2, 1, [&](Range part) {
-      threads[part.begin] = std::this_thread::get_id();
-      MeetAnother(arrived);
-    });
-    EXPECT_NE(threads[0], threads[1]);
-  }
-}
-
-TEST(ThreadPoolTest, LoopsBeyondTheBoardStillCoverTheirIndices) {
-  ThreadPool pool(2);
-  std::atomic<int> visits{0};
-  const std::function<void(int)> nest = [&](int depth) {
-    pool.ParallelFor(2, 1, [&](Range part) {
-      visits += static_cast<int>(part.size());
-      if (part.begin == 0 && depth > 1) nest(depth - 1);
-    });
-  };
-  nest(100);
-  EXPECT_EQ(visits, 200);
-}
-
-TEST(ThreadPoolTest, LoopRethrowsAnyThreadsFailure) {
-  ThreadPool pool(3);
-  ExpectThrows(
-      [&] { pool.ParallelFor(1000, 1, [](Range part) { DOPPIO_CHECK(part.end < 1000, "last"); }); },
-      "last");
-  std::atomic<int64_t> covered{0};
-  pool.ParallelFor(1000, 1, [&](Range part) { covered += part.size(); });
-  EXPECT_EQ(covered, 1000);
-  ExpectThrows([] { ThreadPool(0).threads(); }, "from 1 to 1024");
 }
 
 }  // namespace

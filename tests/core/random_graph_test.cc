@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <random>
+#include <thread>
 
 #include "tests/core/test_operators.h"
 
@@ -156,6 +157,32 @@ TEST_P(RandomGraphTest, RewrittenPredictorMatchesListOrder) {
       }
     }
   }
+}
+
+TEST_P(RandomGraphTest, SeveralCallersShareOnePool) {
+  const auto call = [&](uint64_t caller) {
+    for (uint64_t seed = 2000; seed < 2060 && !HasFailure(); ++seed) {
+      RandomCase test(seed + 1000 * caller, true);
+      const std::string output = test.net.ops.back().outputs[0];
+      const Net net(test.net, {.rewrite = false, .pool = pool_});
+      Workspace workspace({.pool = pool_});
+      for (int run = 0; run < 4; ++run) {
+        Blobs inputs;
+        for (int i = 0; i < kInputs; ++i) {
+          workspace.Feed(Name(i), Vector(inputs[Name(i)] = test.NewValues()));
+        }
+        if (const std::optional<Blobs> want = Interpret(test.net, inputs)) {
+          net.Run(workspace);
+          EXPECT_EQ(Values(workspace.Fetch(output)), want->at(output)) << seed;
+        } else {
+          ExpectThrows([&] { net.Run(workspace); }, "injected failure");
+        }
+      }
+    }
+  };
+  std::vector<std::thread> callers;
+  for (uint64_t caller = 0; caller < 3; ++caller) callers.emplace_back(call, caller);
+  for (std::thread& caller : callers) caller.join();
 }
 
 INSTANTIATE_TEST_SUITE_P(Threads, RandomGraphTest, testing::Values(1, 2, 8));

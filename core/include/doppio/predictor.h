@@ -84,7 +84,8 @@ class DOPPIO_API Predictor {
   TensorMap Run(const TensorMap& inputs, const RunOptions& options = {}) const;
 
   // The same on one of the pool's threads or, if it has none, before returning. Borrowed inputs
-  // must live until the result is in. The callback must not throw.
+  // must live until the result is in. Past the pool's QueueLimits the result is OutOfResources,
+  // before this returns. The callback must not throw; it may wait for other requests.
   std::future<TensorMap> RunAsync(TensorMap inputs, RunOptions options = {}) const;
   void RunAsync(TensorMap inputs, RunOptions options, Callback done) const;
 

@@ -96,6 +96,9 @@ enum Trait : uint32_t {
   // All inputs have the shape of output 0, each element of which depends only on the inputs'
   // elements at its position. So the operator works in any memory layout.
   kPointwise = 1U << 12,
+  // In Pack and Run, subnormal floats count as zero, so that its time does not depend on its data.
+  // It is for products and the like; any other operator computes as IEEE 754 says.
+  kFlushesSubnormals = 1U << 20,
 };
 
 // How an argument of one C++ type is read and shown.

@@ -20,6 +20,12 @@ std::vector<int> AllowedCpus() {
   return cpus;
 }
 
+std::vector<int> CpusOfThisThread() { return AllowedCpus(); }
+
+void BindThisThread(std::span<const int>) {}
+
+int CurrentCpu() { return -1; }
+
 int64_t CpuQuota() { return INT32_MAX; }
 
 ArmExtensions FindArmExtensions() {

@@ -2,13 +2,15 @@
 
 #include <hwy/cache_control.h>
 
+#include <atomic>
 #include <chrono>
 #include <thread>
 
 namespace doppio {
 
-// Waits busily until `done()`, for long enough to bridge the serial stretches of a net; waking a
-// sleeper takes tens of microseconds. Returns whether it came true.
+// Waits busily until `done()`, for long enough to bridge the serial stretches of a caller's work;
+// waking a sleeper takes tens of microseconds. Returns whether it came true. If not, wait on a
+// condition variable: a timed sleep can last 15 ms on Windows.
 template <class F>
 bool SpinUntil(const F& done) {
   constexpr std::chrono::microseconds kBeforeYielding{30};
@@ -26,10 +28,18 @@ bool SpinUntil(const F& done) {
   }
 }
 
-// Waits for another thread that is at work, and that will wake nobody when it is done.
-template <class F>
-void PollUntil(const F& done) {
-  while (!SpinUntil(done)) std::this_thread::sleep_for(std::chrono::microseconds(20));
-}
+// For sections of a few instructions.
+class SpinLock {
+ public:
+  void lock() {
+    while (locked_.exchange(true, std::memory_order_acquire)) {
+      SpinUntil([this] { return !locked_.load(std::memory_order_relaxed); });
+    }
+  }
+  void unlock() { locked_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool> locked_{false};
+};
 
 }  // namespace doppio

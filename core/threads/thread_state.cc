@@ -1,4 +1,6 @@
-#include "core/executor/thread_state.h"
+#include "core/threads/thread_state.h"
+
+#include <utility>
 
 #include "doppio/error.h"
 
@@ -11,12 +13,20 @@ thread_local ThreadState* current = nullptr;
 
 ThreadState* CurrentThread() { return current; }
 
-ThreadScope::ThreadScope(ThreadState& state) : installed_(current == nullptr) {
-  if (installed_) current = &state;
+int64_t ThreadState::ScratchBytes() const {
+  size_t bytes = 0;
+  for (const Block& block : scratch) bytes += block.capacity();
+  return static_cast<int64_t>(bytes);
+}
+
+ThreadScope::ThreadScope(ThreadState& state) {
+  if (current == nullptr) current = &state;
+  outer_mode_ = std::exchange(current->float_mode, &float_mode_);
 }
 
 ThreadScope::~ThreadScope() {
-  if (installed_) current = nullptr;
+  current->float_mode = outer_mode_;
+  if (outer_mode_ == nullptr) current = nullptr;
 }
 
 void* PushScratch(int64_t count, size_t item_bytes) {
