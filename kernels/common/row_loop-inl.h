@@ -10,6 +10,7 @@
 #include <limits>
 #include <type_traits>
 
+#include "kernels/common/long_sum.h"
 #include "kernels/common/math-inl.h"
 #include "kernels/common/vector_loop-inl.h"
 
@@ -60,14 +61,20 @@ struct Selecting {
   }
 };
 
-// Combines `at(0)` to `at(count - 1)` lane by lane, in four chains to hide latency. count >= 1.
+// `v` where it is finite, and else 0.
+template <class V>
+HWY_INLINE V FiniteOrZero(V v) {
+  return hn::IfThenElseZero(hn::IsFinite(v), v);
+}
+
+// Combines `at(i)` for i in [begin, end), which is not empty, in four chains to hide latency.
 template <class Op, class F>
-HWY_INLINE auto FoldVectors(size_t count, const F& at) {
-  auto a = at(0);
-  size_t i = 1;
-  if (count >= 4) {
-    auto b = at(1), c = at(2), e = at(3);
-    for (i = 4; i + 4 <= count; i += 4) {
+HWY_INLINE auto FoldPiece(size_t begin, size_t end, const F& at) {
+  auto a = at(begin);
+  size_t i = begin + 1;
+  if (end - begin >= 4) {
+    auto b = at(i), c = at(i + 1), e = at(i + 2);
+    for (i += 3; i + 4 <= end; i += 4) {
       a = Op::Combine(a, at(i));
       b = Op::Combine(b, at(i + 1));
       c = Op::Combine(c, at(i + 2));
@@ -75,8 +82,28 @@ HWY_INLINE auto FoldVectors(size_t count, const F& at) {
     }
     a = Op::Combine(Op::Combine(a, b), Op::Combine(c, e));
   }
-  for (; i < count; ++i) a = Op::Combine(a, at(i));
+  for (; i < end; ++i) a = Op::Combine(a, at(i));
   return a;
+}
+
+// Combines `at(0)` to `at(count - 1)` lane by lane. count >= 1. A long sum of floats is taken in
+// pieces that are joined by Kahan's compensated summation, so its error does not grow with `count`.
+template <class Op, class F>
+HWY_INLINE auto FoldVectors(size_t count, const F& at) {
+  using D = hn::DFromV<decltype(at(0))>;
+  if constexpr (std::is_base_of_v<Summing, Op> && std::is_same_v<hn::TFromD<D>, float>) {
+    auto total = hn::Zero(D()), excess = total;
+    for (size_t begin = 0; begin < count; begin += kLongestChain) {
+      const auto piece = FoldPiece<Op>(begin, std::min<size_t>(begin + kLongestChain, count), at);
+      if (HWY_LIKELY(count <= size_t{kLongestChain})) return piece;
+      const auto term = hn::Sub(piece, excess), next = hn::Add(total, term);
+      excess = FiniteOrZero(hn::Sub(hn::Sub(next, total), term));
+      total = next;
+    }
+    return total;
+  } else {
+    return FoldPiece<Op>(0, count, at);
+  }
 }
 
 // Combines `term(x[i]...)` for all i < n into one value. n >= Lanes(d).

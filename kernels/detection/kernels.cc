@@ -7,7 +7,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/common/lanes-inl.h"
-#include "kernels/common/math-inl.h"
+#include "kernels/common/row_loop-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
@@ -106,13 +106,14 @@ void Overlaps(const Box& box, float area, const BoxTable& table, float* y) {
 }
 
 float SumOfExponentials(std::span<const float> x, float offset) {
-  FloatVector sum = Splat(0);
-  ForVectors(std::ssize(x), [&](int64_t i, auto lanes) HWY_ATTR {
-    const auto inside = hn::FirstN(kFloatTag, std::min(kFloatLanes, std::ssize(x) - i));
-    const FloatVector power = Exp(kFloatTag, hn::Sub(lanes.Load(x.data() + i), Splat(offset)));
-    sum = hn::Add(sum, hn::IfThenElseZero(inside, power));
-  });
-  return hn::GetLane(hn::SumOfLanes(kFloatTag, sum));
+  const auto powers = [&](size_t vector) HWY_ATTR {
+    const size_t first = vector * kFloatLanes,
+                 count = std::min<size_t>(kFloatLanes, x.size() - first);
+    const FloatVector v = hn::Sub(LoadFirst(kFloatTag, &x[first], count), Splat(offset));
+    return hn::IfThenElseZero(hn::FirstN(kFloatTag, count), Exp(kFloatTag, v));
+  };
+  if (x.empty()) return 0;
+  return Summing::Across(kFloatTag, FoldVectors<Summing>((x.size() - 1) / kFloatLanes + 1, powers));
 }
 
 void SampleInterleaved(const float* x, const Region& region, float* y) {

@@ -7,8 +7,9 @@
 #include <bit>
 #include <utility>
 
-#include "kernels/common/half-inl.h"
-#include "kernels/embedding/kernels.h"
+#include "core/cpu/processor.h"
+#include "kernels/common/long_sum.h"
+#include "kernels/embedding/decoder-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
@@ -20,77 +21,6 @@ constexpr size_t kMostSums = 8;
 // Short bags are taken in runs (embedding/*/tiny_bags).
 constexpr int64_t kBagsInRun = 16, kLongestMeanInRun = 6;
 constexpr size_t kMostInRun = 128;
-
-template <class T>
-HWY_INLINE T Read(const uint8_t* from) {
-  T value;
-  std::memcpy(&value, from, sizeof value);
-  return value;
-}
-
-// How one vector of a row's units is added to kFields vectors of sums. kPlain is for the usual
-// lookup, which has no weights and has its scales, if any, as far apart as its rows.
-template <Encoding kEncoding, bool kPlain, class D = hn::ScalableTag<float>>
-struct Decoder {
-  using DF = D;
-  using VF = hn::Vec<DF>;
-  static constexpr size_t kLanes = hn::MaxLanes(DF());
-  static constexpr bool kGeneral = !kPlain;
-  static constexpr bool kCoded = kEncoding != Encoding::kFloat && kEncoding != Encoding::kHalf;
-  static constexpr size_t kFields =
-      kEncoding == Encoding::k4Bit ? 2 : (kEncoding == Encoding::k2Bit ? 4 : 1);
-  static constexpr int kBits = 8 / static_cast<int>(kFields);
-  static constexpr size_t kTrailerBytes = kFields == 1 ? 8 : 4;
-  using Unit =
-      std::conditional_t<kCoded, uint8_t,
-                         std::conditional_t<kEncoding == Encoding::kHalf, uint16_t, float>>;
-  using Units = hn::Rebind<Unit, DF>;
-
-  // The scale in the even lanes and the bias in the odd ones.
-  static HWY_INLINE VF ScaleAndBias(const uint8_t* from) {
-    if constexpr (kFields == 1) {
-      return hn::BitCast(DF(), hn::Set(hn::Repartition<double, DF>(), Read<double>(from)));
-    } else {
-      const hn::Rebind<uint16_t, DF> du;
-      const auto pairs = hn::Set(hn::Repartition<uint32_t, decltype(du)>(), Read<uint32_t>(from));
-      return FromHalfBits(DF(), hn::BitCast(du, pairs));
-    }
-  }
-
-  static HWY_INLINE void Add(hn::Vec<Units> units, VF factor, VF* sums) {
-    if constexpr (kEncoding == Encoding::kFloat) {
-      sums[0] = kPlain ? hn::Add(units, sums[0]) : hn::MulAdd(units, factor, sums[0]);
-    } else if constexpr (kEncoding == Encoding::kHalf) {
-      sums[0] = hn::MulAdd(FromHalfBits(DF(), units), factor, sums[0]);
-    } else {
-      // Codes are masked but not shifted down: Store makes up for that once per bag.
-      const hn::RebindToSigned<DF> di;
-      const auto bytes = hn::PromoteTo(di, units);
-      HWY_UNROLL(4)
-      for (size_t f = 0; f < kFields; ++f) {
-        const auto mask = hn::Set(di, ((1 << kBits) - 1) << (f * kBits));
-        const VF codes = hn::ConvertTo(DF(), kFields == 1 ? bytes : hn::And(bytes, mask));
-        sums[f] = hn::MulAdd(codes, factor, sums[f]);
-      }
-    }
-  }
-
-  static HWY_INLINE void Store(const VF* sums, VF bias, VF factor, float* to) {
-    const DF d;
-    const auto field = [&](size_t f) HWY_ATTR {
-      if constexpr (!kCoded) return hn::Mul(sums[f], factor);
-      const VF shift = hn::Set(d, 1 / static_cast<float>(1 << (f * kBits)));
-      return hn::Mul(hn::MulAdd(sums[f], shift, bias), factor);
-    };
-    if constexpr (kFields == 1) {
-      hn::StoreU(field(0), d, to);
-    } else if constexpr (kFields == 2) {
-      hn::StoreInterleaved2(field(0), field(1), d, to);
-    } else {
-      hn::StoreInterleaved4(field(0), field(1), field(2), field(3), d, to);
-    }
-  }
-};
 
 // How rows are requested before they are needed.
 struct Lookahead {
@@ -130,9 +60,9 @@ class ColumnPooler {
     }
   }
 
-  // The same to the bit, for bags with at most kMostInRun lookups in all. One loop takes them all,
-  // masks the totals where a bag begins, and notes them after each lookup. So no branch depends on
-  // a length, and mispredicting those is most of what short, uneven bags cost.
+  // Gives the same bits, for bags with at most kMostInRun lookups in all. One loop takes them all,
+  // clears the accumulators with a mask where a bag begins, and saves them after each lookup. So no
+  // branch depends on a length: mispredicting those is most of the cost of short, uneven bags.
   HWY_INLINE void PoolInOneRun(Range bags) const {
     const size_t begin = p_.offsets[bags.begin], lookups = p_.offsets[bags.end] - begin;
     int32_t goes_on[kMostInRun + kLanes];
@@ -160,7 +90,7 @@ class ColumnPooler {
   static constexpr size_t kLanes = Row::kLanes;
   static constexpr size_t kLoads = std::max<size_t>(kVectors, 1);
   static constexpr size_t kSums = kLoads * Row::kFields;
-  // So few sums would wait for their own last multiply-add, so two sets of them take turns.
+  // With so few accumulators each multiply-add would stall on the previous one: use two sets.
   static constexpr bool kTwoSets = kSums <= 2;
 
   // The last vector of coded rows is the sum of their scales and biases.
@@ -198,30 +128,36 @@ class ColumnPooler {
     return vector + 1 < kVectors ? vector * kLanes : last_;
   }
 
-  // The index may not have been checked yet. Asking twice for a line that is on its way takes time.
+  // The index may not have been checked yet. A second request for a line that is on its way takes
+  // time too, so none is made where that can be known.
+  template <bool kCached>
   HWY_INLINE void Prefetch(size_t index) const {
     constexpr size_t kMostBytes = kLoads * kLanes * sizeof(Unit);
+    const auto request = [](const uint8_t* from, size_t offset) HWY_ATTR {
+      kCached ? PrefetchAhead(from, offset) : PrefetchFromMemory(from, offset);
+    };
     const Table& table = p_.table;
     const size_t row = index * table.row_stride;
-    PrefetchAhead(table.rows, row);
-    // Short rows are fetched whole, since one more branch would cost them more.
-    if ((!Row::kCoded && kMostBytes <= 2 * kLineBytes) || !p_.cached) {
+    request(table.rows, row);
+    if constexpr (!kCached || (!Row::kCoded && kMostBytes <= 2 * kLineBytes)) {
       HWY_UNROLL(8)
-      for (size_t line = kLineBytes; line < kMostBytes; line += kLineBytes) {
-        PrefetchAhead(table.rows, row + line);
-      }
+      for (size_t line = kLineBytes; line < kMostBytes; line += kLineBytes)
+        request(table.rows, row + line);
     }
     if constexpr (Row::kCoded) {
       const size_t scale = Row::kGeneral ? index * table.scale_stride : row;
-      PrefetchAhead(table.scales, scale + Row::kTrailerBytes - 1);
+      request(table.scales, scale + Row::kTrailerBytes - 1);
     } else if constexpr (kVectors > 0 || kMostBytes > 16) {
-      PrefetchAhead(table.rows, (row & last_line_mask_) + count_ * sizeof(Unit) - 1);
+      request(table.rows, (row & last_line_mask_) + count_ * sizeof(Unit) - 1);
     }
   }
 
   // Adds the row whose index is at `at`.
   HWY_INLINE void Add(const uint8_t* at, const float* weight, Totals& totals) const {
-    if (HWY_LIKELY(at < prefetch_end_)) Prefetch(Read<uint32_t>(at + prefetch_offset_));
+    if (HWY_LIKELY(at < prefetch_end_)) {
+      const size_t later = Read<uint32_t>(at + prefetch_offset_);
+      p_.cached ? Prefetch<true>(later) : Prefetch<false>(later);
+    }
     const typename Row::Units du;
     const size_t index = Read<uint32_t>(at);
     const Table& table = p_.table;
@@ -232,7 +168,10 @@ class ColumnPooler {
       VF pair = Row::ScaleAndBias(table.scales + index * scale_stride);
       if (Row::kGeneral) pair = hn::Mul(pair, factor);
       totals.bias = hn::Add(totals.bias, pair);
-      factor = hn::DupEven(pair);
+      // A broadcast from memory takes no vector port, which is what bounds coded rows.
+      factor = Row::kGeneral || Row::kFields > 1
+                   ? hn::DupEven(pair)
+                   : hn::Set(DF(), Read<float>(table.scales + index * scale_stride));
     }
     if constexpr (kVectors == 0) Row::Add(LoadFirst(du, row, count_), factor, totals.sums);
     HWY_UNROLL(8)
@@ -393,18 +332,31 @@ HWY_INLINE bool AllBelow(const Indices& indices, size_t begin, size_t end, int64
   return hn::AllFalse(d, hn::Gt(most, limit));
 }
 
-// A cached table gains from a hint of its rows' ends, unless it is small and bound by arithmetic.
-// For any other, enough lines must be on their way to cover the latency of the last cache or of
-// memory, but filling that pipeline is worth only a small share of the lookups. The numbers come
-// from the benchmarks embedding/* and dlrm/*.
-HWY_INLINE Lookahead StartPrefetching(const BagPooling& pooling, size_t row_count, size_t begin,
+bool PoolPlainly(const BagPooling& pooling, Lookahead ahead, int64_t row_count, Range bags) {
+  static constexpr void (*kByEncoding[])(const BagPooling&, Lookahead, Range) = {
+      PoolRows<Encoding::kFloat>, PoolRows<Encoding::kHalf>, PoolRows<Encoding::k8Bit>,
+      PoolRows<Encoding::k4Bit>, PoolRows<Encoding::k2Bit>};
+  if (!AllBelow(pooling.indices, pooling.offsets[bags.begin], pooling.offsets[bags.end], row_count))
+    return false;
+  kByEncoding[static_cast<size_t>(pooling.table.encoding)](pooling, ahead, bags);
+  return true;
+}
+
+// A table that is in the second-level cache gains from a short prefetch, unless it is so small that
+// the first holds much of it, or its decoding hides the loads. For a larger one, enough lines must
+// be on their way to cover the latency of the last cache or of memory. But filling that pipeline is
+// worth only a small share of the lookups. The ratios come from embedding/* and dlrm/*.
+HWY_INLINE Lookahead StartPrefetching(const BagPooling& pooling, int64_t row_count, size_t begin,
                                       size_t end) {
   constexpr size_t kLeastRows = 16, kShare = 64;
   const Table& table = pooling.table;
-  const size_t table_bytes = row_count * table.row_stride;
-  if (table_bytes <= (table.scale_stride != 0 ? 384 << 10 : 32 << 10)) return {};
+  const cpu::Processor& cpu = cpu::ThisProcessor();
+  const int64_t table_bytes = row_count * static_cast<int64_t>(table.row_stride);
+  if (table_bytes <= (table.scale_stride != 0 ? 8 * cpu.l1_bytes : cpu.l1_bytes * 2 / 3)) return {};
   if (pooling.cached && table.row_stride <= 8) return {};
-  const size_t most_lines = table_bytes <= 5 << 19 ? 64 : table_bytes <= 16 << 20 ? 160 : 256;
+  const size_t most_lines = table_bytes <= cpu.l2_bytes * 5 / 2       ? 64
+                            : table_bytes <= cpu.last_level_bytes / 2 ? 160
+                                                                      : 256;
   const size_t row_bytes =
       std::min(table.row_stride, kMostSums * hn::Lanes(hn::ScalableTag<uint8_t>()));
   size_t rows = std::min(kLeastRows, end - begin);
@@ -415,28 +367,49 @@ HWY_INLINE Lookahead StartPrefetching(const BagPooling& pooling, size_t row_coun
     const size_t index = Read<uint32_t>(pooling.indices.data + i * pooling.indices.item_bytes);
     const size_t row = index * table.row_stride;
     for (size_t line = 0; line < row_bytes; line += kLineBytes)
-      PrefetchAhead(table.rows, row + line);
-    PrefetchAhead(table.rows, row + row_bytes - 1);
+      PrefetchFromMemory(table.rows, row + line);
+    PrefetchFromMemory(table.rows, row + row_bytes - 1);
   }
   return {rows, end - rows};
 }
 
+// Pools a bag of more than kLongestChain rows as shorter ones, and adds those up in doubles.
+bool PoolLongBag(const BagPooling& pooling, Lookahead ahead, int64_t row_count, int64_t bag) {
+  const Encoding encoding = pooling.table.encoding;
+  const int64_t fields = encoding == Encoding::k4Bit ? 2 : encoding == Encoding::k2Bit ? 4 : 1;
+  const int64_t begin = pooling.offsets[bag], end = pooling.offsets[bag + 1];
+  LongSum sum(fields * static_cast<int64_t>(pooling.table.units));
+  BagPooling piece = pooling;
+  piece.mean = false;
+  piece.sums = sum.piece();
+  for (int64_t first = begin; first < end; first += kLongestChain) {
+    const int64_t offsets[] = {first, std::min(first + kLongestChain, end)};
+    piece.offsets = offsets;
+    if (pooling.positional) piece.weights = pooling.weights + (first - begin);
+    if (!PoolPlainly(piece, ahead, row_count, {0, 1})) return false;
+    sum.Add();
+  }
+  sum.Store(pooling.mean ? 1 / static_cast<double>(end - begin) : 1,
+            pooling.sums + bag * pooling.sum_stride);
+  return true;
+}
+
 bool PoolBags(const BagPooling& pooling, int64_t row_count, Range bags) {
-  const size_t begin = pooling.offsets[bags.begin], end = pooling.offsets[bags.end];
-  const Lookahead ahead = StartPrefetching(pooling, row_count, begin, end);
-  static constexpr void (*kByEncoding[])(const BagPooling&, Lookahead, Range) = {
-      PoolRows<Encoding::kFloat>, PoolRows<Encoding::kHalf>, PoolRows<Encoding::k8Bit>,
-      PoolRows<Encoding::k4Bit>, PoolRows<Encoding::k2Bit>};
+  const int64_t* const offsets = pooling.offsets;
+  const Lookahead ahead =
+      StartPrefetching(pooling, row_count, offsets[bags.begin], offsets[bags.end]);
   // Indices are checked shortly before their use, while the rows have not pushed them out of the
-  // cache.
-  constexpr size_t kCheckedAtOnce = 4096;
-  const size_t rounds = (end - begin) / kCheckedAtOnce;
-  const int64_t step = rounds > 1 ? bags.size() / static_cast<int64_t>(rounds) + 1 : bags.size();
-  for (int64_t bag = bags.begin; bag < bags.end; bag += step) {
-    const Range some{bag, std::min(bag + step, bags.end)};
-    if (!AllBelow(pooling.indices, pooling.offsets[bag], pooling.offsets[some.end], row_count))
+  // cache. Short bags are passed over in strides, since none among those can be long.
+  constexpr int64_t kCheckedAtOnce = 4096, kStride = 64;
+  for (int64_t bag = bags.begin, end = bag; bag < bags.end; bag = end) {
+    while (end < bags.end && offsets[end] - offsets[bag] < kCheckedAtOnce) {
+      const int64_t further = std::min(end + kStride, bags.end);
+      if (offsets[end + 1] - offsets[end] > kLongestChain) break;
+      end = offsets[further] - offsets[end] <= kLongestChain ? further : end + 1;
+    }
+    if (!(end > bag ? PoolPlainly(pooling, ahead, row_count, {bag, end})
+                    : PoolLongBag(pooling, ahead, row_count, end++)))
       return false;
-    kByEncoding[static_cast<size_t>(pooling.table.encoding)](pooling, ahead, some);
   }
   return true;
 }

@@ -10,6 +10,7 @@
 
 #include "kernels/common/lanes-inl.h"
 #include "kernels/common/math-inl.h"
+#include "kernels/common/row_loop-inl.h"
 #include "kernels/common/short_copy.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -25,49 +26,33 @@ HWY_INLINE FloatVector Between(FloatVector a, FloatVector b, FloatVector t) {
   return hn::MulAdd(t, b, hn::Mul(hn::Sub(Splat(1), t), a));
 }
 
-// The sum of `term(i)` over [0, count), in batches so that rounding errors grow slowly.
-template <class F>
-HWY_INLINE FloatVector SumOf(int64_t count, const F& term) {
-  constexpr int64_t kBatch = 256;
-  FloatVector total = Splat(0);
-  for (int64_t begin = 0; begin < count; begin += kBatch) {
-    const int64_t end = std::min(begin + kBatch, count);
-    FloatVector even = Splat(0), odd = Splat(0);
-    int64_t i = begin;
-    for (; i + 1 < end; i += 2) even = hn::Add(even, term(i)), odd = hn::Add(odd, term(i + 1));
-    if (i < end) even = hn::Add(even, term(i));
-    total = hn::Add(total, hn::Add(even, odd));
-  }
-  return total;
-}
-
-HWY_INLINE FloatVector SquaredDistance(FloatVector a, FloatVector b) {
-  const FloatVector distance = hn::Sub(a, b);
-  return hn::Mul(distance, distance);
-}
-
 }  // namespace
 
 void AffineColumns(const float* x, const ChannelAffineMap& affine, int64_t channels,
                    std::span<float> y) {
-  const float *scale = affine.scale, *bias = affine.bias;
+  const float *scale = affine.scale, *bias = affine.bias, *centre = affine.centre;
   // Many short rows are joined into ones of whole vectors, with the tables repeated.
   constexpr int64_t kMostJoined = 2 * kFloatLanes;
-  HWY_ALIGN float scales[kMostJoined * kFloatLanes], biases[kMostJoined * kFloatLanes];
+  HWY_ALIGN float tables[3][kMostJoined * kFloatLanes];
   if (channels < kMostJoined && channels != kFloatLanes &&
       std::ssize(y) >= 8 * kFloatLanes * channels) {
-    for (int64_t i = 0; i < kFloatLanes; ++i) {
-      ShortCopy(scale, channels * sizeof(float), scales + i * channels);
-      ShortCopy(bias, channels * sizeof(float), biases + i * channels);
-    }
-    scale = scales, bias = biases, channels *= kFloatLanes;
+    const auto repeated = [channels](const float* table, float* to) {
+      for (int64_t i = 0; i < kFloatLanes; ++i)
+        ShortCopy(table, channels * sizeof(float), to + i * channels);
+      return to;
+    };
+    scale = repeated(scale, tables[0]), bias = repeated(bias, tables[1]);
+    if (centre != nullptr) centre = repeated(centre, tables[2]);
+    channels *= kFloatLanes;
   }
   const FloatVector floor = Splat(affine.floor);
   float* to = y.data();
   for (int64_t left = std::ssize(y); left > 0; left -= channels) {
     const int64_t count = std::min(channels, left);
     ForVectors(count, [=](int64_t i, auto lanes) HWY_ATTR {
-      const auto sum = hn::MulAdd(lanes.Load(x + i), lanes.Load(scale + i), lanes.Load(bias + i));
+      FloatVector v = lanes.Load(x + i);
+      if (centre != nullptr) v = hn::Sub(v, lanes.Load(centre + i));
+      const auto sum = hn::MulAdd(v, lanes.Load(scale + i), lanes.Load(bias + i));
       lanes.Store(AtLeast(floor, sum), to + i);
     });
     to += count, x += count;
@@ -78,41 +63,43 @@ void AffineRows(const float* x, const ChannelAffineMap& affine, int64_t size, st
   const FloatVector floor = Splat(affine.floor);
   for (int64_t row = 0; row * size < std::ssize(y); ++row, x += size) {
     const FloatVector scale = Splat(affine.scale[row]), bias = Splat(affine.bias[row]);
+    const FloatVector centre = Splat(affine.centre != nullptr ? affine.centre[row] : 0);
     float* to = y.data() + row * size;
     ForVectors(size, [&](int64_t i, auto lanes) HWY_ATTR {
-      lanes.Store(AtLeast(floor, hn::MulAdd(lanes.Load(x + i), scale, bias)), to + i);
+      lanes.Store(AtLeast(floor, hn::MulAdd(hn::Sub(lanes.Load(x + i), centre), scale, bias)),
+                  to + i);
     });
   }
 }
 
-void ColumnMoments(const float* x, int64_t rows, int64_t stride, std::span<float> means,
-                   float* variances) {
+void ColumnMoments(const float* x, int64_t rows, int64_t stride, int64_t columns, Moments moments) {
   const FloatVector count = Splat(static_cast<float>(rows));
-  ForVectors(std::ssize(means), [&](int64_t i, auto lanes) HWY_ATTR {
-    const auto value = [&](int64_t row) HWY_ATTR { return lanes.Load(x + row * stride + i); };
-    const FloatVector mean = hn::Div(SumOf(rows, value), count);
-    const auto square = [&](int64_t row) HWY_ATTR { return SquaredDistance(value(row), mean); };
-    lanes.Store(mean, means.data() + i);
-    lanes.Store(hn::Div(SumOf(rows, square), count), variances + i);
+  ForVectors(columns, [&](int64_t i, auto lanes) HWY_ATTR {
+    const FloatVector pivot = FiniteOrZero(lanes.Load(x + i));
+    const auto value = [&](int64_t row)
+                           HWY_ATTR { return hn::Sub(lanes.Load(x + row * stride + i), pivot); };
+    const FloatVector offset = hn::Div(FoldVectors<Summing>(rows, value), count);
+    const auto square = [&](int64_t row)
+                            HWY_ATTR { return Squared()(hn::Sub(value(row), offset)); };
+    lanes.Store(pivot, moments.pivots + i);
+    lanes.Store(offset, moments.offsets + i);
+    lanes.Store(hn::Div(FoldVectors<Summing>(rows, square), count), moments.variances + i);
   });
 }
 
-void RowMoments(const float* x, int64_t size, std::span<float> means, float* variances) {
-  const int64_t whole = size / kFloatLanes;
-  const auto rest = static_cast<size_t>(size % kFloatLanes);
-  const auto average = [&](const auto& term) HWY_ATTR {
-    const FloatVector last = term(LoadFirst(kFloatTag, x + whole * kFloatLanes, rest));
-    const FloatVector sum = hn::Add(
-        SumOf(whole,
-              [&](int64_t i) HWY_ATTR { return term(hn::LoadU(kFloatTag, x + i * kFloatLanes)); }),
-        hn::IfThenElseZero(hn::FirstN(kFloatTag, rest), last));
-    return hn::GetLane(hn::SumOfLanes(kFloatTag, sum)) / static_cast<float>(size);
-  };
-  for (float& mean : means) {
-    mean = average([](FloatVector v) HWY_ATTR { return v; });
-    *variances++ = average([&](FloatVector v) HWY_ATTR { return SquaredDistance(v, Splat(mean)); });
-    x += size;
-  }
+void RowMoments(const float* x, int64_t rows, int64_t size, Moments moments) {
+  WithVectorFor<float>(size, [&](auto d) HWY_ATTR {
+    for (int64_t i = 0; i < rows; ++i, x += size) {
+      const auto pivot = FiniteOrZero(hn::Set(d, *x));
+      const auto value = [&](auto v) HWY_ATTR { return hn::Sub(v, pivot); };
+      const float offset = FoldRow<Summing>(d, size, value, x) / static_cast<float>(size);
+      const auto square = [&](auto v)
+                              HWY_ATTR { return Squared()(hn::Sub(value(v), hn::Set(d, offset))); };
+      moments.pivots[i] = hn::GetLane(pivot);
+      moments.offsets[i] = offset;
+      moments.variances[i] = FoldRow<Summing>(d, size, square, x) / static_cast<float>(size);
+    }
+  });
 }
 
 void NormalizeResponse(const float* x, const float* window, const Response& response, float* scale,
@@ -240,12 +227,11 @@ void AffineColumns(const float* x, const ChannelAffineMap& affine, int64_t chann
 void AffineRows(const float* x, const ChannelAffineMap& affine, int64_t size, std::span<float> y) {
   HWY_DYNAMIC_DISPATCH(AffineRows)(x, affine, size, y);
 }
-void ColumnMoments(const float* x, int64_t rows, int64_t stride, std::span<float> means,
-                   float* variances) {
-  HWY_DYNAMIC_DISPATCH(ColumnMoments)(x, rows, stride, means, variances);
+void ColumnMoments(const float* x, int64_t rows, int64_t stride, int64_t columns, Moments moments) {
+  HWY_DYNAMIC_DISPATCH(ColumnMoments)(x, rows, stride, columns, moments);
 }
-void RowMoments(const float* x, int64_t size, std::span<float> means, float* variances) {
-  HWY_DYNAMIC_DISPATCH(RowMoments)(x, size, means, variances);
+void RowMoments(const float* x, int64_t rows, int64_t size, Moments moments) {
+  HWY_DYNAMIC_DISPATCH(RowMoments)(x, rows, size, moments);
 }
 void NormalizeResponse(const float* x, const float* window, const Response& response, float* scale,
                        std::span<float> y) {

@@ -5,11 +5,16 @@
 
 namespace doppio::kernels {
 
-// y = max(x * scale + bias, floor), which keeps NaN. `y` may be `x`.
+// y = max((x - centre) * scale + bias, floor), which keeps NaN. `y` may be `x`.
 struct ChannelAffineMap {
   const float* scale;
   const float* bias;
   float floor;
+  const float* centre = nullptr;  // Null stands for zeros.
+
+  ChannelAffineMap From(int64_t entry) const {
+    return {scale + entry, bias + entry, floor, centre != nullptr ? centre + entry : nullptr};
+  }
 };
 // Over rows of `channels` values, with a scale and bias for each column.
 void AffineColumns(const float* x, const ChannelAffineMap& affine, int64_t channels,
@@ -17,10 +22,16 @@ void AffineColumns(const float* x, const ChannelAffineMap& affine, int64_t chann
 // Over rows of `size` values, with a scale and bias for each row.
 void AffineRows(const float* x, const ChannelAffineMap& affine, int64_t size, std::span<float> y);
 
-// The mean and the variance of each of the first columns of a matrix, or of each of its rows.
-void ColumnMoments(const float* x, int64_t rows, int64_t stride, std::span<float> means,
-                   float* variances);
-void RowMoments(const float* x, int64_t size, std::span<float> means, float* variances);
+// Each mean is given as a pivot, which is one of the values, plus an offset. So that of equal
+// values is exact, and a large common part costs no precision.
+struct Moments {
+  float *pivots, *offsets, *variances;
+
+  Moments From(int64_t entry) const { return {pivots + entry, offsets + entry, variances + entry}; }
+};
+// Of each of the first columns of a matrix, or of each of its rows.
+void ColumnMoments(const float* x, int64_t rows, int64_t stride, int64_t columns, Moments moments);
+void RowMoments(const float* x, int64_t rows, int64_t size, Moments moments);
 
 // scale = bias + alpha * (the sum of squares over a window), and y = x * scale^-beta. The window of
 // element i is `taps` values, `step` apart, from `window[i]` on. `scale` may be null.

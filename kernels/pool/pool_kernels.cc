@@ -1,7 +1,9 @@
 #include "kernels/pool/pool_kernels.h"
 
 #include <limits>
+#include <type_traits>
 
+#include "core/cpu/tuning.h"
 #include "doppio/detail/buffer.h"
 #include "doppio/detail/simd_targets.h"
 
@@ -63,9 +65,14 @@ HWY_INLINE void JoinVectors(const Rows& rows, int64_t taps, int64_t count, int64
   for (int v = 0; v < kVectors; ++v) lanes.Store(hn::Mul(joined[v], Splat(factor)), y + at(v));
 }
 
+void SumManyTaps(const Rows& rows, int64_t taps, int64_t count, float factor, float* y);
+
 // Joins `count` values from each of `taps` neighbouring places in each of the rows.
 template <class Op>
 HWY_INLINE void JoinTaps(const Rows& rows, int64_t taps, int64_t count, float factor, float* y) {
+  if (std::is_same_v<Op, Total> && HWY_UNLIKELY(rows.depth * rows.height * taps > kLongestChain)) {
+    return SumManyTaps(rows, taps, count, factor, y);
+  }
   if (count < kFloatLanes) {
     const PartialVector lanes{static_cast<size_t>(count)};
     return JoinVectors<Op, 1>(rows, taps, count, 0, lanes, factor, y);
@@ -82,6 +89,24 @@ HWY_INLINE void JoinTaps(const Rows& rows, int64_t taps, int64_t count, float fa
   } else if (count > i) {
     JoinVectors<Op, 1>(rows, taps, count, i, lanes, factor, y);
   }
+}
+
+// Takes the window in pieces that are short enough: several whole rows, or part of one.
+HWY_NOINLINE void SumManyTaps(const Rows& rows, int64_t taps, int64_t count, float factor,
+                              float* y) {
+  LongSum sum(count);
+  const int64_t together = std::max<int64_t>(kLongestChain / taps, 1);
+  for (int64_t d = 0; d < rows.depth; ++d) {
+    for (int64_t h = 0; h < rows.height; h += together) {
+      for (int64_t tap = 0; tap < taps; tap += kLongestChain) {
+        const Rows piece{rows.first + d * rows.depth_step + h * rows.height_step + tap * count, 1,
+                         std::min(together, rows.height - h), 0, rows.height_step};
+        JoinTaps<Total>(piece, std::min(kLongestChain, taps - tap), count, 1, sum.piece());
+        sum.Add();
+      }
+    }
+  }
+  sum.Store(factor, y);
 }
 
 HWY_INLINE float Factor(const PoolTask& task, int64_t covered) {
@@ -106,26 +131,29 @@ void PoolInterleaved(const PoolTask& task, const Rows& rows, float* y) {
   }
 }
 
-// Planar maps are pooled down into lines that are padded with the identity, and then along those.
-// Several lines are made before any is read, as a load would stall on stores that have just missed
-// its alignment.
+// Planar maps are pooled vertically into lines that are padded with the identity, and then along
+// those. Several lines are made before any is read: an unaligned load right after the stores would
+// stall on store forwarding.
 struct Lines {
   int64_t count = 0, pitch = 0;
 };
 constexpr int64_t kMostLines = 16;
 
-// None if the padding would dwarf the input, or if a window lies in it entirely.
+// None if the padding would dwarf the input, if a window lies in it entirely, or if it is too wide
+// for one chain of additions.
 Lines LinesFor(const PoolTask& task) {
-  constexpr int64_t kMostExcess = 64, kLineValues = 2048;
+  constexpr int64_t kMostExcess = 64;
   const WindowAxis& width = task.geometry.width();
   if (task.channels != 1 || width.input > 1 << 29 || width.kernel > width.input + kMostExcess ||
-      width.stride > kMostExcess || width.pad_begin < 0 || Covered(width, 0).size() == 0 ||
-      Covered(width, width.output - 1).size() == 0) {
+      width.stride > kMostExcess ||
+      (task.pooling != Pooling::kMax && width.kernel > 4 * kLongestChain) || width.pad_begin < 0 ||
+      Covered(width, 0).size() == 0 || Covered(width, width.output - 1).size() == 0) {
     return {};
   }
   const int64_t read = RoundUp(width.output, kFloatLanes) * width.stride + width.kernel;
   const int64_t pitch = RoundUp(std::max(read, width.pad_begin + width.input), kFloatLanes);
-  return {std::clamp<int64_t>(kLineValues / pitch, 1, kMostLines), pitch};
+  return {std::min(cpu::CountThatFits(cpu::ThisTuning().l1_tile_bytes / 2, 4 * pitch), kMostLines),
+          pitch};
 }
 
 // Pools along a line for each of `taps_down`, which are the numbers of rows in them.

@@ -81,29 +81,26 @@ Reducer ReducerFor(DType dtype, Reduction reduction) {
 
 template <class Op>
 void ReduceColumnPrefixesBy(const float* x, int64_t stride, std::span<const int32_t> lengths,
-                            float* y) {
+                            float identity, float* y) {
   WithVectorFor<float>(lengths.size(), [=](auto d) HWY_ATTR {
     const hn::RebindToSigned<decltype(d)> di;
     ForEachColumnVector(d, lengths.size(), [&](size_t column) HWY_ATTR {
       const auto length = hn::LoadU(di, &lengths[column]);
-      const auto inside = [&](int32_t row) HWY_ATTR {
-        return hn::RebindMask(d, hn::Lt(hn::Set(di, row), length));
+      const auto row = [&](size_t i) HWY_ATTR {
+        const auto inside = hn::RebindMask(d, hn::Lt(hn::Set(di, static_cast<int32_t>(i)), length));
+        return hn::IfThenElse(inside, hn::LoadU(d, x + i * stride + column), hn::Set(d, identity));
       };
-      const int32_t rows = hn::GetLane(hn::MaxOfLanes(di, length));
-      auto all = hn::IfThenElseZero(inside(0), hn::LoadU(d, x + column));
-      for (int32_t row = 1; row < rows; ++row) {
-        const auto with_row = Op::Combine(all, hn::LoadU(d, x + row * stride + column));
-        all = hn::IfThenElse(inside(row), with_row, all);
-      }
-      hn::StoreU(all, d, y + column);
+      const int32_t rows = std::max(hn::GetLane(hn::MaxOfLanes(di, length)), 1);
+      hn::StoreU(FoldVectors<Op>(rows, row), d, y + column);
     });
   });
 }
 
 void ReduceColumnPrefixes(bool largest, const float* x, int64_t stride,
                           std::span<const int32_t> lengths, float* y) {
-  if (largest) return ReduceColumnPrefixesBy<Selecting<true, true>>(x, stride, lengths, y);
-  ReduceColumnPrefixesBy<Summing>(x, stride, lengths, y);
+  constexpr float kLowest = -std::numeric_limits<float>::infinity();
+  if (largest) return ReduceColumnPrefixesBy<Selecting<true, true>>(x, stride, lengths, kLowest, y);
+  ReduceColumnPrefixesBy<Summing>(x, stride, lengths, 0, y);
 }
 
 void DivideInPlace(std::span<float> y, float divisor) {

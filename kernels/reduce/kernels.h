@@ -29,7 +29,7 @@ using Reducer = void (*)(const std::byte* x, const Extent& extent, int64_t colum
 // For float, double, int32 and int64. Integer sums wrap, and NaN is both largest and smallest.
 Reducer ReducerFor(DType dtype, Reduction reduction);
 
-// The largest or the sum of the first lengths[c] values in each column c, or 0 for none.
+// The largest or the sum of the first lengths[c] values in each column c: -inf or 0 for none.
 void ReduceColumnPrefixes(bool largest, const float* x, int64_t stride,
                           std::span<const int32_t> lengths, float* y);
 

@@ -1,3 +1,4 @@
+#include "core/cpu/tuning.h"
 #include "doppio/detail/simd_targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -16,14 +17,37 @@ namespace {
 // pass over several short rows lets the processor overlap their sums, roots and divisions.
 template <class F>
 HWY_INLINE void ForBlocks(size_t values, size_t width, const F& f) {
-  constexpr size_t kBlockValues = 2048;
+  const size_t most = cpu::ThisTuning().l1_tile_bytes / (2 * sizeof(float));
   const size_t count = values / width;
-  const size_t block = values <= kBlockValues ? count : kBlockValues / width + 1;
+  const size_t block = values <= most ? count : most / width + 1;
   for (size_t first = 0; first < count; first += block) f(first, std::min(block, count - first));
+}
+
+// One pass takes the exponentials, adds them up, and meanwhile fetches the next row.
+HWY_FLATTEN void SoftmaxOfWideRow(const float* x, size_t n, float* y) {
+  const hn::ScalableTag<float> d;
+  const size_t lanes = hn::Lanes(d), whole = n / lanes * lanes;
+  const auto top = hn::Set(d, FoldRow<Selecting<true, false>>(d, n, Itself(), x));
+  const auto last = ExpOfBounded(d, hn::Sub(hn::LoadU(d, x + n - lanes), top));
+  const auto sums = FoldVectors<Summing>(n / lanes, [&](size_t i) HWY_ATTR {
+    PrefetchAhead(x + i * lanes, n * sizeof(float));
+    const auto power = ExpOfBounded(d, hn::Sub(hn::LoadU(d, x + i * lanes), top));
+    hn::StoreU(power, d, y + i * lanes);
+    return power;
+  });
+  const auto rest = hn::IfThenZeroElse(hn::FirstN(d, lanes - (n - whole)), last);
+  const auto scale = hn::Div(hn::Set(d, 1.0f), hn::SumOfLanes(d, hn::Add(sums, rest)));
+  for (size_t i = 0; i < whole; i += lanes)
+    hn::StoreU(hn::Mul(hn::LoadU(d, y + i), scale), d, y + i);
+  hn::StoreU(hn::Mul(last, scale), d, y + n - lanes);
 }
 
 void SoftmaxRows(std::span<const float> x, int64_t width, float* y) {
   const size_t n = width;
+  if (n >= 12 * hn::Lanes(hn::ScalableTag<float>())) {
+    for (size_t i = 0; i < x.size(); i += n) SoftmaxOfWideRow(&x[i], n, y + i);
+    return;
+  }
   ForBlocks(x.size(), n, [=](size_t first, size_t some) HWY_ATTR {
     const float* const from = x.data() + first * n;
     float* const to = y + first * n;
@@ -49,30 +73,48 @@ void ScaleColumns(std::span<const float> x, int64_t width, const float* scale, c
   });
 }
 
+// Rows are measured from their first value, the pivot. So a constant row has exactly its value as
+// its mean, and a large common offset costs no precision. Until the last pass, `means` holds the
+// means less the pivots.
 void NormalizeBlock(const float* x, size_t count, size_t width, RowNorm norm, float* y) {
   const auto size = static_cast<float>(width);
-  const auto mean_of = [=](auto rows) HWY_ATTR {
-    return rows.Spread(norm.means == nullptr ? hn::Zero(rows.kTag)
-                                             : hn::LoadU(rows.kTag, norm.means + rows.first));
+  const bool centred = norm.means != nullptr;
+  const auto pivot_of = [=](auto rows) HWY_ATTR {
+    return centred ? FiniteOrZero(rows.FirstColumn(x)) : hn::Zero(rows.kTag);
   };
-  ForRows(norm.means == nullptr ? 0 : count, width, [=](auto rows) HWY_ATTR {
-    const auto sum = rows.template Fold<Summing>(Itself(), x);
+  // The mean as a float, and what rounding it has lost.
+  const auto mean_of = [=](auto rows, auto& lost) HWY_ATTR {
+    const auto offset =
+        centred ? hn::LoadU(rows.kTag, norm.means + rows.first) : hn::Zero(rows.kTag);
+    const auto pivot = pivot_of(rows), mean = hn::Add(pivot, offset);
+    lost = hn::Sub(offset, hn::Sub(mean, pivot));
+    return mean;
+  };
+  ForRows(centred ? count : 0, width, [=](auto rows) HWY_ATTR {
+    const auto pivot = rows.Spread(pivot_of(rows));
+    const auto sum =
+        rows.template Fold<Summing>([&](auto v) HWY_ATTR { return hn::Sub(v, pivot); }, x);
     hn::StoreU(hn::Div(sum, hn::Set(rows.kTag, size)), rows.kTag, norm.means + rows.first);
   });
   ForRows(count, width, [=, share = 1 / size](auto rows) HWY_ATTR {
     const auto d = rows.kTag;
-    const auto mean = mean_of(rows);
+    auto lost = hn::Zero(d);
+    const auto mean = rows.Spread(mean_of(rows, lost));
     const auto square = [&](auto v) HWY_ATTR { return Squared()(hn::Sub(v, mean)); };
-    const auto variance = hn::Mul(rows.template Fold<Summing>(square, x), hn::Set(d, share));
+    const auto squares = hn::Mul(rows.template Fold<Summing>(square, x), hn::Set(d, share));
+    const auto variance = AtLeast(hn::Zero(d), hn::NegMulAdd(lost, lost, squares));
     hn::StoreU(hn::Sqrt(hn::Add(variance, hn::Set(d, norm.epsilon))), d,
                norm.deviations + rows.first);
   });
   ForRows(count, width, [=](auto rows) HWY_ATTR {
     const auto d = rows.kTag;
     const auto inverse = hn::Div(hn::Set(d, 1.0f), hn::LoadU(d, norm.deviations + rows.first));
-    if (norm.means == nullptr) hn::StoreU(inverse, d, norm.deviations + rows.first);
-    const auto mean = mean_of(rows), scale = rows.Spread(inverse);
-    const auto plain = [&](auto v) HWY_ATTR { return hn::Mul(hn::Sub(v, mean), scale); };
+    auto lost = hn::Zero(d);
+    const auto means = mean_of(rows, lost);
+    hn::StoreU(centred ? means : inverse, d, (centred ? norm.means : norm.deviations) + rows.first);
+    const auto mean = rows.Spread(means), scale = rows.Spread(inverse);
+    const auto rest = rows.Spread(FiniteOrZero(hn::Mul(lost, inverse)));
+    const auto plain = [&](auto v) HWY_ATTR { return hn::MulSub(hn::Sub(v, mean), scale, rest); };
     const auto affine = [&](auto v, auto gamma, auto beta)
                             HWY_ATTR { return hn::MulAdd(plain(v), gamma, beta); };
     if (norm.gamma == nullptr) {

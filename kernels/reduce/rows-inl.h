@@ -39,7 +39,8 @@ struct OneRow {
   HWY_INLINE void Map(T* y, const F& f, Operands... x) const {
     MapRow(kAlong, width, y + first * width, f, Locate(x)...);
   }
-  // The rows' values, as `term` and `f` can combine them with their arguments.
+  HWY_INLINE PerRow FirstColumn(const T* matrix) const { return hn::LoadU(kTag, Locate(matrix)); }
+  // Broadcasts each row's value, so that `term` and `f` can combine it with their arguments.
   HWY_INLINE hn::Vec<D> Spread(PerRow v) const { return hn::Set(kAlong, hn::GetLane(v)); }
 
   HWY_INLINE const T* Locate(const T* matrix) const { return matrix + first * width; }
@@ -71,6 +72,7 @@ struct NarrowRows {
     if constexpr (kWidth == 2) hn::StoreInterleaved2(c.at[0], c.at[1], kTag, to);
     if constexpr (kWidth == 3) hn::StoreInterleaved3(c.at[0], c.at[1], c.at[2], kTag, to);
   }
+  HWY_INLINE PerRow FirstColumn(const float* matrix) const { return Load(matrix).at[0]; }
   HWY_INLINE PerRow Spread(PerRow v) const { return v; }
 
   HWY_INLINE Columns Load(const float* matrix) const {

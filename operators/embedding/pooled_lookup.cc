@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
+#include "core/cpu/tuning.h"
 #include "kernels/common/row_format.h"
 #include "operators/embedding/indices.h"
 #include "operators/embedding/rows.h"
@@ -14,14 +16,13 @@ using kernels::Encoding;
 using kernels::kLineBytes;
 
 constexpr int64_t kMostRows = int64_t{1} << 31;
-constexpr size_t kMostCachedBytes = size_t{3} << 19;
 // A lookup takes about as long as moving this many bytes, besides those of its row.
 constexpr int64_t kLookupBytes = 96;
 
 // The grain for bags that take as long as reading `bytes` from the cache (embedding/*/small).
 int64_t GrainFor(int64_t bags, double bytes) {
-  constexpr double kLeastShared = 640 << 10;  // About 2.5 microseconds.
-  const double loads = bytes / kLeastShared;
+  // Lookups only read, so they move five times as much as a typical kernel in about the same time.
+  const double loads = bytes / static_cast<double>(5 * cpu::ThisTuning().grain_bytes);
   if (loads < 1) return bags;
   // A short lookup has two parts, and the first is larger because the second starts late.
   const double share = loads < 3 ? 0.5 + 0.15 / loads : 0.5 / loads;
@@ -97,7 +98,8 @@ void PooledLookup::Infer(InferContext& ctx) const {
   pooling.indices.item_bytes = SizeOf(indices >= 0 ? ctx.InputType(indices).dtype : DType::kInt32);
   pooling.positional = weighting == Weights::kPerPosition;
   pooling.mean = pool == Pool::kMean;
-  pooling.cached = (indices < 0 && sorted) || ctx.InputType(0).bytes() <= kMostCachedBytes;
+  pooling.cached = (indices < 0 && sorted) ||
+                   std::cmp_less_equal(ctx.InputType(0).bytes(), cpu::ThisTuning().resident_bytes);
 
   const auto lookups = static_cast<double>(state.lookups);
   const auto bags = static_cast<double>(state.bags);

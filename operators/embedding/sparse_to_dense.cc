@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "doppio/operator.h"
+#include "kernels/common/long_sum.h"
 #include "kernels/common/wrapping_sum.h"
 #include "kernels/embedding/kernels.h"
 #include "operators/embedding/indices.h"
@@ -41,10 +42,33 @@ struct SparseToDense {
     shape[0] = Rows(ctx);
     ctx.SetOutput(0, ctx.InputType(1).dtype, shape);
   }
+  // Whether a row is named so often that a sum in floats would drift. If so, all indices are valid.
+  static bool HasLongSum(const IntegerList& indices, int64_t rows) {
+    constexpr int64_t kMost = 4 * kernels::kLongestChain;
+    if (indices.size() <= kMost) return false;
+    const Scratch<uint16_t> counts(rows);
+    std::ranges::fill(counts.span(), 0);
+    bool found = false;
+    for (int64_t i = 0; i < indices.size(); ++i) {
+      found |= ++counts.data()[CheckedIndex(indices, i, rows)] > kMost;
+    }
+    return found;
+  }
   void Run(OpContext& ctx) const {
     const IntegerList indices(ctx.Input(0));
     const Shape& shape = ctx.OutputShape(0);
     const int64_t width = shape.ProductFrom(1);
+    if (ctx.InputType(1).dtype == DType::kFloat && width > 0 && HasLongSum(indices, shape[0])) {
+      const Scratch<double> sums(shape.size());
+      std::ranges::fill(sums.span(), 0);
+      const float* from = ctx.Input<float>(1).data();
+      for (int64_t i = 0; i < indices.size(); ++i) {
+        for (double& sum : Range{indices[i], indices[i] + 1}.Of(sums.span(), width)) sum += *from++;
+      }
+      std::ranges::transform(sums.span(), ctx.Output<float>(0).begin(),
+                             [](double sum) { return static_cast<float>(sum); });
+      return;
+    }
     std::ranges::fill(ctx.OutputBytes(0), std::byte{0});
     Dispatch<float, int32_t, int64_t>(ctx.InputType(1).dtype, [&]<class T>(T) {
       for (int64_t i = 0; i < indices.size(); ++i) {

@@ -53,8 +53,7 @@ struct ChannelOperator {
         const Range run{std::max(part.begin, image * rows), std::min(part.end, (image + 1) * rows)};
         const int64_t entry = image * image_step + (planar ? run.begin - image * rows : 0);
         (planar ? kernels::AffineRows : kernels::AffineColumns)(
-            run.Of(x, width).data(), {affine.scale + entry, affine.bias + entry, affine.floor},
-            width, run.Of(y, width));
+            run.Of(x, width).data(), affine.From(entry), width, run.Of(y, width));
       }
     });
   }
@@ -134,55 +133,59 @@ struct GroupNorm : ChannelOperator {
   }
 
   // Finds the moments of each channel of each image.
-  void Measure(const OpContext& ctx, std::span<float> means, float* variances) const {
+  void Measure(const OpContext& ctx, int64_t count, kernels::Moments moments) const {
     const std::span<const float> x = ctx.Input<float>(0);
     const int64_t channels = Channels(ctx.InputShape(0), order);
-    const int64_t pixels = std::ssize(x) / std::ssize(means);
+    const int64_t pixels = std::ssize(x) / count;
     if (order == Order::kNchw || channels == 1) {
-      ctx.ParallelFor(std::ssize(means), GrainForBytes(8 * pixels), [&](Range part) {
-        kernels::RowMoments(part.Of(x, pixels).data(), pixels, part.Of(means),
-                            variances + part.begin);
+      ctx.ParallelFor(count, GrainForBytes(8 * pixels), [&](Range part) {
+        kernels::RowMoments(part.Of(x, pixels).data(), part.size(), pixels,
+                            moments.From(part.begin));
       });
       return;
     }
     constexpr int64_t kColumns = 16;  // A cache line.
     const int64_t strips = DivideUp(channels, kColumns);
-    ctx.ParallelFor(
-        ctx.InputShape(0)[0] * strips, GrainForBytes(8 * kColumns * pixels), [&](Range part) {
-          for (int64_t i = part.begin; i < part.end; ++i) {
-            const int64_t first = i / strips * channels, column = i % strips * kColumns;
-            const Range strip{first + column, first + std::min(column + kColumns, channels)};
-            kernels::ColumnMoments(x.data() + first * pixels + column, pixels, channels,
-                                   strip.Of(means), variances + strip.begin);
-          }
-        });
+    ctx.ParallelFor(ctx.InputShape(0)[0] * strips, GrainForBytes(8 * kColumns * pixels),
+                    [&](Range part) {
+                      for (int64_t i = part.begin; i < part.end; ++i) {
+                        const int64_t first = i / strips * channels, column = i % strips * kColumns;
+                        kernels::ColumnMoments(x.data() + first * pixels + column, pixels, channels,
+                                               std::min(kColumns, channels - column),
+                                               moments.From(first + column));
+                      }
+                    });
   }
 
   void Run(OpContext& ctx) const {
     const Shape& shape = ctx.InputShape(0);
     if (shape[0] == 0) return;
     const int64_t channels = Channels(shape, order), members = channels / group.value_or(channels);
-    // Each channel's mean and variance, which then give way to its bias and scale.
-    const Scratch<float> firsts(shape[0] * channels), seconds(shape[0] * channels);
-    Measure(ctx, firsts.span(), seconds.data());
+    // Each channel's pivot, offset and variance are then replaced by its centre, bias and scale.
+    const int64_t count = shape[0] * channels;
+    const Scratch<float> tables(3 * count);
+    const kernels::Moments all{tables.data(), tables.data() + count, tables.data() + 2 * count};
+    Measure(ctx, count, all);
     const auto gamma = ctx.Input<float>(1), beta = ctx.Input<float>(2);
-    for (int64_t g = 0; g * members < shape[0] * channels; ++g) {
-      float *first = firsts.data() + g * members, *second = seconds.data() + g * members;
+    for (int64_t g = 0; g * members < count; ++g) {
+      const kernels::Moments own = all.From(g * members);
+      const auto mean_of = [&](int64_t i) { return double{own.pivots[i]} + own.offsets[i]; };
       double mean = 0, variance = 0;
-      for (int64_t i = 0; i < members; ++i) mean += first[i];
+      for (int64_t i = 0; i < members; ++i) mean += mean_of(i);
       mean /= static_cast<double>(members);
       for (int64_t i = 0; i < members; ++i) {
-        variance += second[i] + (first[i] - mean) * (first[i] - mean);
+        variance += own.variances[i] + (mean_of(i) - mean) * (mean_of(i) - mean);
       }
       const double inverse = 1 / std::sqrt(variance / static_cast<double>(members) + epsilon);
       for (int64_t i = 0, c = g * members % channels; i < members; ++i, ++c) {
-        second[i] = static_cast<float>(gamma[c] * inverse);
-        first[i] = static_cast<float>(beta[c] - mean * second[i]);
+        own.pivots[i] = static_cast<float>(mean);
+        own.variances[i] = static_cast<float>(gamma[c] * inverse);
+        own.offsets[i] = static_cast<float>(beta[c] - (mean - own.pivots[i]) * own.variances[i]);
       }
       if (ctx.OutputIsUsed(1)) ctx.Output<float>(1)[g] = static_cast<float>(mean);
       if (ctx.OutputIsUsed(2)) ctx.Output<float>(2)[g] = static_cast<float>(inverse);
     }
-    Apply(ctx, {seconds.data(), firsts.data(), floor}, channels);
+    Apply(ctx, {all.variances, all.offsets, floor, all.pivots}, channels);
   }
 };
 

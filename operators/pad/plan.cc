@@ -165,6 +165,12 @@ void PadPlan::BuildUnit(const Padding& inner) {
     output *= axis.output;
   }
   if (padded_axes > 1 || (padded_axes == 1 && copy.size() < kShortestCopy)) copy = {output, output};
+  // A shuffle stores 16 bytes in any case, so those at the borders also take the ends of the copy.
+  if (copy.size() >= kShortestCopy && inner.mode != PadMode::kWrap) {
+    constexpr auto kWidth = static_cast<int64_t>(PadShuffle::kBytes);
+    if (copy.begin < kWidth) copy.begin = RoundUp(copy.begin, kWidth);
+    if (output - copy.end < kWidth) copy.end = output - RoundUp(output - copy.end, kWidth);
+  }
 
   unit_ = {};
   PadShuffle* const shuffles = shuffles_.Resize(output - copy.size()).data();

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <type_traits>
 
 #include "doppio/operator.h"
 #include "kernels/common/wrapping_sum.h"
@@ -34,7 +35,9 @@ inline T ReduceLine(bool largest, const T* x, int64_t n, int64_t stride) {
       all = std::isnan(static_cast<double>(value)) ? value : std::max(all, value);
     }
   } else {
-    for (int64_t i = 1; i < n; ++i) all = WrappingSum(all, x[i * stride]);
+    std::conditional_t<std::is_same_v<T, float>, double, T> sum = all;
+    for (int64_t i = 1; i < n; ++i) sum = WrappingSum<decltype(sum)>(sum, x[i * stride]);
+    all = static_cast<T>(sum);
   }
   return all;
 }

@@ -1,8 +1,11 @@
 #include "operators/shape/strided_copy.h"
-#include "kernels/common/grains.h"
 
 #include <algorithm>
+#include <bit>
 #include <string>
+
+#include "core/cpu/tuning.h"
+#include "kernels/common/grains.h"
 
 namespace doppio {
 namespace {
@@ -10,8 +13,11 @@ namespace {
 using kernels::CopyAxis;
 using kernels::CopyLoops;
 
-// A block and its copy fit in the first-level cache.
-constexpr int64_t kBlockBytes = 16 << 10;
+// A block and its copy fit in the first-level cache. As a power of two, it holds whole tiles.
+int64_t BlockBytes() {
+  return static_cast<int64_t>(
+      std::bit_floor(static_cast<uint64_t>(cpu::ThisTuning().l1_panel_bytes / 2)));
+}
 // The least side of a transposed block, in runs: a multiple of every tile's.
 constexpr int64_t kBlockSide = 64;
 
@@ -78,13 +84,13 @@ void StridedCopy::Finish() {
   const int64_t bytes = count_ * static_cast<int64_t>(SizeOf(dtype_));
   stores_ = StoresFor(static_cast<size_t>(bytes));
   blocks_ = 1;
-  if (bytes > kBlockBytes || rank_ > kInner) ChooseBlock();
+  if (bytes > BlockBytes() || rank_ > kInner) ChooseBlock();
 }
 
 void StridedCopy::ChooseBlock() {
   const auto element = static_cast<int64_t>(SizeOf(dtype_));
-  block_[0] = std::min(axes_[0].size, kBlockBytes / element * element);
-  const int64_t runs = kBlockBytes / block_[0];
+  block_[0] = std::min(axes_[0].size, BlockBytes() / element * element);
+  const int64_t runs = BlockBytes() / block_[0];
   if (axes_[2].from == block_[0] && axes_[1].from != 0 && runs >= 4 * kBlockSide) {
     const auto side = [runs](int64_t size, int64_t other) {
       const int64_t most = RoundUp(std::max<int64_t>(runs / other, 1), kBlockSide);

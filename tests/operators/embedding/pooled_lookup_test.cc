@@ -120,6 +120,33 @@ TEST(PooledLookupTest, MatchesReferenceOnManyShortBags) {
   }
 }
 
+TEST(PooledLookupTest, MatchesReferenceOnLongBagsAmongShortOnes) {
+  std::vector<int32_t> lengths(150, 2);
+  lengths[0] = 513, lengths[70] = 1100, lengths[71] = 512, lengths[149] = 1024;
+  for (const Table& table : TablesOfEveryFormat(20, 5)) {
+    if (table.data.dtype() != DType::kHalf) ExpectPooled<int32_t>(table, "Mean", lengths);
+  }
+}
+
+TEST(PooledLookupTest, LongSumsDoNotDrift) {
+  constexpr int32_t kCount = 200'000;
+  const std::vector<int32_t> zeros(kCount);
+  std::vector<float> weights(kCount, 1);
+  std::fill_n(weights.begin(), kCount / 2, 3.0F);
+  OpTester("SparseLengthsPositionalWeightedSum")
+      .Within(0, 2e-5)
+      .Input<float>("data", {1, 1}, {200.7F})
+      .Input<float>("weights", {kCount}, weights)
+      .Input<int32_t>("indices", {kCount}, zeros)
+      .Input<int32_t>("lengths", {1}, {kCount})
+      .Expect<float>("Y", {1, 1}, {200.7F * 2 * kCount});
+  OpTester("SparseToDense")
+      .Within(0, 2e-5)
+      .Input<int32_t>("indices", {kCount}, zeros)
+      .Input<float>("values", {kCount}, std::vector(kCount, 200.7F))
+      .Expect<float>("Y", {1}, {200.7F * kCount});
+}
+
 TEST(PooledLookupTest, MatchesReferenceOnTablesBeyondTheCache) {
   const std::vector<int32_t> lengths(400, 21);
   ExpectPooled<int64_t>(PlainTable(DType::kFloat, 12000, 40), "Sum", lengths);
