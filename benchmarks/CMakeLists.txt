@@ -7,10 +7,11 @@ if(DOPPIO_BENCHMARK_ONEDNN)
   target_link_libraries(gemm_vs_onednn PRIVATE doppio::doppio ${DOPPIO_ONEDNN_LIBRARY})
 endif()
 
-foreach(program soak interfaces boundary file_times)
+foreach(program backend_overhead file_speed framework_overhead)
   add_executable(${program} EXCLUDE_FROM_ALL ${program}.cc)
   doppio_compiler_options(${program})
   target_include_directories(${program} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_definitions(${program} PRIVATE DOPPIO_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_link_libraries(${program} PRIVATE doppio::doppio)
 endforeach()
 

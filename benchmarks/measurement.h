@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <cstdio>
 #include <fstream>
 #include <map>
@@ -9,7 +11,7 @@
 #include "doppio/detail/random_tensor.h"
 #include "doppio/doppio.h"
 
-// What the measuring programs share. They run on Linux, from the top of the checkout.
+// What the benchmarks and the soak tests share.
 
 namespace doppio {
 
@@ -27,7 +29,21 @@ double Microseconds(const F& action) {
   return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
 }
 
-// "VmRSS:" is the resident memory now, and "VmHWM:" its peak.
+inline double Rounded(double value) { return std::round(value * 100) / 100; }
+
+// The least time of one call, in microseconds.
+template <class F>
+double Best(int calls, const F& action) {
+  double best = INFINITY;
+  for (int round = 0; round < 7; ++round) {
+    best = std::min(best, Microseconds([&] {
+                      for (int call = 0; call < calls; ++call) action();
+                    }));
+  }
+  return best / calls;
+}
+
+// "VmRSS:" is the resident memory now, and "VmHWM:" its peak. Both are 0 except on Linux.
 inline int64_t Kilobytes(const std::string& field = "VmRSS:") {
   std::ifstream status("/proc/self/status");
   std::string word;
@@ -39,9 +55,9 @@ inline int64_t Kilobytes(const std::string& field = "VmRSS:") {
 }
 
 inline Predictor Ranker(uint32_t seed) {
-  NetSpec init = ReadNet("examples/service/ranker_init.pbtxt");
+  NetSpec init = ReadNet(DOPPIO_SOURCE_DIR "/examples/service/ranker_init.pbtxt");
   init.random_seed = seed;
-  return Predictor(MakeModel(init, ReadNet("examples/service/ranker.pbtxt")));
+  return Predictor(MakeModel(init, ReadNet(DOPPIO_SOURCE_DIR "/examples/service/ranker.pbtxt")));
 }
 
 inline TensorMap Request(int64_t batch) {
@@ -54,14 +70,15 @@ inline TensorMap Request(int64_t batch) {
           {"item_lengths", lengths}};
 }
 
-// Runs the measurement that the command line names. One that returns false has seen a wrong result.
+// Runs the measurement that the command line names.
 inline int RunChosen(int argc, char** argv,
-                     const std::map<std::string, bool (*)()>& measurements) try {
+                     const std::map<std::string, void (*)()>& measurements) try {
   std::vector<std::string> names;
   for (const auto& [name, measure] : measurements) names.push_back(name);
   const auto chosen = measurements.find(argc == 2 ? argv[1] : "");
   DOPPIO_CHECK(chosen != measurements.end(), "usage: ", argv[0], " ", Join(names, "|"));
-  return chosen->second() ? 0 : 1;
+  chosen->second();
+  return 0;
 } catch (const Error& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

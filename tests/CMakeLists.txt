@@ -32,6 +32,12 @@ if(DOPPIO_FAMILIES STREQUAL "all")
   if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")  # Sanitizers bring an allocator of their own.
     doppio_add_tests(allocation allocation)
   endif()
+  doppio_add_tests(soak soak)
+  find_package(Python3 QUIET COMPONENTS Interpreter)
+  if(Python3_FOUND AND NOT CMAKE_CROSSCOMPILING)
+    add_test(NAME soak_kill_saves COMMAND Python3::Interpreter
+      ${CMAKE_CURRENT_SOURCE_DIR}/soak/kill_saves.py $<TARGET_FILE:doppio_program>)
+  endif()
   add_subdirectory(fuzz)
   add_subdirectory(mpi)
   add_subdirectory(docs)

@@ -2,11 +2,13 @@
 #include <cmath>
 
 #include "benchmarks/measurement.h"
+#include "core/platform/temporary_folder.h"
 #include "doppio/model_file.h"
 #include "doppio/tensor_file.h"
 
-// Doppio's side of benchmarks/peers/files.py. It reads the files that Caffe2 has left in the
-// current folder, writes its own beside them, and prints the milliseconds that each job takes.
+// How fast files are read and written. `binary` and `text` are Doppio's side of peers/file_speed.py:
+// they read the files that Caffe2 has left in the current folder, write their own beside them, and
+// print the milliseconds that each job takes. `throughput` times one large tensor in each format.
 
 namespace doppio {
 namespace {
@@ -48,7 +50,7 @@ void TimeNet(const char* kind, const std::string& extension) {
   Time(Text(kind, " export").c_str(), [&] { return write(MakeInitNet(blobs)); });
 }
 
-bool Binary() {
+void Binary() {
   Time("minidb read", Load);
   Workspace workspace = Load();
   const OpSpec save{.type = "Save", .inputs = workspace.Blobs(), .args = Minidb("doppio.minidb")};
@@ -57,17 +59,34 @@ bool Binary() {
     return true;
   });
   TimeNet("init net", ".pb");
-  return true;
 }
 
-bool AsText() {
+void AsText() {
   TimeNet("text net", ".pbtxt");
-  return true;
+}
+
+void Throughput() {
+  const platform::TemporaryFolder folder;
+  const std::string path = folder.path() + "/file";
+  const BlobMap blobs = {{"w", RandomTensor({DType::kFloat, {1 << 13, 1 << 12}}, -1, 1)}};
+  const Tensor& tensor = blobs.at("w").tensor();
+  const auto report = [&](const char* name, const auto& write, const auto& read) {
+    const double kilobytes = static_cast<double>(tensor.bytes().size()) / 1000;
+    const double written = kilobytes / Best(1, write);
+    Say(name, ": write and flush ", Rounded(written), " GB/s, read ",
+        Rounded(kilobytes / Best(1, read)), " GB/s");
+  };
+  report("safetensors", [&] { WriteSafetensors(path, blobs); }, [&] { ReadBlobs(path); });
+  report("npy", [&] { WriteNpy(path, tensor); }, [&] { ReadNpy(path); });
+  report("minidb", [&] { WriteMinidb(path, blobs); }, [&] { ReadBlobs(path); });
+  report(
+      "init net", [&] { WriteNet(path, MakeInitNet(blobs), FileFormat::kBinary); },
+      [&] { MakeModel(ReadNet(path), {}); });
 }
 
 }  // namespace
 }  // namespace doppio
 
 int main(int argc, char** argv) {
-  return doppio::RunChosen(argc, argv, {{"binary", doppio::Binary}, {"text", doppio::AsText}});
+  return doppio::RunChosen(argc, argv, {{"binary", doppio::Binary}, {"text", doppio::AsText}, {"throughput", doppio::Throughput}});
 }

@@ -6,28 +6,11 @@
 #include <thread>
 
 #include "benchmarks/measurement.h"
-#include "core/platform/temporary_folder.h"
-#include "doppio/model_file.h"
-#include "doppio/tensor_file.h"
 
 // What the framework itself costs, through each interface. See docs/performance.md.
 
 namespace doppio {
 namespace {
-
-double Rounded(double value) { return std::round(value * 100) / 100; }
-
-// The least time of one call, in microseconds.
-template <class F>
-double Best(int calls, const F& action) {
-  double best = INFINITY;
-  for (int round = 0; round < 7; ++round) {
-    best = std::min(best, Microseconds([&] {
-                      for (int call = 0; call < calls; ++call) action();
-                    }));
-  }
-  return best / calls;
-}
 
 // No rule shortens it, so it shows the cost per operator.
 std::string Chain(int count) {
@@ -38,7 +21,7 @@ std::string Chain(int count) {
   return text;
 }
 
-bool Calls() {
+void Calls() {
   const Tensor one = Tensor::From<float>({1}, {1});
   for (const int count : {1, 1000}) {
     const NetSpec net = ParseNet(Chain(count));
@@ -59,10 +42,9 @@ bool Calls() {
     report("RunNetOnce", [&] { plain.RunNetOnce(net); });
     if (count == 1) report("RunOperatorOnce", [&] { plain.RunOperatorOnce(net.ops[0]); });
   }
-  return true;
 }
 
-bool Load() {
+void Load() {
   for (const int count : {1'000, 10'000, 100'000, 1'000'000}) {
     const std::string text = Chain(count);
     std::optional<Predictor> predictor;
@@ -73,30 +55,9 @@ bool Load() {
     Say(predictor->net().step_count(), " operators: first result after ", Rounded(time / 1000),
         " ms, with a peak of ", Kilobytes("VmHWM:") / 1024, " MB");
   }
-  return true;
 }
 
-bool Files() {
-  const platform::TemporaryFolder folder;
-  const std::string path = folder.path() + "/file";
-  const BlobMap blobs = {{"w", RandomTensor({DType::kFloat, {1 << 13, 1 << 12}}, -1, 1)}};
-  const Tensor& tensor = blobs.at("w").tensor();
-  const auto report = [&](const char* name, const auto& write, const auto& read) {
-    const double kilobytes = static_cast<double>(tensor.bytes().size()) / 1000;
-    const double written = kilobytes / Best(1, write);
-    Say(name, ": write and flush ", Rounded(written), " GB/s, read ",
-        Rounded(kilobytes / Best(1, read)), " GB/s");
-  };
-  report("safetensors", [&] { WriteSafetensors(path, blobs); }, [&] { ReadBlobs(path); });
-  report("npy", [&] { WriteNpy(path, tensor); }, [&] { ReadNpy(path); });
-  report("minidb", [&] { WriteMinidb(path, blobs); }, [&] { ReadBlobs(path); });
-  report(
-      "init net", [&] { WriteNet(path, MakeInitNet(blobs), FileFormat::kBinary); },
-      [&] { MakeModel(ReadNet(path), {}); });
-  return true;
-}
-
-bool ChangingBatches() {
+void ChangingBatches() {
   const Predictor model = Ranker(0);
   Workspace workspace = model.NewWorkspace();
   for (const int64_t largest : {16, 256}) {
@@ -117,17 +78,15 @@ bool ChangingBatches() {
     Say("batches of 1 to ", largest, ": ", Rounded(shuffled), " us shuffled, ", Rounded(sorted),
         " us sorted, ratio ", Rounded(shuffled / sorted));
   }
-  return true;
 }
 
-bool IdlePool() {
+void IdlePool() {
   ThreadPool pool(8);
   pool.ParallelFor(1000, 1, [](Range) {});
   std::this_thread::sleep_for(std::chrono::milliseconds(50));
   const std::clock_t before = std::clock();
   std::this_thread::sleep_for(std::chrono::seconds(1));
   Say("CPU time in an idle second: ", (std::clock() - before) * 1'000'000 / CLOCKS_PER_SEC, " us");
-  return true;
 }
 
 }  // namespace
@@ -137,7 +96,6 @@ int main(int argc, char** argv) {
   return doppio::RunChosen(argc, argv,
                            {{"calls", doppio::Calls},
                             {"load", doppio::Load},
-                            {"files", doppio::Files},
                             {"batches", doppio::ChangingBatches},
                             {"idle", doppio::IdlePool}});
 }

@@ -1,15 +1,21 @@
+#include <gtest/gtest.h>
+
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <mutex>
 #include <random>
 #include <thread>
 
 #include "benchmarks/measurement.h"
+#include "doppio/limits.h"
 
-// The long runs of docs/reliability.md.
+// The long runs of docs/reliability.md. They are short unless DOPPIO_SOAK is set.
 
 namespace doppio {
 namespace {
+
+const bool kFullLength = std::getenv("DOPPIO_SOAK") != nullptr;
 
 // Requests of 1 to 64 candidates, and what each of two models answers when it is asked alone.
 struct Workload {
@@ -43,28 +49,28 @@ bool RefusesSpoiled(const Predictor& model, TensorMap request, uint64_t how) {
   }
 }
 
-bool ManyRequests() {
-  constexpr int64_t kRequests = 1'000'000;
+TEST(SoakTest, ManyCallersGetRightAnswersWhileTheModelIsReplaced) {
+  const int64_t total = kFullLength ? 1'000'000 : 400, replacements = kFullLength ? 100 : 4;
   const Workload workload;
   std::mutex mutex;
   std::pair<Predictor, uint32_t> current(Ranker(0), 0);
   std::atomic<int64_t> next = 0, wrong = 0;
   const auto serve = [&](uint64_t id) {
     std::mt19937_64 random(id);
-    for (int64_t i = 0; (i = ++next) <= kRequests;) {
-      if (i % (kRequests / 100) == 0) {
-        const auto seed = static_cast<uint32_t>(i / (kRequests / 100) % 2);
+    for (int64_t i = 0; (i = ++next) <= total;) {
+      if (i % (total / replacements) == 0) {
+        const auto seed = static_cast<uint32_t>(i / (total / replacements) % 2);
         std::pair<Predictor, uint32_t> fresh(Ranker(seed), seed);
         const std::lock_guard lock(mutex);
         std::swap(current, fresh);
       }
-      if (i % (kRequests / 10) == kRequests / 200)
+      if (kFullLength && i % (total / 10) == total / 200)
         Say(i, " requests: ", Kilobytes(), " kB resident");
       std::unique_lock lock(mutex);
       const auto [model, seed] = current;
       lock.unlock();
       const size_t request = random() % workload.requests.size();
-      if (i % 100 == 7 ? !RefusesSpoiled(model, workload.requests[request], random())
+      if (i % (kFullLength ? 100 : 10) == 7 ? !RefusesSpoiled(model, workload.requests[request], random())
                        : !workload.AnswersRight(model, seed, request)) {
         ++wrong;
       }
@@ -73,23 +79,26 @@ bool ManyRequests() {
   std::vector<std::thread> threads;
   for (uint64_t id = 0; id < 8; ++id) threads.emplace_back(serve, id);
   for (std::thread& thread : threads) thread.join();
-  Say(kRequests, " requests from 8 threads, 1% of them bad, 100 replacements: ", wrong.load(),
-      " wrong");
-  return wrong == 0;
+  EXPECT_EQ(wrong, 0);
 }
 
-bool FreshThreads() {
+TEST(SoakTest, ARequestOnANewThreadLeavesNoMemoryBehind) {
   const Workload workload;
   const Predictor model = Ranker(0);
-  int wrong = 0;
-  for (size_t i = 1; i <= 1000; ++i) {
-    std::thread([&] { wrong += workload.AnswersRight(model, 0, i % 64) ? 0 : 1; }).join();
-    if (i % 200 == 0) Say(i, " threads: ", Kilobytes(), " kB resident, ", wrong, " wrong");
+  const auto ask = [&](size_t request) {
+    std::thread([&] { EXPECT_TRUE(workload.AnswersRight(model, 0, request)); }).join();
+  };
+  ask(63);
+  const int64_t settled = MemoryInUse();
+  for (size_t i = 1; i <= (kFullLength ? 1000 : 20); ++i) {
+    ask(i % 64);
+    if (i % 200 == 0) Say(i, " threads: ", Kilobytes(), " kB resident");
   }
-  return wrong == 0;
+  EXPECT_LE(MemoryInUse(), settled);
 }
 
-bool HugeTensor() {
+TEST(SoakTest, IndexesPastTwoToThe31) {
+  if (!kFullLength) GTEST_SKIP() << "it needs DOPPIO_SOAK and 14 GB";
   constexpr int64_t kSize = (int64_t{1} << 31) + 1001;
   const auto source = [](int64_t i) { return i % 251; };
   Tensor x(DType::kFloat, {kSize});
@@ -101,25 +110,18 @@ bool HugeTensor() {
       op { type: "Int8Pad" input: "q" output: "p" arg { name: "pads" ints: [3, 3] }
            arg { name: "mode" s: "reflect" } }
       op { type: "Clamp" input: "p" output: "y" arg { name: "max" f: 200 } })");
-  int64_t wrong = 0;
   for (const bool rewrite : {true, false}) {
     const TensorMap outputs = Predictor({net, {}}, {.rewrite = rewrite}).Run({{"x", x}});
     const std::span<const uint8_t> y = outputs.at("y").values<uint8_t>();
+    ASSERT_EQ(std::ssize(y), kSize + 6);
+    int64_t wrong = 0;
     for (int64_t i = 0; i < std::ssize(y); ++i) {
       const int64_t from = i < kSize + 3 ? std::abs(i - 3) : 2 * (kSize - 1) - (i - 3);
       wrong += y[i] == std::min<int64_t>(source(from), 200) ? 0 : 1;
     }
-    Say(rewrite ? "fused: " : "apart: ", y.size(), " elements, ", wrong, " wrong");
+    EXPECT_EQ(wrong, 0) << (rewrite ? "fused" : "not fused");
   }
-  return wrong == 0;
 }
 
 }  // namespace
 }  // namespace doppio
-
-int main(int argc, char** argv) {
-  return doppio::RunChosen(argc, argv,
-                           {{"requests", doppio::ManyRequests},
-                            {"fresh_threads", doppio::FreshThreads},
-                            {"huge", doppio::HugeTensor}});
-}

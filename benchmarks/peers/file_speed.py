@@ -133,10 +133,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("file_times", type=Path, help="the program of that name")
+    parser.add_argument("file_speed", type=Path, help="the program of that name")
     parser.add_argument("rows", nargs="?", default="*", help="a pattern such as 'large/*'")
     args = parser.parse_args()
-    program = args.file_times.resolve()
+    program = args.file_speed.resolve()
     workspace.GlobalInit(["caffe2", "--caffe2_log_level=3"])
     for size in SIZES:
         for dtype in MAKERS:

@@ -3,6 +3,7 @@ whole."""
 
 import argparse
 import collections
+import os
 import random
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import time
 from pathlib import Path
 
 SIZE = 4_000_000
+KILLS = 200 if "DOPPIO_SOAK" in os.environ else 6
 
 
 def write_nets(folder: Path, db_type: str, value: int) -> None:
@@ -29,7 +31,7 @@ def is_all(summary: str, value: int) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("doppio", type=Path, help="the program")
-    parser.add_argument("--kills", type=int, default=200, help="in all, over both formats")
+    parser.add_argument("--kills", type=int, default=KILLS, help="in all, over both formats")
     arguments = parser.parse_args()
     run = [str(arguments.doppio.resolve()), "run"]
     chance = random.Random(1)
