@@ -37,6 +37,11 @@ set_target_properties(doppio_library PROPERTIES
   VISIBILITY_INLINES_HIDDEN ON)
 doppio_compiler_options(doppio_library)
 target_compile_features(doppio_library PUBLIC cxx_std_20)
+if(APPLE AND CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+  # The public headers use std::stop_token, which libc++ hides behind this flag before version 20.
+  target_compile_options(doppio_library PUBLIC -fexperimental-library)
+  target_link_options(doppio_library PUBLIC -fexperimental-library)
+endif()
 target_compile_definitions(doppio_library PRIVATE DOPPIO_BUILDING)
 target_include_directories(doppio_library
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/core/include>

@@ -52,7 +52,7 @@ run_all() {
     # shellcheck disable=SC2181
     (($? == 0)) || result=FAILED status=1
     set -e
-    table+=$(printf '\n%-10s %s %5d s' "$name" "$result" $((SECONDS - start)))
+    table+=$(printf '\n%-13s %s %5d s' "$name" "$result" $((SECONDS - start)))
   done
   echo "$table"
   return $status

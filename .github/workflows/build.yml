@@ -29,16 +29,17 @@ jobs:
       matrix:
         include:
           - {os: windows-latest, preset: msvc}
+          - {os: windows-latest, preset: clang-cl}
           - {os: macos-latest, preset: macos}
     steps:
       - uses: actions/checkout@v4
-      - if: matrix.preset == 'msvc'
+      - if: runner.os == 'Windows'
         uses: ilammy/msvc-dev-cmd@v1
-      - if: matrix.preset == 'msvc'
+      - if: runner.os == 'Windows'
         shell: bash
         run: echo "VCPKG_ROOT=$VCPKG_INSTALLATION_ROOT" >>"$GITHUB_ENV"
       - if: matrix.preset == 'macos'
-        run: brew install ninja protobuf gflags glog highway nlohmann-json xxhash googletest
+        run: brew install ninja protobuf gflags glog cpuinfo highway nlohmann-json xxhash googletest
       - run: cmake --preset ${{ matrix.preset }}
       - run: cmake --build --preset ${{ matrix.preset }}
       - run: ctest --preset ${{ matrix.preset }}

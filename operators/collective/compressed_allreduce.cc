@@ -80,7 +80,7 @@ class CompressedSum {
     } catch (const Error&) {  // Its row numbers would mean nothing to the user.
       const int64_t first = first_row * codec_.width;
       Fail("X, its sum and their ranges must be finite, but are not within elements ", first,
-           " to ", std::min(first + std::ssize(values), std::ssize(x_)) - 1);
+           " to ", std::min<int64_t>(first + std::ssize(values), std::ssize(x_)) - 1);
     }
   }
 

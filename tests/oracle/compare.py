@@ -17,8 +17,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-sys.path += [str(HERE.parents[1] / "benchmarks" / folder) for folder in ("operators", "peers")]
+sys.path.append(str(Path(__file__).resolve().parents[2] / "benchmarks/operators"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "benchmarks/peers"))
 
 import numpy as np
 from graph import Graph, Quantized, Tensor, raw, read_tensors
@@ -54,8 +54,8 @@ def difference(tensor: Tensor, expected: np.ndarray) -> str | None:
     wrong = np.flatnonzero(~same)
     if wrong.size == 0:
         return None
-    first = wrong[0]
-    return f"differs in {wrong.size} of {got.size} elements: {got.flat[first]}, not {expected.flat[first]}"
+    example = f"{got.flat[wrong[0]]}, not {expected.flat[wrong[0]]}"
+    return f"differs in {wrong.size} of {got.size} elements, such as {example}"
 
 
 def fault(doppio: str, folder: Path) -> str | None:
@@ -81,7 +81,7 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="copy the cases that differ here")
     args = parser.parse_args()
     counts: collections.Counter[str] = collections.Counter()
-    command = [*peer_python("caffe2"), str(HERE / "run_caffe2.py")]
+    command = [*peer_python("caffe2"), str(Path(__file__).with_name("run_caffe2.py"))]
     pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=quiet, text=True) as caffe2:
         assert caffe2.stdout
@@ -96,7 +96,9 @@ def main() -> None:
                 if answer == "cannot" and not name.startswith("random/"):
                     counts["lacking"] += 1
                     continue
-                found = fault(args.doppio, Path(scratch)) if answer == "ran" else "Caffe2 refuses it"
+                found = (
+                    fault(args.doppio, Path(scratch)) if answer == "ran" else "Caffe2 refuses it"
+                )
                 counts["differ" if found else "agree"] += 1
                 if found:
                     print(f"{name}: {found}", flush=True)

@@ -52,7 +52,9 @@ class RandomNet(Builder):
         self.add(shape, kind, x, *slopes, **args)
 
     def scale(self, x: str, *shape: int) -> None:
-        self.add(shape, self.pick("Mul", "Add", "Sub"), x, self.param(shape[1]), broadcast=1, axis=1)
+        self.add(
+            shape, self.pick("Mul", "Add", "Sub"), x, self.param(shape[1]), broadcast=1, axis=1
+        )
 
     def rejoin(self, x: str, *shape: int) -> None:
         other = self.pick(*(name for name, known in self.shapes.items() if known == shape))
