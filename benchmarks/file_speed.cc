@@ -6,9 +6,10 @@
 #include "doppio/model_file.h"
 #include "doppio/tensor_file.h"
 
-// How fast files are read and written. `binary` and `text` are Doppio's side of peers/file_speed.py:
-// they read the files that Caffe2 has left in the current folder, write their own beside them, and
-// print the milliseconds that each job takes. `throughput` times one large tensor in each format.
+// How fast files are read and written. `binary` and `text` are Doppio's side of
+// peers/file_speed.py: they read the files that Caffe2 has left in the current folder, write their
+// own beside them, and print the milliseconds that each job takes. `throughput` times one large
+// tensor in each format.
 
 namespace doppio {
 namespace {
@@ -61,9 +62,7 @@ void Binary() {
   TimeNet("init net", ".pb");
 }
 
-void AsText() {
-  TimeNet("text net", ".pbtxt");
-}
+void AsText() { TimeNet("text net", ".pbtxt"); }
 
 void Throughput() {
   const platform::TemporaryFolder folder;
@@ -88,5 +87,7 @@ void Throughput() {
 }  // namespace doppio
 
 int main(int argc, char** argv) {
-  return doppio::RunChosen(argc, argv, {{"binary", doppio::Binary}, {"text", doppio::AsText}, {"throughput", doppio::Throughput}});
+  return doppio::RunChosen(
+      argc, argv,
+      {{"binary", doppio::Binary}, {"text", doppio::AsText}, {"throughput", doppio::Throughput}});
 }

@@ -23,8 +23,12 @@ std::span<Slot* const> Outputs(const Call& call) {
 std::span<Call> Parts(const Call& call) { return {call.parts, call.step->parts.size()}; }
 
 void CheckInputType(const PortSchema& port, const Slot& input) {
-  DOPPIO_CHECK(port.types.Contains(input.type), "its input ", port.name, " must be ", port.types,
-               ", but ", Quoted(*input.name), " is ", input.type);
+  DOPPIO_CHECK(
+      port.types.Contains(input.type), "its input ", port.name, " must be ", port.types, ", but ",
+      Quoted(*input.name), " is ",
+      input.type.dtype == DType::kUndefined && input.blob != nullptr && !input.blob->empty()
+          ? input.blob->Describe()
+          : ToString(input.type));
 }
 
 void Unplace(Slot& slot) {

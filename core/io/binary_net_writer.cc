@@ -5,7 +5,7 @@
 #include "core/io/wire_writer.h"
 
 // The fields are those that ToProto fills. Lists of numbers are packed, which every protobuf reader
-// accepts, and which lets floats go to the file as they lie in memory.
+// accepts, and which lets floats be written without a copy.
 
 namespace doppio::io {
 namespace {
@@ -17,7 +17,7 @@ void AddStrings(int number, const std::vector<std::string>& values, WireWriter& 
 }
 
 void AddArgument(const Argument& arg, WireWriter& out) {
-  // This kind has a name in it already, but the last one counts.
+  // These bytes include the old name. A reader takes the last one, which is written next.
   if (arg.kind == Argument::Kind::kOther) out.Raw(arg.s);
   out.Bytes(ArgumentDef::kNameFieldNumber, arg.name);
   switch (arg.kind) {

@@ -7,7 +7,7 @@
 
 namespace doppio::io {
 
-// An element as a number that C++ can compute with.
+// Turns a Half into a float, and leaves other types as they are.
 inline float Widen(Half value) { return ToFloat(value); }
 template <class T>
 T Widen(T value) {

@@ -108,7 +108,7 @@ void CheckNetBytes(size_t bytes) {
 }
 
 void ParseBinary(std::string_view bytes, google::protobuf::Message& message) {
-  // The partial form, since the other one logs what it finds missing.
+  // ParsePartial, because Parse would log missing required fields.
   DOPPIO_CHECK(bytes.size() <= std::numeric_limits<int>::max() &&
                    message.ParsePartialFromArray(bytes.data(), static_cast<int>(bytes.size())) &&
                    message.IsInitialized(),

@@ -12,7 +12,7 @@
 
 namespace doppio {
 
-// Where the fields of a message stand in its text.
+// The line of each field in a message's text.
 struct TextLocations : google::protobuf::TextFormat::ParseInfoTree {};
 
 }  // namespace doppio
@@ -25,11 +25,11 @@ using Locations = google::protobuf::TextFormat::ParseInfoTree;
 struct Provenance {
   std::string_view source{};
   const Locations* locations = nullptr;  // Null unless it was text.
-  int lines_before = 0;                  // Those of the file that precede the parsed text.
+  int lines_before = 0;                  // The file's lines before the parsed part.
   int depth = 0;                         // The number of nets around it.
   int line = 0;                          // Where it starts; 0 if that is not known.
 
-  // That of a field of `parent`, which came from here. `index` is -1 unless the field repeats.
+  // The provenance of a field of `parent`, this message. `index` is -1 unless the field repeats.
   Provenance OfField(const google::protobuf::Message& parent, int number, int index = -1) const;
   // "file:line: ", or as much of it as is known.
   std::string Position() const { return SourcePosition(source, line); }

@@ -4,7 +4,7 @@
 
 #include "core/io/net_proto.h"
 
-// Tells text from binary and nets from plans, and says what a file that is neither holds instead.
+// Detects whether a file is text or binary, and a net or a plan. Errors name other kinds of file.
 
 namespace doppio::io {
 

@@ -11,7 +11,7 @@ namespace {
 
 namespace pb = google::protobuf;
 
-// Gives old fields their present names, and refuses what `format` would lose.
+// Renames obsolete fields, and refuses what `format` would lose.
 void Prepare(pb::Message& message, FileFormat format) {
   if (message.GetDescriptor() == DeviceOption::descriptor()) {
     auto& device = static_cast<DeviceOption&>(message);

@@ -31,7 +31,8 @@ auto OnPath(const std::string& path, const F& action) {
 }
 
 fs::path FollowLinks(const fs::path& path) {
-  // The part that does not exist is only tidied, and "missing/../link" then needs a second pass.
+  // weakly_canonical follows no links after a missing folder, so "missing/../link" needs two
+  // passes.
   return fs::weakly_canonical(fs::weakly_canonical(fs::absolute(path)));
 }
 
@@ -43,7 +44,7 @@ std::string ResolvePath(const WorkspaceOptions& options, const std::string& path
   if (options.allow_outside_root) return named;
   return OnPath(named, [&] {
     const fs::path top = fs::canonical(ToPath(root)), real = FollowLinks(ToPath(named));
-    // A link that is still there leads to nothing yet, and a write would follow it.
+    // A link that remains is a dangling one, and a write would follow it to anywhere.
     DOPPIO_CHECK(std::ranges::mismatch(top, real).in1 == top.end() && !fs::is_symlink(real),
                  Quoted(path), " leads outside the root folder ", Quoted(FromPath(top)),
                  "; the host can allow that with allow_outside_root");

@@ -10,7 +10,7 @@
 
 namespace doppio::io {
 
-// Where a file that a net names lies: under the root folder, even with a leading slash, unless
+// Resolves a path from a net: relative to the root folder, even with a leading slash, unless
 // `absolute` is set. Throws if that is outside the root folder once links are followed, unless the
 // options allow it.
 std::string ResolvePath(const WorkspaceOptions& options, const std::string& path, bool absolute);

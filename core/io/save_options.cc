@@ -13,7 +13,8 @@ namespace {
 
 constexpr size_t kMaxPatternBytes = 500;
 
-// Other libraries give up on a match that backtracks too much. This one must be told not to try.
+// Other standard libraries abort a match that backtracks too much. libstdc++ does not, but it has a
+// polynomial-time mode.
 #ifdef __GLIBCXX__
 constexpr auto kSyntax = std::regex::ECMAScript | std::regex_constants::__polynomial;
 #else
@@ -21,7 +22,7 @@ constexpr auto kSyntax = std::regex::ECMAScript;
 #endif
 
 void Apply(const BlobSerializationOptions& entry, MinidbLayout& layout) {
-  // Here 0 and -1 have each other's meaning in Save's own argument.
+  // 0 is the default and -1 is one chunk: the reverse of Save's own chunk_size argument.
   const int64_t size = entry.chunk_size();
   DOPPIO_CHECK(size >= -1, "a chunk_size must be -1, 0 or positive, but is ", size);
   if (size != 0) layout.chunk_size = size == -1 ? MinidbLayout::kOneChunk : size;

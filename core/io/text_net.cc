@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kPartBytes = 8192;
 
-// The length of a start of `text` that holds whole fields.
+// The length of the shortest prefix of at least kPartBytes that ends between two top-level fields.
 size_t PartSize(std::string_view text) {
   int depth = 0;
   for (size_t at = 0; at < text.size(); ++at) {
@@ -73,7 +73,7 @@ NetSpec ParseTextNet(std::string_view content, std::string_view source) {
   try {
     return ParseInParts(content, source);
   } catch (const Error&) {
-    // The text as a whole decides what is wrong, and where.
+    // Parse the whole text at once, which gives the right message and position.
     NetDef def;
     return ParsePart(content, {source}, def);
   }

@@ -12,7 +12,7 @@ namespace doppio::io {
 
 inline constexpr size_t kMaxVarintBytes = 10;
 
-// `ended` tells a number that is cut short from one that is too long.
+// Throws for a number that is cut short if `ended`, and else for one that is too long.
 [[noreturn]] void RejectVarint(bool ended);
 
 inline uint64_t TakeVarint(std::string_view& data) {
@@ -38,12 +38,19 @@ inline char* PutVarint(uint64_t value, char* to) {
 // How many numbers end in `data`.
 size_t CountVarints(std::string_view data);
 
-// Reads some of the numbers of up to four bytes that `data` starts with, and returns their count.
-// Neither `data` nor `values` may be empty.
+// Decodes leading numbers of up to four bytes with SIMD, and returns their count. It may stop
+// early, and leaves the rest to TakeVarint. Neither `data` nor `values` may be empty.
 size_t TakeShortVarints(std::string_view& data, std::span<uint32_t> values);
 
-// As PutVarint on each. `to` needs room for kMaxVarintBytes a value.
+// PutVarint on each value. `to` needs room for kMaxVarintBytes per value.
+template <class T>
+char* PutVarints(std::span<const T> values, char* to) {
+  for (const int64_t value : values) to = PutVarint(static_cast<uint64_t>(value), to);
+  return to;
+}
+// Faster forms of it.
 char* PutVarints(std::span<const int32_t> values, char* to);
+char* PutVarints(std::span<const uint8_t> values, char* to);
 
 // Calls `take` with spans of uint32_t or of int64_t, which hold all the numbers of `data` in turn.
 template <class F>

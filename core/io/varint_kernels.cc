@@ -30,8 +30,8 @@ size_t CountVarints(std::string_view data) {
   return count;
 }
 
-// A lane stands for a byte, and decodes the number that would follow it. The lanes whose own byte
-// ends a number are kept. So the first number, which follows no other, is read by itself.
+// Lane i decodes the number that would start after byte i. Compress keeps the lanes whose byte does
+// end a number. No byte precedes the first number, so that one is decoded by scalar code.
 size_t TakeShortVarints(std::string_view& data, std::span<uint32_t> values) {
   const hn::ScalableTag<uint32_t> d;
   const hn::Rebind<uint8_t, decltype(d)> d8;
@@ -64,17 +64,15 @@ size_t TakeShortVarints(std::string_view& data, std::span<uint32_t> values) {
 char* PutVarints(std::span<const int32_t> values, char* to) {
   const hn::ScalableTag<int32_t> d;
   const size_t lanes = hn::Lanes(d);
-  const auto put_each = [&](std::span<const int32_t> part) {
-    for (const int64_t value : part) to = PutVarint(static_cast<uint64_t>(value), to);
-  };
   for (; values.size() >= lanes; values = values.subspan(lanes)) {
     auto word = hn::LoadU(d, values.data());
     if (!hn::AllTrue(d, hn::Eq(hn::ShiftRight<7 * kShortBytes>(word), hn::Zero(d)))) {
-      put_each(values.first(lanes));
+      to = io::PutVarints<int32_t>(values.first(lanes), to);
       continue;
     }
     auto size = hn::Set(d, 1);
-    // Each step moves all but seven more bits up by one, and marks the gap if any of them is set.
+    // Spread the value over bytes: each step shifts the bits from `gap` upwards left by one, and
+    // sets the continuation bit at `gap` unless they are all zero.
     for (const int32_t gap : {0x80, 0x8000, 0x800000}) {
       const auto above = hn::And(word, hn::Set(d, -gap));
       const auto more = hn::VecFromMask(d, hn::Gt(above, hn::Zero(d)));
@@ -90,8 +88,7 @@ char* PutVarints(std::span<const int32_t> values, char* to) {
       to += sizes[i];
     }
   }
-  put_each(values);
-  return to;
+  return io::PutVarints<int32_t>(values, to);
 }
 
 }  // namespace doppio::io::HWY_NAMESPACE
@@ -116,6 +113,16 @@ size_t TakeShortVarints(std::string_view& data, std::span<uint32_t> values) {
 
 char* PutVarints(std::span<const int32_t> values, char* to) {
   return HWY_DYNAMIC_DISPATCH(PutVarints)(values, to);
+}
+
+// Branch-free, because the top bit of a weight is unpredictable.
+char* PutVarints(std::span<const uint8_t> values, char* to) {
+  for (const uint8_t value : values) {
+    to[0] = static_cast<char>(value);
+    to[1] = 1;
+    to += 1 + (value >> 7);
+  }
+  return to;
 }
 
 }  // namespace doppio::io

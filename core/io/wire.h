@@ -6,8 +6,8 @@
 #include "core/io/file.h"
 #include "core/io/varint.h"
 
-// Reads protobuf's binary form, one field at a time. It lets large arrays go from a file to a
-// tensor without a copy in a message.
+// Reads protobuf's binary form, one field at a time. Unlike protobuf's parser and protozero, it
+// needs no message in memory, so large arrays go straight from a file to their tensors.
 
 namespace doppio::io {
 

@@ -6,26 +6,6 @@
 #include "core/io/file.h"
 
 namespace doppio::io {
-namespace {
-
-char* PutAll(std::span<const int32_t> values, char* to) { return PutVarints(values, to); }
-
-char* PutAll(std::span<const int64_t> values, char* to) {
-  for (const int64_t value : values) to = PutVarint(static_cast<uint64_t>(value), to);
-  return to;
-}
-
-// Without a branch, which the bytes of weights would often make the CPU miss.
-char* PutAll(std::span<const uint8_t> values, char* to) {
-  for (const uint8_t value : values) {
-    to[0] = static_cast<char>(value);
-    to[1] = 1;
-    to += 1 + (value >> 7);
-  }
-  return to;
-}
-
-}  // namespace
 
 void WireWriter::Varint(uint64_t value) {
   if (value < 0x80) return copied_.push_back(static_cast<char>(value));
@@ -61,7 +41,7 @@ void WireWriter::Integers(int number, std::span<const T> values) {
     std::array<char, kBatch * kMaxVarintBytes> digits;
     for (size_t at = 0; at < values.size(); at += kBatch) {
       const char* const end =
-          PutAll(values.subspan(at, std::min(kBatch, values.size() - at)), digits.data());
+          PutVarints(values.subspan(at, std::min(kBatch, values.size() - at)), digits.data());
       copied_.append(digits.data(), end - digits.data());
     }
   });

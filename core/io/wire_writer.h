@@ -11,8 +11,8 @@
 
 namespace doppio::io {
 
-// Writes protobuf's binary form, one field at a time. Long values go to the file from where they
-// lie, and so must stay there until MoveTo.
+// Writes protobuf's binary form, one field at a time. Long values are not copied, so they must
+// stay alive until MoveTo.
 class WireWriter {
  public:
   void Integer(int number, int64_t value);
@@ -30,19 +30,19 @@ class WireWriter {
   template <class F>
   void Nested(int number, const F& fill) {
     Varint(WireTag(number, WireType::kBytes));
-    Varint(0);  // Room for a short length.
+    Varint(0);  // A placeholder for the length; a longer one is inserted.
     const size_t start = copied_.size(), before = size();
     fill();
     SetLengthBefore(start, size() - before);
   }
 
   size_t size() const { return copied_.size() + borrowed_bytes_; }
-  // Leaves this empty.
+  // Writes all fields to the file, and clears them.
   void MoveTo(platform::AtomicFile& file);
 
  private:
   struct Borrowed {
-    size_t at;  // Its place in `copied_`.
+    size_t at;  // Its position among the bytes of `copied_`.
     std::string_view bytes;
   };
 

@@ -18,7 +18,7 @@ std::string ReadSmallFile(const std::string& path) {
   return std::string(text.data(), size);
 }
 
-// Removes the text up to and including the first `separator`, and returns it without that.
+// Returns the text before the first `separator`, and removes both from the front.
 std::string_view TakeField(std::string_view& text, char separator) {
   const std::string_view field = text.substr(0, text.find(separator));
   text.remove_prefix(std::min(field.size() + 1, text.size()));

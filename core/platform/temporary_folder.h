@@ -6,7 +6,7 @@
 
 namespace doppio::platform {
 
-// A new folder in the system's place for such, which goes with all its content when this does.
+// A new folder in the system's temporary folder. The destructor removes it with all its content.
 class DOPPIO_API TemporaryFolder {
  public:
   TemporaryFolder();

@@ -34,7 +34,8 @@ Half ToHalf(float value) {
   if (magnitude > 0x7f800000) {
     half = 0x7e00 | ((magnitude >> 13) & 0x3ff);
   } else if (magnitude < 0x38800000) {
-    // Subnormal. Floats near 0.5 are 2^-24 apart, as these are, so the addition does the rounding.
+    // The result is subnormal, with steps of 2^-24. Floats near 0.5 have the same step, so adding
+    // 0.5 rounds correctly.
     half = std::bit_cast<uint32_t>(std::fabs(value) + 0.5f) - std::bit_cast<uint32_t>(0.5f);
   } else {
     const uint32_t rounded = magnitude + 0xfff + ((magnitude >> 13) & 1);

@@ -9,7 +9,7 @@ namespace doppio {
 
 Tensor RandomTensor(const TensorType& type, double low, double high, uint64_t seed) {
   Tensor tensor(type);
-  std::mt19937_64 generator(seed);  // The standard fixes its output, but not distributions'.
+  std::mt19937_64 generator(seed);  // Portable, unlike the standard distributions.
   DispatchNumeric(type.dtype, [&]<class T>(T) {
     for (T& value : tensor.mutable_values<T>()) {
       const double unit = static_cast<double>(generator() >> 11) * 0x1p-53;

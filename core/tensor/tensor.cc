@@ -79,7 +79,7 @@ void Tensor::Reset(const TensorType& type) {
     type_ = type;
     return;
   }
-  Tensor result;  // So that a failure leaves this one undefined, and not dangling.
+  Tensor result;  // If the allocation fails, *this is undefined and has no dangling pointer.
   TensorBinder::Retype(result, type);
   result.storage_ = exclusive() ? std::exchange(storage_, nullptr) : new Storage();
   *this = Tensor();
@@ -87,7 +87,7 @@ void Tensor::Reset(const TensorType& type) {
   Storage& storage = *result.storage_;
   ++storage.version.writes;
   if (result.dtype() == DType::kString) {
-    // The block goes unused, but holds the strings to the memory limits.
+    // The block is never used. Allocating it makes the strings count against the memory limits.
     storage.block.Reserve(result.size_, sizeof(std::string));
     storage.strings.assign(static_cast<size_t>(result.size_), {});
     result.data_ = storage.strings.data();

@@ -39,7 +39,7 @@ int64_t CheckedAdd(int64_t a, int64_t b) {
 }
 
 int64_t CheckedMultiply(int64_t a, int64_t b) {
-  // Just under 2^63, by more than the error of the estimate.
+  // Below 2^63 by more than the rounding error of a product of doubles.
   constexpr double kLargest = 9.2e18;
   const double estimate = static_cast<double>(a) * static_cast<double>(b);
   DOPPIO_CHECK(estimate < kLargest && estimate > -kLargest, "the size ", a, " x ", b,
@@ -48,7 +48,7 @@ int64_t CheckedMultiply(int64_t a, int64_t b) {
 }
 
 void Validate(const TensorType& type) {
-  // Zeros are left out, so that no product over some of an empty tensor's axes can overflow.
+  // Dimensions of 0 are skipped. So even for an empty tensor, no product of dimensions overflows.
   double bytes = static_cast<double>(SizeOf(type.dtype));
   for (const int64_t dim : type.shape) {
     DOPPIO_CHECK(dim >= 0, "the shape ", type.shape, " has a negative dimension");

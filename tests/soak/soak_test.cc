@@ -70,8 +70,9 @@ TEST(SoakTest, ManyCallersGetRightAnswersWhileTheModelIsReplaced) {
       const auto [model, seed] = current;
       lock.unlock();
       const size_t request = random() % workload.requests.size();
-      if (i % (kFullLength ? 100 : 10) == 7 ? !RefusesSpoiled(model, workload.requests[request], random())
-                       : !workload.AnswersRight(model, seed, request)) {
+      if (i % (kFullLength ? 100 : 10) == 7
+              ? !RefusesSpoiled(model, workload.requests[request], random())
+              : !workload.AnswersRight(model, seed, request)) {
         ++wrong;
       }
     }

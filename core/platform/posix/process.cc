@@ -70,7 +70,8 @@ void GrowHeapInHugePages() {
   if (MemoryAvailable() / 8 < kBytes) return;
   mallopt(M_MMAP_THRESHOLD, kLargestFromHeap);
   mallopt(M_TRIM_THRESHOLD, 2 * kBytes);
-  // A block that the heap has no room for makes it grow by the pad, which stays untouched.
+  // Allocate more than the heap has free, so that glibc grows it by M_TOP_PAD. Those pages stay
+  // untouched until they are used.
   mallopt(M_TOP_PAD, kBytes);
   const auto* const old_end = static_cast<char*>(sbrk(0));
   void* volatile const block = std::malloc(kHugePageBytes);

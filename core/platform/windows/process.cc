@@ -16,7 +16,7 @@ int64_t MemoryAvailable() {
   MEMORYSTATUSEX memory = {};
   memory.dwLength = sizeof(memory);
   uint64_t bytes = GlobalMemoryStatusEx(&memory) ? memory.ullTotalPhys : INT64_MAX;
-  JOBOBJECT_EXTENDED_LIMIT_INFORMATION job = {};  // A container is a job.
+  JOBOBJECT_EXTENDED_LIMIT_INFORMATION job = {};  // A container's limits are on its job object.
   if (QueryInformationJobObject(nullptr, JobObjectExtendedLimitInformation, &job, sizeof(job),
                                 nullptr)) {
     const DWORD limits = job.BasicLimitInformation.LimitFlags;
@@ -52,7 +52,7 @@ AnyFunction FindFunction(void* library, const char* name) {
   return reinterpret_cast<AnyFunction>(GetProcAddress(static_cast<HMODULE>(library), name));
 }
 
-// `argv` is in the legacy code page, which has lost every character that it cannot spell.
+// `argv` is in the legacy code page, so it has lost all characters outside that page.
 std::vector<std::string> Utf8Arguments(int, char**) {
   int count = 0;
   wchar_t** const wide = CommandLineToArgvW(GetCommandLineW(), &count);
