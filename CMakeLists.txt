@@ -36,6 +36,10 @@ set_target_properties(doppio_library PROPERTIES
   CXX_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON)
 doppio_compiler_options(doppio_library)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC would otherwise not inline exported functions, in case a program replaces them.
+  target_compile_options(doppio_library PRIVATE -fno-semantic-interposition)
+endif()
 target_compile_features(doppio_library PUBLIC cxx_std_20)
 if(APPLE AND CMAKE_CXX_COMPILER_ID MATCHES "Clang")
   # The public headers use std::stop_token, which libc++ hides behind this flag before version 20.

@@ -3,7 +3,7 @@
 file(READ ${HEADER} content)
 file(WRITE ${HEADER} [[
 #include "doppio/detail/export.h"
-#if defined(DOPPIO_SHARED) && !defined(_WIN32)
+#if !defined(_WIN32)
 #define DOPPIO_PROTO_API __attribute__((visibility("default")))
 #else
 #define DOPPIO_PROTO_API DOPPIO_API
