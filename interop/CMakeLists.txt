@@ -1,12 +1,11 @@
 file(GLOB sources CONFIGURE_DEPENDS caffe2_plans/*.cc)
 target_sources(doppio_library PRIVATE ${sources})
 
-# The ONNX exporter and the ONNX Runtime backend, each built if what it needs is found.
-option(DOPPIO_ONNX "Look for ONNX and ONNX Runtime" ${PROJECT_IS_TOP_LEVEL})
+option(DOPPIO_ONNX "Look for ONNX Runtime, for its backend" ${PROJECT_IS_TOP_LEVEL})
 
 # Adds a folder's sources to the library, with flags that do not reach its other sources.
 function(doppio_add_optional_part name)
-  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cc)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cc)
   add_library(doppio_${name} OBJECT ${sources})
   doppio_compiler_options(doppio_${name})
   set_target_properties(doppio_${name} PROPERTIES
@@ -18,27 +17,22 @@ function(doppio_add_optional_part name)
   target_sources(doppio_library PRIVATE $<TARGET_OBJECTS:doppio_${name}>)
 endfunction()
 
-if(DOPPIO_ONNX AND "onnxifi" IN_LIST DOPPIO_BUILT_FAMILIES)
-  # Both have package files, but Debian's names libraries that libonnx-dev lacks, and conda-forge's
-  # names the wrong folder of headers.
-  find_path(DOPPIO_ONNX_INCLUDE_DIR onnx/onnx_pb.h)
-  find_library(DOPPIO_ONNX_LIBRARY onnx_proto)
+# ONNX's import and export need no library, only the operators that its models are made of.
+if("standard" IN_LIST DOPPIO_BUILT_FAMILIES)
+  doppio_add_optional_part(onnx)
+  # They run once for a model, so they are built for size, which is also quicker.
+  target_compile_options(doppio_onnx PRIVATE $<$<NOT:$<BOOL:${MSVC}>>:-Os>)
+else()
+  target_sources(doppio_library PRIVATE no_onnx.cc)
+endif()
+
+if(DOPPIO_ONNX AND TARGET doppio_onnx AND "onnxifi" IN_LIST DOPPIO_BUILT_FAMILIES)
   # A private copy ties the program to its folder, so it is used only when it is named.
   find_path(DOPPIO_ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h
     PATHS $ENV{ONNXRUNTIME_ROOT}/include PATH_SUFFIXES onnxruntime onnxruntime/core/session)
   find_library(DOPPIO_ONNXRUNTIME_LIBRARY onnxruntime PATHS $ENV{ONNXRUNTIME_ROOT}/lib)
 
-  if(DOPPIO_ONNX_INCLUDE_DIR AND DOPPIO_ONNX_LIBRARY)
-    doppio_add_optional_part(onnx_export)
-    target_include_directories(doppio_onnx_export SYSTEM PRIVATE ${DOPPIO_ONNX_INCLUDE_DIR})
-    target_compile_definitions(doppio_onnx_export PRIVATE ONNX_NAMESPACE=onnx ONNX_ML=1)
-    target_link_libraries(doppio_onnx_export PRIVATE protobuf::libprotobuf)
-    target_link_libraries(doppio_library PRIVATE ${DOPPIO_ONNX_LIBRARY})
-    # It runs once for a model, so it is built for size, which is also quicker.
-    target_compile_options(doppio_onnx_export PRIVATE $<$<NOT:$<BOOL:${MSVC}>>:-Os>)
-  endif()
-  if(TARGET doppio_onnx_export AND DOPPIO_ONNXRUNTIME_INCLUDE_DIR AND DOPPIO_ONNXRUNTIME_LIBRARY
-     AND NOT WIN32)
+  if(DOPPIO_ONNXRUNTIME_INCLUDE_DIR AND DOPPIO_ONNXRUNTIME_LIBRARY AND NOT WIN32)
     doppio_add_optional_part(onnxruntime)
     target_include_directories(doppio_onnxruntime SYSTEM PRIVATE ${DOPPIO_ONNXRUNTIME_INCLUDE_DIR})
     target_compile_definitions(doppio_onnxruntime PRIVATE
@@ -52,9 +46,6 @@ if(DOPPIO_ONNX AND "onnxifi" IN_LIST DOPPIO_BUILT_FAMILIES)
   endif()
 endif()
 
-if(NOT TARGET doppio_onnx_export)
-  target_sources(doppio_library PRIVATE no_onnx.cc)
-endif()
 if(NOT TARGET doppio_onnxruntime AND "onnxifi" IN_LIST DOPPIO_BUILT_FAMILIES)
   target_sources(doppio_library PRIVATE no_onnxruntime.cc)
 endif()

@@ -1,13 +1,20 @@
-// What a build without ONNX has in the exporter's place.
+// What a build without the family "standard" has in the place of ONNX's import and export.
 
+#include "core/io/onnx_model.h"
 #include "doppio/onnx.h"
 
 namespace doppio {
+namespace {
 
-std::string ExportOnnx(Model /*model*/, const OnnxOptions& /*options*/) {
-  Fail(
-      "this build cannot write ONNX: install ONNX (Debian's libonnx-dev), and build again with "
-      "DOPPIO_ONNX on and \"onnxifi\" in DOPPIO_FAMILIES");
+[[noreturn]] void Refuse() {
+  FailAs(ErrorKind::kUnsupported,
+         "this build cannot read or write ONNX: build again with \"standard\" in DOPPIO_FAMILIES");
 }
+
+}  // namespace
+
+std::string ExportOnnx(Model /*model*/, const OnnxOptions& /*options*/) { Refuse(); }
+
+ModelFile io::ParseOnnxModel(const Input& /*input*/, const std::string& /*path*/) { Refuse(); }
 
 }  // namespace doppio

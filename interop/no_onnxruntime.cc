@@ -5,11 +5,11 @@
 namespace doppio {
 namespace {
 
-[[maybe_unused]] const bool kRegistered = RegisterMissingBackend(
-    "onnxruntime",
-    "run `tools/fetch_dependencies onnx`, which installs Debian's libonnx-dev and conda-forge's "
-    "onnxruntime-cpp, and configure and build again with "
-    "ONNXRUNTIME_ROOT=~/.cache/doppio/onnxruntime in the environment");
+[[maybe_unused]] const bool kRegistered =
+    RegisterMissingBackend("onnxruntime",
+                           "run `tools/fetch_dependencies onnx`, which installs conda-forge's "
+                           "onnxruntime-cpp, and configure and build again with "
+                           "ONNXRUNTIME_ROOT=~/.cache/doppio/onnxruntime in the environment");
 
 }  // namespace
 }  // namespace doppio

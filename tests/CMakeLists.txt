@@ -26,6 +26,7 @@ endforeach()
 if(DOPPIO_FAMILIES STREQUAL "all")
   doppio_add_tests(nets nets)
   doppio_add_tests(backends backends)
+  doppio_add_tests(onnx_import onnx_import)
   if(TARGET doppio_onnxruntime)
     doppio_add_tests(onnx onnx)
   endif()
@@ -55,6 +56,6 @@ if("checkpoint" IN_LIST DOPPIO_BUILT_FAMILIES AND "clamp" IN_LIST DOPPIO_BUILT_F
   target_compile_definitions(cli_test PRIVATE
     "DOPPIO_EMULATOR=\"${emulator}\""
     DOPPIO_PROGRAM="$<TARGET_FILE:doppio_program>"
-    $<$<TARGET_EXISTS:doppio_onnx_export>:DOPPIO_HAS_ONNX>
+    $<$<TARGET_EXISTS:doppio_onnx>:DOPPIO_HAS_ONNX>
     $<$<STREQUAL:${DOPPIO_FAMILIES},all>:DOPPIO_ALL_FAMILIES>)
 endif()

@@ -46,4 +46,23 @@ bool LooksLikeTensors(std::string_view content) {
   return LooksLikeNpy(content) || LooksLikeSafetensors(content) || LooksLikeMinidb(content);
 }
 
+bool LooksLikeOnnx(std::string_view content) {
+  // It starts with field 1 as a number, ir_version, where a net has its name.
+  return content.starts_with('\x08') && !LooksLikeTensors(content);
+}
+
+void RejectPyTorchModel(std::string_view content, const std::string& path) {
+  const bool is_zip = content.starts_with("PK\x03\x04"),
+             is_pickle = content.starts_with("\x80\x02");
+  if (!(is_zip || is_pickle) || LooksLikeTensors(content) || path.ends_with(".npz")) return;
+  if (path.ends_with(".pt2")) {
+    FailAs(ErrorKind::kUnsupported,
+           "the file is a program from torch.export; turn it into ONNX with",
+           "\n  torch.onnx.export(torch.export.load(", Quoted(path), "), f=\"model.onnx\")");
+  }
+  FailAs(ErrorKind::kUnsupported, "the file is a ", is_zip ? "zip archive" : "pickle",
+         ", such as PyTorch saves; load the model in PyTorch, and turn it into ONNX with",
+         "\n  torch.onnx.export(model.eval(), (example_input,), \"model.onnx\")");
+}
+
 }  // namespace doppio::io

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 #include <string_view>
 
 #include "doppio/detail/export.h"
@@ -20,5 +21,9 @@ bool LooksLikeNpy(std::string_view content);
 bool LooksLikeSafetensors(std::string_view content);
 bool LooksLikeMinidb(std::string_view content);
 DOPPIO_API bool LooksLikeTensors(std::string_view content);  // Any of them.
+bool LooksLikeOnnx(std::string_view content);                // Never with one of those.
+
+// Throws for a checkpoint or a program that PyTorch saved, with the Python that exports it to ONNX.
+void RejectPyTorchModel(std::string_view content, const std::string& path);
 
 }  // namespace doppio::io

@@ -71,15 +71,26 @@ void WireWriter::SetLengthBefore(size_t start, size_t length) {
   }
 }
 
-void WireWriter::MoveTo(platform::AtomicFile& file) {
+void WireWriter::ForPieces(const std::function<void(std::string_view)>& use) const {
   const std::string_view copied = copied_;
   size_t done = 0;
   for (const auto& [at, bytes] : borrowed_) {
-    file.Write(copied.substr(done, at - done));
-    file.Write(bytes);
+    use(copied.substr(done, at - done));
+    use(bytes);
     done = at;
   }
-  file.Write(copied.substr(done));
+  use(copied.substr(done));
+}
+
+std::string WireWriter::ToString() const {
+  std::string whole;
+  whole.reserve(size());
+  ForPieces([&](std::string_view piece) { whole += piece; });
+  return whole;
+}
+
+void WireWriter::MoveTo(platform::AtomicFile& file) {
+  ForPieces([&](std::string_view piece) { file.Write(piece); });
   copied_.clear();
   borrowed_.clear();
   borrowed_bytes_ = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -39,6 +40,7 @@ class WireWriter {
   size_t size() const { return copied_.size() + borrowed_bytes_; }
   // Writes all fields to the file, and clears them.
   void MoveTo(platform::AtomicFile& file);
+  std::string ToString() const;
 
  private:
   struct Borrowed {
@@ -46,6 +48,7 @@ class WireWriter {
     std::string_view bytes;
   };
 
+  void ForPieces(const std::function<void(std::string_view)>& use) const;
   void Varint(uint64_t value);
   void SetLengthBefore(size_t start, size_t length);
 

@@ -5,7 +5,7 @@
 
 #include "doppio/rewrite.h"
 #include "doppio/thread_pool.h"
-#include "interop/onnx_export/exporter.h"
+#include "interop/onnx/export/exporter.h"
 #include "interop/onnxruntime/runtime.h"
 
 namespace doppio {

@@ -1,7 +1,7 @@
 #include "interop/onnxruntime/runtime.h"
 
 #include "core/platform/platform.h"
-#include "interop/onnx_export/element_types.h"
+#include "interop/onnx/messages.h"
 
 namespace doppio::ort {
 namespace {
@@ -73,7 +73,7 @@ ValuePointer Wrap(const Tensor& tensor) {
   Check(Api().CreateTensorWithDataAsOrtValue(
       Environment::Get().cpu, const_cast<std::byte*>(tensor.bytes().data()), tensor.bytes().size(),
       tensor.shape().begin(), tensor.shape().dims().size(),
-      static_cast<ONNXTensorElementDataType>(onnx_export::ToOnnx(tensor.dtype())), &value));
+      static_cast<ONNXTensorElementDataType>(onnx::ToElementType(tensor.dtype())), &value));
   return ValuePointer(value);
 }
 
@@ -89,7 +89,9 @@ Tensor Adopt(ValuePointer value, const Quantization& quantization) {
   size_t rank = 0;
   Check(api.GetTensorElementType(info, &element));
   Check(api.GetDimensionsCount(info, &rank));
-  TensorType type{onnx_export::FromOnnx(element), {}, quantization};
+  TensorType type{onnx::ToDType(element), {}, quantization};
+  DOPPIO_CHECK(type.dtype != DType::kUndefined, "tensors of ", onnx::ElementTypeName(element),
+               " are not supported");
   for (size_t axis = 0; axis < rank; ++axis) type.shape.Append(0);
   Check(api.GetDimensions(info, &type.shape[0], rank));
   void* data = nullptr;

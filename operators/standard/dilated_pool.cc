@@ -99,7 +99,8 @@ DOPPIO_OPERATOR_AS(DilatedMaxPool, DilatedPool{.mean = false})
     .With(DeclareDilatedPool)
     .Arg("column_major", &DilatedPool::column_major,
          "Within a map, positions count along the first spatial axis first.")
-    .OptionalOutput("indices", "The position in all of X of each window's first maximum, as int64.");
+    .OptionalOutput("indices",
+                    "The position in all of X of each window's first maximum, as int64.");
 
 DOPPIO_OPERATOR_AS(DilatedAveragePool, DilatedPool{.mean = true})
     .Doc("AveragePool, with dilations. It is slower.")

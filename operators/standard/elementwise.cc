@@ -98,7 +98,8 @@ struct Remainder {
       rest = f.Apply(kSub, a, f.Apply(kMul, f.Apply(kDiv, a, b), b));
     }
     if (!sign_follow_divisor) return rest;
-    const Term opposite = f.Apply(kEqual, f.Apply(kSign, rest), f.Apply(kNegative, f.Apply(kSign, b)));
+    const Term opposite =
+        f.Apply(kEqual, f.Apply(kSign, rest), f.Apply(kNegative, f.Apply(kSign, b)));
     return f.Apply(kSelect, f.Apply(kAdd, rest, b), rest, opposite);
   }
 };

@@ -73,7 +73,8 @@ struct ByCoordinates {
     return data.ProductFrom(static_cast<int>(batch_dims + indices.back()));
   }
   void Locate(const Shape& data, const Tensor& indices, Range part, int64_t* offsets) const {
-    const auto first = static_cast<int>(batch_dims), count = static_cast<int>(indices.shape().back());
+    const auto first = static_cast<int>(batch_dims),
+               count = static_cast<int>(indices.shape().back());
     const int64_t per_batch = indices.shape().Product(first, indices.rank() - 1);
     const int64_t slice = SliceSize(data, indices.shape());
     const int64_t* given = indices.values<int64_t>().data() + part.begin * count;

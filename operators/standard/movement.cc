@@ -92,10 +92,9 @@ struct Blocks : CopyingOperator {
     DOPPIO_CHECK(
         x.rank() == 4 && (to_space ? x[1] % area == 0 : x[2] % side == 0 && x[3] % side == 0),
         "expected images that divide into blocks of ", side, " by ", side, " but got ", x);
-    const Shape y =
-        to_space
-            ? Shape{x[0], x[1] / area, CheckedMultiply(x[2], side), CheckedMultiply(x[3], side)}
-            : Shape{x[0], CheckedMultiply(x[1], area), x[2] / side, x[3] / side};
+    const Shape y = to_space ? Shape{x[0], x[1] / area, CheckedMultiply(x[2], side),
+                                     CheckedMultiply(x[3], side)}
+                             : Shape{x[0], CheckedMultiply(x[1], area), x[2] / side, x[3] / side};
     ctx.SetOutput(0, ctx.InputType(0).dtype, y);
     StridedCopy& copy = ctx.State<StridedCopy>();
     copy.Start(ctx.InputType(0).dtype);
@@ -139,8 +138,9 @@ void DeclareBlocks(const Declaration<Blocks>& op) {
 DOPPIO_OPERATOR_AS(DepthToSpace, Blocks{.to_space = true})
     .Doc("Turns channels into blocks of pixels, giving [N, C / (b * b), H * b, W * b].")
     .With(DeclareBlocks)
-    .ChoiceArg("mode", &Blocks::mode, {"DCR", "CRD"},
-               "Whether the channels are read as [b, b, C'], or as [C', b, b] like PixelShuffle's.");
+    .ChoiceArg(
+        "mode", &Blocks::mode, {"DCR", "CRD"},
+        "Whether the channels are read as [b, b, C'], or as [C', b, b] like PixelShuffle's.");
 
 DOPPIO_OPERATOR_AS(SpaceToDepth, Blocks{.to_space = false})
     .Doc("Undoes DepthToSpace in its mode DCR, giving [N, C * b * b, H / b, W / b].")
@@ -243,9 +243,9 @@ struct SetQuantization {
     DOPPIO_CHECK(std::in_range<int32_t>(zero_point), "zero_point is out of range: ", zero_point);
   }
   void Infer(InferContext& ctx) const {
-    ctx.SetOutput(0, ctx.InputType(0).dtype, ctx.InputShape(0),
-                  scale ? Quantization::PerTensor(*scale, static_cast<int32_t>(zero_point))
-                        : Quantization());
+    ctx.SetOutput(
+        0, ctx.InputType(0).dtype, ctx.InputShape(0),
+        scale ? Quantization::PerTensor(*scale, static_cast<int32_t>(zero_point)) : Quantization());
   }
 };
 

@@ -32,7 +32,8 @@ double Place(Coordinates coordinates, const AxisResize& axis, int64_t i) {
       case Coordinates::kHalfPixelForNearest:
         return centre;
       case Coordinates::kCrop:
-        return (axis.start + (axis.length > 1 ? share : 0.5) * (axis.end - axis.start)) * (size - 1);
+        return (axis.start + (axis.length > 1 ? share : 0.5) * (axis.end - axis.start)) *
+               (size - 1);
       default:
         return centre - 0.5;
     }

@@ -35,8 +35,8 @@ struct Sampling {
 // The change of one axis.
 struct AxisResize {
   int64_t input = 1, output = 1;
-  double length = 1;              // The input times the scale, before it was rounded to `output`.
-  double start = 0, end = 1;      // The share of the input that kCrop takes.
+  double length = 1;          // The input times the scale, before it was rounded to `output`.
+  double start = 0, end = 1;  // The share of the input that kCrop takes.
 };
 
 // Resizes the middle axis of [outer, n, inner]. Every filter here is separable, so a pass for each

@@ -35,7 +35,8 @@ struct Resize : Sampling {
     for (size_t i = 0; i < sizes.size(); ++i) {
       const int64_t input = std::max<int64_t>(x[AxisAt(x, i)], 1);
       const double scale = static_cast<double>(sizes[i]) / static_cast<double>(input);
-      if (i == 0 || (aspect == Aspect::kNotLarger ? scale < common : scale > common)) common = scale;
+      if (i == 0 || (aspect == Aspect::kNotLarger ? scale < common : scale > common))
+        common = scale;
     }
     return common;
   }
@@ -49,7 +50,8 @@ struct Resize : Sampling {
     std::span<const float> roi;
     if (coordinates == Coordinates::kCrop && ctx.input_count() > 2) {
       roi = ctx.InputValue(2).values<float>();
-      DOPPIO_CHECK(roi.size() == 2 * count, "roi needs ", 2 * count, " values but has ", roi.size());
+      DOPPIO_CHECK(roi.size() == 2 * count, "roi needs ", 2 * count, " values but has ",
+                   roi.size());
     }
     Changes changes;
     for (int a = 0; a < x.rank(); ++a) changes[a] = {x[a], x[a], static_cast<double>(x[a])};
@@ -79,7 +81,8 @@ struct Resize : Sampling {
 
   void Infer(InferContext& ctx) const {
     const TensorType& x = ctx.InputType(0);
-    DOPPIO_CHECK(x.dtype == DType::kFloat || Copies(), "only the mode nearest can resize ", x.dtype);
+    DOPPIO_CHECK(x.dtype == DType::kFloat || Copies(), "only the mode nearest can resize ",
+                 x.dtype);
     DOPPIO_CHECK(!x.quantization.per_channel(), "expected one scale but got ", x);
     const Changes changes = ReadChanges(ctx);
     Shape shape = x.shape;
@@ -94,8 +97,8 @@ struct Resize : Sampling {
     for (const bool shrinking : {true, false}) {
       for (int a = x.rank() - 1; a >= 0; --a) {
         const AxisResize& change = changes[a];
-        const bool same = change.length == static_cast<double>(change.input) &&
-                          change.start == 0 && change.end == 1;
+        const bool same = change.length == static_cast<double>(change.input) && change.start == 0 &&
+                          change.end == 1;
         if (same || (change.output < change.input) != shrinking) continue;
         passes.list[passes.count++].Prepare(*this, change, shape.Product(0, a),
                                             shape.ProductFrom(a + 1), x.dtype);
@@ -116,7 +119,9 @@ struct Resize : Sampling {
     const Scratch<std::byte> even(room[0]), odd(room[1]);
     const std::byte* from = ctx.Input(0).bytes().data();
     for (int i = 0; i < passes.count; ++i) {
-      std::byte* const to = i + 1 == passes.count ? y.data() : i % 2 == 0 ? even.data() : odd.data();
+      std::byte* const to = i + 1 == passes.count ? y.data()
+                            : i % 2 == 0          ? even.data()
+                                                  : odd.data();
       passes.list[i].Run(ctx, from, to);
       from = to;
     }
@@ -147,7 +152,8 @@ DOPPIO_OPERATOR(Resize)
     .Arg("extrapolation_value", &Sampling::extrapolation_value,
          "The value where tf_crop_and_resize leaves the input.")
     .Input("X", types::kNumeric | types::kQuantized, "Floats, or for the mode nearest any numbers.")
-    .Input("target", types::kFloat | types::kInt64, "For each axis a float scale, or an int64 size.")
+    .Input("target", types::kFloat | types::kInt64,
+           "For each axis a float scale, or an int64 size.")
     .OptionalInput("roi", types::kFloat,
                    "For tf_crop_and_resize: each axis's start, then each end, as shares of it.")
     .ShapeReads("target")

@@ -10,7 +10,8 @@ struct NonMaxSuppression {
 
   // ONNX has y before x, but overlaps do not depend on which is which.
   Box Read(const float* v) const {
-    if (center_point_box) return {v[0] - v[2] / 2, v[1] - v[3] / 2, v[0] + v[2] / 2, v[1] + v[3] / 2};
+    if (center_point_box)
+      return {v[0] - v[2] / 2, v[1] - v[3] / 2, v[0] + v[2] / 2, v[1] + v[3] / 2};
     return {std::min(v[0], v[2]), std::min(v[1], v[3]), std::max(v[0], v[2]), std::max(v[1], v[3])};
   }
 

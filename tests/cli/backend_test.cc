@@ -36,7 +36,7 @@ TEST_F(BackendProgramTest, ConvertWritesOnnxOrNothing) {
   ExpectContains(Read("part.onnx"), "Sqrt");
   Fails("convert net.pbtxt model.onnx", "Mish (operator 2): it has no ONNX form");
 #else
-  Fails("convert net.pbtxt model.onnx", "libonnx-dev");
+  Fails("convert net.pbtxt model.onnx", "DOPPIO_FAMILIES");
 #endif
   EXPECT_FALSE(Exists("model.onnx"));
 }

@@ -70,6 +70,39 @@ TEST(OnnxRulesTest, BroadcastingOldAndNew) {
   }
 }
 
+TEST(OnnxRulesTest, IntegerDivisionNeverTraps) {
+  const std::vector<OpSpec> divide = {{"Div", {"a", "b"}, {"y"}}};
+  const Tensor a = MakeTensor<int32_t>({4}, {INT32_MIN, -7, 7, 5});
+  ExpectSame(divide, {{"a", a}, {"b", MakeTensor<int32_t>({4}, {-1, 2, -2, -1})}});
+  ExpectOp("Div", {}, MakeTensor<int64_t>({2}, {INT64_MIN, 9}), {MakeTensor<int64_t>({}, {-1})});
+  const Predictor offloaded(ModelOf(divide), {.backend = {"onnxruntime"}});
+  ExpectThrows([&] { offloaded.Run({{"a", a}, {"b", MakeTensor<int32_t>({4}, {1, 0, 1, 1})}}); },
+               "cannot be divided by 0");
+}
+
+TEST(OnnxRulesTest, CornersInWhichOnnxRuntimeDiffers) {
+  for (const char* type : {"LT", "LE", "GT", "GE", "EQ"}) {
+    ExpectOp(type, {}, MakeTensor<bool>({4}, {false, false, true, true}),
+             {MakeTensor<bool>({4}, {false, true, false, true})});
+  }
+  for (const float scale : {1.1F, 0.6F, 2.5F}) {
+    ExpectOp("ResizeNearest", {Real("width_scale", scale), Real("height_scale", 2)},
+             Floats({1, 2, 3, 5}));
+  }
+  ExpectOp("Int8Quantize", Requantized({}, 0.5F), MakeTensor<float>({4}, {kNan, 1, kInf, -kInf}));
+  ExpectSame({{"Transpose", {"x"}, {"t"}, {Ints("axes", {0, 1})}}, {"FC", {"t", "w", "b"}, {"y"}}},
+             {{"x", Floats({3, 3})}}, {{"w", Floats({4, 3})}, {"b", Floats({4})}});
+}
+
+TEST(OnnxExportTest, ATiledConstantStaysSmall) {
+  const Model model = ModelOf({{"Tile", {"row"}, {"grid"}, {Int("tiles", 1000), Int("axis", 0)}},
+                               {"Add", {"x", "grid"}, {"y"}}},
+                              {{"row", Floats({1, 1000})}});
+  EXPECT_LT(ExportOnnx(model).size(), 10'000U);
+  ExpectOp("Tile", {Int("tiles", 3), Int("axis", -1)}, Floats({2, 5}));
+  ExpectOp("NumpyTile", {}, Floats({2, 5}), {MakeTensor<int32_t>({2}, {2, 3})});
+}
+
 TEST(OnnxRulesTest, Reductions) {
   for (const char* type :
        {"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceL1", "ReduceL2"}) {

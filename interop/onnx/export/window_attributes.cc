@@ -1,11 +1,11 @@
-#include "interop/onnx_export/window_attributes.h"
+#include "interop/onnx/export/window_attributes.h"
 
 #include <algorithm>
 
 namespace doppio::onnx_export {
 namespace {
 
-constexpr int64_t kSamePadding = 2, kCaffePadding = 3;
+constexpr int64_t kSamePadding = 2, kCaffePadding = 3, kSameUpper = 4, kSameLower = 5;
 
 using Number = std::optional<int64_t>;
 
@@ -50,13 +50,14 @@ std::vector<WindowAxis> Axes(const Node& node, std::optional<int> spatial_rank, 
 Attributes WindowAttributes(const Node& node, std::optional<int> spatial_rank) {
   const bool pool = node.inputs.size() == 1, transposed = node.type().ends_with("Transpose");
   const int64_t legacy_pad = ArgOf<int64_t>(node, "legacy_pad");
-  DOPPIO_CHECK(!transposed || legacy_pad != kCaffePadding, "it does not support legacy_pad 3");
-  const bool same = legacy_pad == kSamePadding && !transposed;
+  DOPPIO_CHECK(!transposed || legacy_pad < kCaffePadding, "it does not support legacy_pad ",
+               legacy_pad);
+  const bool same = (legacy_pad == kSamePadding || legacy_pad >= kSameUpper) && !transposed;
   std::vector<int64_t> kernels, strides, dilations, pads, ends, extras;
   for (WindowAxis axis : Axes(node, spatial_rank, transposed)) {
     DOPPIO_CHECK(axis.dilation == 1 || (!pool && legacy_pad < kSamePadding),
                  "a pool or a legacy_pad with a dilation has no ONNX form");
-    if (legacy_pad >= kSamePadding && !transposed) {
+    if (legacy_pad >= kSamePadding && legacy_pad < kSameUpper && !transposed) {
       DOPPIO_CHECK(axis.stride <= axis.kernel && axis.pad_begin < axis.kernel, "legacy_pad ",
                    legacy_pad,
                    " has an ONNX form only if the kernel covers the stride and the pad");
@@ -81,7 +82,8 @@ Attributes WindowAttributes(const Node& node, std::optional<int> spatial_rank) {
   pads.insert(pads.end(), ends.begin(), ends.end());
   Attributes attributes = {
       Argument::Ints("kernel_shape", kernels), Argument::Ints("strides", strides),
-      same ? Argument::String("auto_pad", "SAME_UPPER") : Argument::Ints("pads", pads)};
+      same ? Argument::String("auto_pad", legacy_pad == kSameLower ? "SAME_LOWER" : "SAME_UPPER")
+           : Argument::Ints("pads", pads)};
   if (pool) return attributes;
   attributes.push_back(Argument::Ints("dilations", dilations));
   attributes.push_back(Argument::Int("group", ArgOf<int64_t>(node, "group")));

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "doppio/net_spec.h"
+#include "interop/onnx/messages.h"
 
 namespace doppio::onnx_export {
 
@@ -19,9 +19,9 @@ struct Operand {
   bool channels_moved = false;
 };
 
-using Attributes = std::vector<Argument>;
+using Attributes = std::vector<onnx::Attribute>;
 
-// Builds a ModelProto. It is all of the exporter that sees protobuf.
+// Builds an ONNX model.
 class Writer {
  public:
   explicit Writer(const std::string& graph_name);
@@ -32,8 +32,7 @@ class Writer {
   // The values made from now on are named after this.
   void SetStem(std::string stem) { stem_ = std::move(stem); }
 
-  // `dims` has a number or a symbol for each dimension, or nothing for one that is unknown.
-  void AddInput(const Operand& input, const std::vector<std::string>& dims);
+  void AddInput(const Operand& input, std::vector<onnx::Dimension> dims);
   void AddOutput(const Operand& value, const std::string& name);
 
   Operand Constant(const Tensor& tensor);
@@ -51,6 +50,8 @@ class Writer {
   std::string Serialize() const;
 
  private:
+  onnx::ValueInfo Describe(const Operand& port, std::vector<onnx::Dimension> dims);
+
   struct Data;
   std::unique_ptr<Data> data_;
   std::string stem_;

@@ -2,9 +2,10 @@
 // DequantizeLinear and QuantizeLinear, which runtimes fuse into an integer kernel.
 
 #include <algorithm>
+#include <cmath>
 
-#include "interop/onnx_export/product.h"
-#include "interop/onnx_export/window_attributes.h"
+#include "interop/onnx/export/product.h"
+#include "interop/onnx/export/window_attributes.h"
 
 namespace doppio::onnx_export {
 namespace {
@@ -44,9 +45,7 @@ void FC(const Translation& t) {
   const Argument layout = Argument::Int("transB", t.node.type() == "FCTransposed" ? 0 : 1);
   Operand y = Product(t, t.Flatten(x, axis), WeightMatrix(t), {layout});
   if (axis != 1) {
-    const Operand dims =
-        t.out.Apply("Concat", {t.Dims(x, 0, axis), t.Dims(y, 1, 2)}, {Argument::Int("axis", 0)});
-    y = t.Reshape(y, dims, axis + 1);
+    y = t.Reshape(y, t.Join({t.Dims(x, 0, axis), t.Dims(y, 1, 2)}), axis + 1);
   }
   t.SetOutput(0, y);
 }
@@ -150,11 +149,27 @@ void CheckResize(const Node& node) {
   DOPPIO_CHECK(node.inputs.size() == 1, "scales as an input have no ONNX form");
 }
 
+// Takes input floor(i / scale) for each output i along the axis, in float as ResizeNearest does.
+Operand PickNearest(const Translation& t, const Operand& x, int axis, float scale) {
+  if (scale == 1) return x;
+  const Operand size = t.Cast(t.out.Apply("Squeeze", {t.Dims(x, axis, axis + 1)}), DType::kFloat);
+  const Operand factor = t.out.Float(scale), one = t.out.Float(1);
+  const Operand count = t.out.Apply("Floor", {t.out.Apply("Mul", {size, factor})});
+  const Operand places =
+      t.out.Apply("Div", {t.out.Apply("Range", {t.out.Float(0), count, one}), factor});
+  const Operand inside = t.out.Apply("Min", {places, t.out.Apply("Sub", {size, one})});
+  return t.out.Apply("Gather", {x, t.Cast(inside, DType::kInt64)}, {Argument::Int("axis", axis)});
+}
+
 void ResizeNearest(const Translation& t) {
   const Operand x = t.ChannelsFirst(0, t.Arg<Order>("order"));
   DOPPIO_CHECK(x.rank == 4, "X needs rank 4 but has rank ", x.rank);
-  const Operand scales = t.out.Constant(
-      Tensor::From<float>({1, 1, t.Arg<float>("height_scale"), t.Arg<float>("width_scale")}, {4}));
+  const float height = t.Arg<float>("height_scale"), width = t.Arg<float>("width_scale");
+  if (height != std::floor(height) || width != std::floor(width)) {
+    // ONNX Runtime's Resize copies an axis whose size stays the same, whatever the scale.
+    return t.SetOutput(0, PickNearest(t, PickNearest(t, x, 2, height), 3, width));
+  }
+  const Operand scales = t.out.Constant(Tensor::From<float>({1, 1, height, width}, {4}));
   t.SetOutput(0, t.out.Apply("Resize", {x, Operand(), scales},
                              {Argument::String("coordinate_transformation_mode", "asymmetric"),
                               Argument::String("nearest_mode", "floor")}));

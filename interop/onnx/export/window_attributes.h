@@ -1,6 +1,6 @@
 #pragma once
 
-#include "interop/onnx_export/translation.h"
+#include "interop/onnx/export/translation.h"
 
 namespace doppio::onnx_export {
 

@@ -1,9 +1,9 @@
-#include "interop/onnx_export/translation.h"
+#include "interop/onnx/export/translation.h"
 
 #include <algorithm>
 #include <numeric>
 
-#include "interop/onnx_export/element_types.h"
+#include "interop/onnx/messages.h"
 
 namespace doppio::onnx_export {
 namespace {
@@ -32,7 +32,18 @@ const Tensor& ConstantInput(const Node& node, size_t i) {
   return *tensor;
 }
 
+Numbers ConstantNumbers(const Node& node, size_t input) {
+  const Tensor& tensor = ConstantInput(node, input);
+  Numbers numbers;
+  Dispatch<int32_t, int64_t>(tensor.dtype(), [&]<class T>(T) {
+    numbers.assign(tensor.values<T>().begin(), tensor.values<T>().end());
+  });
+  return numbers;
+}
+
 Operand Translation::Transpose(Writer& out, const Operand& x, const std::vector<int64_t>& axes) {
+  // ONNX Runtime merges any Transpose into a Gemm after it, even one that moves nothing.
+  if (axes == Sequence(0, x.rank)) return x;
   Operand y = out.Apply("Transpose", {x}, {Argument::Ints("perm", axes)});
   if (x.quantization.per_channel()) {
     const auto axis = std::ranges::find(axes, x.quantization.axis()) - axes.begin();
@@ -114,9 +125,17 @@ Operand Translation::Quantize(const Operand& x, DType dtype,
 }
 
 Operand Translation::Cast(const Operand& x, DType dtype) const {
-  Operand y = out.Apply("Cast", {x}, {Argument::Int("to", ToOnnx(dtype))});
+  Operand y = out.Apply("Cast", {x}, {Argument::Int("to", onnx::ToElementType(dtype))});
   y.dtype = dtype;
   y.quantization = {};
+  return y;
+}
+
+Operand Translation::Where(const Operand& condition, const Operand& then,
+                           const Operand& otherwise) const {
+  Operand y = otherwise;
+  y.name = out.Apply("Where", {condition, then, otherwise}).name;
+  y.rank = std::max({condition.rank, then.rank, otherwise.rank});
   return y;
 }
 
@@ -166,6 +185,14 @@ Operand Translation::Unsqueeze(const Operand& x, const std::vector<int64_t>& axe
 
 Operand Translation::WithTrailingAxes(const Operand& x, int count) const {
   return Unsqueeze(x, Sequence(x.rank, count));
+}
+
+Operand Translation::Vector(const Operand& x) const {
+  return x.rank == 1 ? x : Reshaped("Reshape", {x, out.Ints({-1})}, 1);
+}
+
+Operand Translation::Join(const std::vector<Operand>& parts, int axis) const {
+  return out.Apply("Concat", parts, {Argument::Int("axis", axis)});
 }
 
 Operand Translation::Dims(const Operand& x, int first, int last) const {

@@ -1,9 +1,9 @@
-#include "interop/onnx_export/exporter.h"
+#include "interop/onnx/export/exporter.h"
 
 #include <algorithm>
 #include <map>
 
-#include "interop/onnx_export/translation.h"
+#include "interop/onnx/export/translation.h"
 
 namespace doppio::onnx_export {
 namespace {
@@ -16,14 +16,14 @@ const Rule* FindRule(const Node& node) {
   return nullptr;
 }
 
-std::vector<std::string> DimsOf(const Port& input, bool alone) {
-  std::vector<std::string> dims(input.type.rank());
+std::vector<onnx::Dimension> DimsOf(const Port& input, bool alone) {
+  std::vector<onnx::Dimension> dims(input.type.rank());
   for (int axis = 1; input.fixed_dims && axis < input.type.rank(); ++axis) {
-    dims[axis] = Text(input.type.shape[axis]);
+    dims[axis].size = input.type.shape[axis];
   }
   // One symbol would say that several inputs are equally long, as indices and their lengths are
   // not.
-  if (!dims.empty()) dims[0] = alone ? "batch" : input.name + "_batch";
+  if (!dims.empty()) dims[0].symbol = alone ? "batch" : input.name + "_batch";
   return dims;
 }
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "interop/onnx_export/translation.h"
+#include "interop/onnx/export/translation.h"
 #include "kernels/common/quantize_value.h"
 
 namespace doppio::onnx_export {
@@ -62,8 +62,7 @@ void Clip(const Translation& t) {
 
 // Gives a vector with a value for each channel the axes that make it broadcast over `x`.
 Operand PerChannel(const Translation& t, size_t input, const Operand& x) {
-  const Operand vector = t.Reshaped("Reshape", {t.Input(input), t.out.Ints({-1})}, 1);
-  return t.WithTrailingAxes(vector, std::max(x.rank - 2, 0));
+  return t.WithTrailingAxes(t.Vector(t.Input(input)), std::max(x.rank - 2, 0));
 }
 
 void PRelu(const Translation& t) {
@@ -90,6 +89,29 @@ Operand AlignedAtAxis(const Translation& t, const Operand& a) {
   return t.WithTrailingAxes(b, axis == -1 ? 0 : static_cast<int>(last - axis));
 }
 
+// A processor traps on an integer division by 0, and on the lowest integer divided by -1, and ONNX
+// Runtime lets that kill the process. Here the first is an error and the second wraps, as in Div.
+Operand DivideIntegers(const Translation& t, const Operand& a, const Operand& b) {
+  const auto equals = [&](int value) {
+    return t.out.Apply("Equal", {b, t.Number(value, b.dtype)});
+  };
+  const Operand is_zero = equals(0), is_minus_one = equals(-1);
+  // The index is 1, and out of range, where the divisor is 0. The runtime's error names the node.
+  t.out.SetStem("Div: an integer cannot be divided by 0");
+  const Operand ones =
+      t.out.Apply("Gather", {t.Cast(t.out.Ints({1}), b.dtype), t.Cast(is_zero, DType::kInt64)});
+  t.out.SetStem(t.node.outputs[0]->name);
+  const Operand divisor = t.Where(t.out.Apply("Or", {is_zero, is_minus_one}), ones, b);
+  return t.out.Apply("Mul", {t.out.Apply("Div", {a, divisor}), t.Where(is_minus_one, b, ones)});
+}
+
+bool MayTrap(const Translation& t, DType dtype) {
+  if (t.node.type() != "Div" || !types::kIndex.Contains({dtype})) return false;
+  if (t.node.inputs[1]->tensor() == nullptr) return true;
+  return std::ranges::any_of(ConstantNumbers(t.node, 1),
+                             [](int64_t b) { return b == 0 || b == -1; });
+}
+
 Operand Combined(const Translation& t) {
   std::vector<Operand> x;
   if (t.Arg<bool>("broadcast")) {
@@ -98,7 +120,13 @@ Operand Combined(const Translation& t) {
   } else {
     x = t.Inputs();
   }
-  Operand y = t.out.Apply(t.onnx_type, {t.Real(x[0]), t.Real(x[1])});
+  const std::string_view type = t.onnx_type;
+  if (x[0].dtype == DType::kBool && (type.starts_with("Less") || type.starts_with("Greater"))) {
+    for (Operand& operand : x)
+      operand = t.Cast(operand, DType::kInt32);  // ONNX orders only numbers.
+  }
+  Operand y = MayTrap(t, x[0].dtype) ? DivideIntegers(t, x[0], x[1])
+                                     : t.out.Apply(t.onnx_type, {t.Real(x[0]), t.Real(x[1])});
   y.rank = std::max(x[0].rank, x[1].rank);
   return y;
 }
@@ -148,6 +176,11 @@ void Reduce(const Translation& t) {
   t.SetOutput(0, t.Reshaped(t.onnx_type, inputs, rank, attributes));
 }
 
+// ONNX leaves the result for NaN open. Doppio's is the zero point.
+Operand ZeroForNan(const Translation& t, const Operand& x) {
+  return t.Where(t.out.Apply("IsNaN", {x}), t.out.Float(0), x);
+}
+
 void Dequantize(const Translation& t) { t.SetOutput(0, t.Real(t.AnyLayout(0))); }
 
 // QuantizeLinear divides by the scale, and a product with its reciprocal can round the other way.
@@ -159,7 +192,7 @@ void QuantizeByProduct(const Translation& t, const Operand& x, DType dtype, cons
   for (const float scale : to.scales()) factors.push_back(1 / scale);
   const Operand zero_points = t.Cast(t.AlongChannels(to.zero_points(), x, to), DType::kFloat);
   Operand y = t.out.Apply("Mul", {x, t.AlongChannels<float>(factors, x, to)});
-  y.name = t.out.Apply("Where", {t.out.Apply("IsNaN", {y}), t.out.Float(0), y}).name;
+  y = ZeroForNan(t, y);
   y = t.out.Apply("Add", {adds_first ? y : t.out.Apply("Round", {y}), zero_points});
   if (adds_first) y = t.out.Apply("Round", {y});
   const IntegerRange range = RangeOf(dtype);
@@ -171,8 +204,11 @@ void QuantizeByProduct(const Translation& t, const Operand& x, DType dtype, cons
 }
 
 void Int8Quantize(const Translation& t) {
-  if (!t.node.spec.engine.starts_with("DNNLOWP")) return t.SetOutput(0, t.Result(t.AnyLayout(0)));
-  QuantizeByProduct(t, t.AnyLayout(0), DType::kUint8, t.ResultQuantization(), true);
+  const Operand x = t.AnyLayout(0);
+  if (t.node.spec.engine.starts_with("DNNLOWP")) {
+    return QuantizeByProduct(t, x, DType::kUint8, t.ResultQuantization(), true);
+  }
+  t.SetOutput(0, t.Result(t.rounding == Rounding::kStandard ? x : ZeroForNan(t, x)));
 }
 
 DType QuantizedType(const Node& node) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "interop/onnx_export/translation.h"
+#include "interop/onnx/export/translation.h"
 
 // What convolutions and fully connected layers share. Their inputs are X, W and perhaps a bias.
 

@@ -5,12 +5,14 @@
 #include <string_view>
 #include <vector>
 
-#include "interop/onnx_export/exporter.h"
-#include "interop/onnx_export/writer.h"
+#include "interop/onnx/export/exporter.h"
+#include "interop/onnx/export/writer.h"
 #include "kernels/common/window.h"
 #include "operators/common/node_arg.h"
 
 namespace doppio::onnx_export {
+
+using Numbers = std::vector<int64_t>;
 
 inline Quantization UnitSteps() { return Quantization::PerTensor(1, 0); }
 
@@ -62,6 +64,12 @@ class Translation {
     return out.Constant(Tensor::Borrow<T>(values, shape));
   }
   Operand Cast(const Operand& x, DType dtype) const;
+  // A scalar.
+  Operand Number(double value, DType dtype) const {
+    return Cast(out.Constant(Tensor::From<double>({value}, {})), dtype);
+  }
+  // The result has the layout of `otherwise`.
+  Operand Where(const Operand& condition, const Operand& then, const Operand& otherwise) const;
 
   // Whether the operator's own work is followed by a Relu, as in ConvRelu.
   bool EndsInRelu() const;
@@ -80,6 +88,9 @@ class Translation {
   Operand Unsqueeze(const Operand& x, const std::vector<int64_t>& axes) const;
   // Appends `count` axes of size 1.
   Operand WithTrailingAxes(const Operand& x, int count) const;
+  // All elements, as a vector.
+  Operand Vector(const Operand& x) const;
+  Operand Join(const std::vector<Operand>& parts, int axis = 0) const;
   // The dimensions in [first, last), as an int64 vector.
   Operand Dims(const Operand& x, int first, int last) const;
 
@@ -98,6 +109,8 @@ std::vector<int64_t> Sequence(int first, int count);
 int AxisOf(int rank, int64_t axis);
 // Throws unless the input is a constant tensor.
 const Tensor& ConstantInput(const Node& node, size_t i);
+// The same for one of int32 or int64.
+Numbers ConstantNumbers(const Node& node, size_t input);
 
 struct Rule {
   std::string_view type;

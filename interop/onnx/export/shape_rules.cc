@@ -3,21 +3,10 @@
 #include <algorithm>
 #include <limits>
 
-#include "interop/onnx_export/translation.h"
+#include "interop/onnx/export/translation.h"
 
 namespace doppio::onnx_export {
 namespace {
-
-using Numbers = std::vector<int64_t>;
-
-Numbers ConstantNumbers(const Node& node, size_t input) {
-  const Tensor& tensor = ConstantInput(node, input);
-  Numbers numbers;
-  Dispatch<int32_t, int64_t>(tensor.dtype(), [&]<class T>(T) {
-    numbers.assign(tensor.values<T>().begin(), tensor.values<T>().end());
-  });
-  return numbers;
-}
 
 void CheckConstantOptions(const Node& node) {
   for (size_t i = 1; i < node.inputs.size(); ++i) ConstantInput(node, i);
@@ -49,7 +38,7 @@ void Transpose(const Translation& t) {
     for (int axis = x.rank - 1; axis >= 0; --axis) axes.push_back(axis);
   }
   DOPPIO_CHECK(std::ssize(axes) == x.rank, "axes ", ToString(axes), " does not fit rank ", x.rank);
-  t.SetOutput(0, x.rank < 2 ? x : Translation::Transpose(t.out, x, axes));
+  t.SetOutput(0, Translation::Transpose(t.out, x, axes));
 }
 
 void Reshape(const Translation& t) {
@@ -108,7 +97,7 @@ void Concat(const Translation& t) {
   t.SetOutput(0, t.Result(y, first));
   if (!t.Wants(1)) return;
   for (Operand& piece : pieces) piece = t.Dims(piece, axis, axis + 1);
-  t.SetOutput(1, t.Cast(t.out.Apply("Concat", pieces, {Argument::Int("axis", 0)}), DType::kInt32));
+  t.SetOutput(1, t.Cast(t.Join(pieces), DType::kInt32));
 }
 
 void Split(const Translation& t) {
@@ -172,14 +161,33 @@ void ChannelShuffle(const Translation& t) {
   const Operand x = t.ChannelsFirst(0, t.Arg<Order>("order"));
   DOPPIO_CHECK(x.rank >= 2, "X needs channels but has rank ", x.rank);
   const Operand group = t.out.Ints({t.Arg<int64_t>("group")});
-  const Operand dims = t.out.Apply(
-      "Concat",
-      {t.Dims(x, 0, 1), group, t.out.Apply("Div", {t.Dims(x, 1, 2), group}), t.Dims(x, 2, x.rank)},
-      {Argument::Int("axis", 0)});
+  const Operand dims = t.Join(
+      {t.Dims(x, 0, 1), group, t.out.Apply("Div", {t.Dims(x, 1, 2), group}), t.Dims(x, 2, x.rank)});
   Numbers axes = Sequence(0, x.rank + 1);
   std::swap(axes[1], axes[2]);
   const Operand swapped = Translation::Transpose(t.out, t.Reshape(x, dims, x.rank + 1), axes);
   t.SetOutput(0, t.Reshape(swapped, t.Dims(x, 0, x.rank), x.rank));
+}
+
+void CheckTile(const Node& node) {
+  if (node.inputs.size() > 2) ConstantInput(node, 2);
+}
+
+void Tile(const Translation& t) {
+  const Operand x = t.Input(0);
+  const auto& tiles = t.Arg<std::optional<int64_t>>("tiles");
+  const int axis = AxisOf(x.rank, t.input_count() > 2 ? ConstantNumbers(t.node, 2).at(0)
+                                                      : *t.Arg<std::optional<int64_t>>("axis"));
+  const Operand count =
+      t.input_count() > 1 ? t.Vector(t.Cast(t.Input(1), DType::kInt64)) : t.out.Ints({*tiles});
+  const Operand repeats =
+      t.Join({t.out.Ints(Numbers(axis, 1)), count, t.out.Ints(Numbers(x.rank - axis - 1, 1))});
+  t.SetOutput(0, t.Reshaped("Tile", {x, repeats}, x.rank));
+}
+
+void NumpyTile(const Translation& t) {
+  const Operand x = t.Input(0);
+  t.SetOutput(0, t.Reshaped("Tile", {x, t.Vector(t.Cast(t.Input(1), DType::kInt64))}, x.rank));
 }
 
 constexpr size_t kAnyCount = std::numeric_limits<size_t>::max();
@@ -202,11 +210,13 @@ constexpr Rule kRules[] = {
     {"Int8Transpose", Transpose},
     {"NCHW2NHWC", ToNhwc},
     {"NHWC2NCHW", ToNchw},
+    {"NumpyTile", NumpyTile},
     {"Reshape", Reshape, nullptr, CheckConstantOptions, 2},
     {"Slice", Slice, nullptr, CheckSlice},
     {"Split", Split, nullptr, CheckConstantOptions, kAnyCount},
     {"Squeeze", Squeeze},
     {"StopGradient", Identity},
+    {"Tile", Tile, nullptr, CheckTile},
     {"Transpose", Transpose},
 };
 

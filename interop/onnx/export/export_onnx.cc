@@ -3,7 +3,7 @@
 
 #include "doppio/onnx.h"
 #include "doppio/rewrite.h"
-#include "interop/onnx_export/exporter.h"
+#include "interop/onnx/export/exporter.h"
 
 namespace doppio {
 namespace {
@@ -19,7 +19,8 @@ Graph LoadGraph(Model model, const OnnxOptions& options, const std::vector<std::
     DOPPIO_CHECK(problem.kind != Problem::Kind::kError, problem.message);
   }
   RemoveDeadNodes(graph);
-  FoldConstants(graph, *ThreadPool::Default());
+  FoldConstants(graph, *ThreadPool::Default(),
+                [](const Node& node) { return onnx_export::WhyNotOnnx(node).empty(); });
   return graph;
 }
 

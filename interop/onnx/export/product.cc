@@ -1,4 +1,4 @@
-#include "interop/onnx_export/product.h"
+#include "interop/onnx/export/product.h"
 
 #include <algorithm>
 #include <cmath>
