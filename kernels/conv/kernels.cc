@@ -1,5 +1,8 @@
 #include "kernels/conv/kernels.h"
 
+#include <algorithm>
+#include <type_traits>
+
 #include "doppio/detail/simd_targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -14,15 +17,79 @@ namespace doppio::kernels::HWY_NAMESPACE {
 namespace {
 
 template <bool kPartial>
-HWY_INLINE void SumVector(const float* from, std::span<const int64_t> offsets, const float* bias,
-                          int64_t c, int64_t count, const Destination& to) {
+HWY_INLINE Vector LoadLanes(const float* from, int64_t count) {
+  return kPartial ? LoadFirst(Floats(), from, count) : hn::LoadU(Floats(), from);
+}
+
+void FinishRows(const float* from, int64_t from_stride, int64_t rows, int64_t size,
+                const float* scale, const float* shift, const Destination& destination) {
   const Floats d;
-  Vector sum = bias != nullptr ? LoadLanes<kPartial>(bias + c, count) : hn::Zero(d);
-  for (const int64_t offset : offsets) {
-    sum = hn::Add(sum, LoadLanes<kPartial>(from + offset + c, count));
+  const Destination to = destination;
+  const Vector low = hn::Set(d, to.bounds.low), high = hn::Set(d, to.bounds.high);
+  for (int64_t r = 0; r < rows; ++r) {
+    const auto finish = [&](auto partial, int64_t c) HWY_ATTR {
+      constexpr bool kPartial = decltype(partial)::value;
+      Vector v = LoadLanes<kPartial>(from + r * from_stride + c, size - c);
+      if (scale != nullptr) v = hn::Mul(v, LoadLanes<kPartial>(scale + c, size - c));
+      if (shift != nullptr) v = hn::Add(v, LoadLanes<kPartial>(shift + c, size - c));
+      Finish<kPartial>(v, to.addend, r * to.addend_stride + c, low, high, to.y + r * to.stride + c,
+                       size - c);
+    };
+    int64_t c = 0;
+    for (; c + kLanes <= size; c += kLanes) finish(std::false_type(), c);
+    if (c < size) finish(std::true_type(), c);
   }
-  Finish<kPartial>(sum, to.addend, c, hn::Set(d, to.bounds.low), hn::Set(d, to.bounds.high),
-                   to.y + c, count);
+}
+
+// With a kStep of 0, for any step.
+template <int kStep>
+void SampleLinesBy(const LineSamples s, const float* from, float* to) {
+  const Floats d;
+  // With a step of 2, a line's last vector of samples must not read the value after it.
+  const int64_t whole = (s.size - (kStep == 2 ? 1 : 0)) / kLanes * kLanes, rest = s.size - whole;
+  const int64_t in_second = std::max<int64_t>(2 * rest - 1 - kLanes, 0);
+  for (int64_t c = 0; c < s.channels; ++c) {
+    const float* x = from + c * s.from_channel;
+    float* y = to + c * s.to_channel;
+    for (int64_t i = 0; i < s.lines; ++i, x += s.from_line, y += s.to_line) {
+      if constexpr (kStep == 1) {
+        for (int64_t j = 0; j < whole; j += kLanes) hn::StoreU(hn::LoadU(d, x + j), d, y + j);
+        if (rest > 0) StoreFirst(LoadFirst(d, x + whole, rest), d, y + whole, rest);
+      } else if constexpr (kStep == 2) {
+        for (int64_t j = 0; j < whole; j += kLanes) {
+          const Vector first = hn::LoadU(d, x + 2 * j);
+          hn::StoreU(hn::ConcatEven(d, hn::LoadU(d, x + 2 * j + kLanes), first), d, y + j);
+        }
+        const Vector first = LoadFirst(d, x + 2 * whole, 2 * rest - 1);
+        const Vector second =
+            in_second > 0 ? LoadFirst(d, x + 2 * whole + kLanes, in_second) : first;
+        StoreFirst(hn::ConcatEven(d, second, first), d, y + whole, rest);
+      } else {
+        for (int64_t j = 0; j < s.size; ++j) y[j] = x[j * s.step];
+      }
+    }
+  }
+}
+
+void SampleLines(const LineSamples& s, const float* from, float* to) {
+  (s.step == 1 ? SampleLinesBy<1> : s.step == 2 ? SampleLinesBy<2> : SampleLinesBy<0>)(s, from, to);
+}
+
+void ZipLines(const float* even, const float* odd, int64_t from_stride, int64_t lines, int64_t size,
+              float* to, int64_t to_stride) {
+  const Floats d;
+  const int64_t pairs = size / 2;
+  for (int64_t i = 0; i < lines; ++i, even += from_stride, odd += from_stride, to += to_stride) {
+    if (pairs < kLanes) {
+      for (int64_t j = 0; j < pairs; ++j) to[2 * j] = even[j], to[2 * j + 1] = odd[j];
+    } else {
+      for (int64_t next = 0; next < pairs; next += kLanes) {
+        const int64_t j = std::min(next, pairs - kLanes);  // The last may overlap its neighbour.
+        hn::StoreInterleaved2(hn::LoadU(d, even + j), hn::LoadU(d, odd + j), d, to + 2 * j);
+      }
+    }
+    if (size % 2 != 0) to[size - 1] = even[pairs];
+  }
 }
 
 // The channels [begin, end) of kPixels pixels, which share each load of the weights.
@@ -113,33 +180,8 @@ HWY_FLATTEN void SlideWindows(const DepthwiseLine& line) {
   if (c < line.channels) SlideWindow<kStride, true>(line, c);
 }
 
-}  // namespace
-
 void ConvolveDepthwiseLine(const DepthwiseLine& line) {
   line.stride == 1 ? SlideWindows<1>(line) : SlideWindows<2>(line);
-}
-
-void ScaleRows(const float* from, int64_t from_stride, int64_t rows, int64_t width,
-               const float* scale, float* to) {
-  const Floats d;
-  for (int64_t r = 0; r < rows; ++r) {
-    const float* row = from + r * from_stride;
-    if (width == 1) to[r] = *row * *scale;
-    for (int64_t c = 0; c + kLanes <= width; c += kLanes) {
-      hn::StoreU(hn::Mul(hn::LoadU(d, row + c), hn::LoadU(d, scale + c)), d, to + r * width + c);
-    }
-  }
-}
-
-void SumRows(const float* from, int64_t step, std::span<const int64_t> offsets, const float* bias,
-             int64_t rows, int64_t size, const Destination& to) {
-  for (int64_t r = 0; r < rows; ++r) {
-    const float* first = from + r * step;
-    const Destination row = to.At(r, 0);
-    int64_t c = 0;
-    for (; c + kLanes <= size; c += kLanes) SumVector<false>(first, offsets, bias, c, kLanes, row);
-    if (c < size) SumVector<true>(first, offsets, bias, c, size - c, row);
-  }
 }
 
 void ConvolveDepthwiseRun(const DepthwiseRun& run) {
@@ -155,34 +197,22 @@ void ConvolveDepthwiseRun(const DepthwiseRun& run) {
   }
 }
 
+constexpr ConvKernels kEntry{FinishRows, SampleLines, ZipLines, ConvolveDepthwiseRun,
+                             ConvolveDepthwiseLine};
+
+}  // namespace
+
+const ConvKernels* ConvEntry() { return &kEntry; }
+
 }  // namespace doppio::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace doppio::kernels {
 
-HWY_EXPORT(ScaleRows);
-HWY_EXPORT(SumRows);
-HWY_EXPORT(ConvolveDepthwiseRun);
-HWY_EXPORT(ConvolveDepthwiseLine);
+HWY_EXPORT(ConvEntry);
 
-void ConvolveDepthwiseLine(const DepthwiseLine& line) {
-  HWY_DYNAMIC_DISPATCH(ConvolveDepthwiseLine)(line);
-}
-
-void ScaleRows(const float* from, int64_t from_stride, int64_t rows, int64_t width,
-               const float* scale, float* to) {
-  HWY_DYNAMIC_DISPATCH(ScaleRows)(from, from_stride, rows, width, scale, to);
-}
-
-void SumRows(const float* from, int64_t step, std::span<const int64_t> offsets, const float* bias,
-             int64_t rows, int64_t size, const Destination& to) {
-  HWY_DYNAMIC_DISPATCH(SumRows)(from, step, offsets, bias, rows, size, to);
-}
-
-void ConvolveDepthwiseRun(const DepthwiseRun& run) {
-  HWY_DYNAMIC_DISPATCH(ConvolveDepthwiseRun)(run);
-}
+const ConvKernels& CurrentConvKernels() { return *HWY_DYNAMIC_DISPATCH(ConvEntry)(); }
 
 }  // namespace doppio::kernels
 #endif

@@ -7,14 +7,12 @@
 
 namespace doppio::kernels {
 
-// to[r * width + c] = from[r * from_stride + c] * scale[c]; `width` is 1 or whole vectors.
-void ScaleRows(const float* from, int64_t from_stride, int64_t rows, int64_t width,
-               const float* scale, float* to);
-
-// Row r of `to` is the sum of an optional bias and the `size` values at each from + r * step +
-// offsets[i].
-void SumRows(const float* from, int64_t step, std::span<const int64_t> offsets, const float* bias,
-             int64_t rows, int64_t size, const Destination& to);
+// to[c * to_channel + i * to_line + j] = from[c * from_channel + i * from_line + j * step], for
+// each of the channels c, the lines i and the `size` values j of a line.
+struct LineSamples {
+  int64_t channels = 0, lines = 0, size = 0, step = 1;
+  int64_t from_channel = 0, from_line = 0, to_channel = 0, to_line = 0;
+};
 
 // Neighbouring pixels of a depthwise convolution, whose windows have the same taps inside the map.
 struct DepthwiseRun {
@@ -31,7 +29,6 @@ struct DepthwiseRun {
   const float* bias = nullptr;  // Optional; whole vectors.
   Destination to{};
 };
-void ConvolveDepthwiseRun(const DepthwiseRun& run);
 
 // One output line of a depthwise 3x3 convolution without dilation along the line.
 struct DepthwiseLine {
@@ -43,26 +40,22 @@ struct DepthwiseLine {
   const float* bias = nullptr;
   Destination to{};
 };
-void ConvolveDepthwiseLine(const DepthwiseLine& line);
 
-// Winograd's transforms for square tiles of 2 or 4 outputs a side. They lead to and from
-// (tile + 2)^2 planes, which lie `plane_stride` apart.
-
-// From 9 planes of `size` weights, which are whole vectors, to planes of the same size.
-void TransformWinogradWeights(int tile, const float* from, int64_t size, float* to);
-// From the (tile + 2)^2 pixels of a tile's input, which have at least a vector of channels.
-void TransformWinogradInput(int tile, const float* const* pixels, int64_t channels, float* to,
-                            int64_t plane_stride);
-
-// The part of a tile that lies inside the output map.
-struct WinogradOutput {
-  int64_t height = 0, width = 0;
-  int64_t map_width = 0;
-  int64_t channels = 0;         // Whole vectors.
-  const float* bias = nullptr;  // Optional.
-  Destination to{};             // From the tile's first pixel on.
+// The micro-kernels of one instruction set that convolutions need besides products.
+struct ConvKernels {
+  // Row r of `to` comes from the `size` values at from + r * from_stride, times `scale` and plus
+  // `shift`, which have a value for each column and are both optional.
+  void (*finish_rows)(const float* from, int64_t from_stride, int64_t rows, int64_t size,
+                      const float* scale, const float* shift, const Destination& to);
+  void (*sample_lines)(const LineSamples& samples, const float* from, float* to);
+  // Fills lines of `size` values, with those of `even` and of `odd` in turn.
+  void (*zip_lines)(const float* even, const float* odd, int64_t from_stride, int64_t lines,
+                    int64_t size, float* to, int64_t to_stride);
+  void (*depthwise_run)(const DepthwiseRun& run);
+  void (*depthwise_line)(const DepthwiseLine& line);
 };
-void TransformWinogradOutput(int tile, const float* from, int64_t plane_stride,
-                             const WinogradOutput& output);
+
+// The entry for the SIMD target in use.
+const ConvKernels& CurrentConvKernels();
 
 }  // namespace doppio::kernels

@@ -1,5 +1,10 @@
+#include "kernels/conv/winograd_kernels.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
 #include "doppio/detail/simd_targets.h"
-#include "kernels/conv/kernels.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/conv/winograd_kernels.cc"
@@ -15,145 +20,232 @@ namespace {
 using hn::Add;
 using hn::Sub;
 
-HWY_INLINE Vector Times(float factor, Vector v) { return hn::Mul(hn::Set(Floats(), factor), v); }
+constexpr int kSide = kMostWinogradPoints;
+// A tile between the transform of its columns and that of its rows: some vectors of channels.
+using HalfDone = float[kTileVectors][kSide][kSide][kLanes];
+
 HWY_INLINE Vector TimesPlus(float factor, Vector v, Vector addend) {
   return hn::MulAdd(hn::Set(Floats(), factor), v, addend);
 }
 
-// The one-dimensional transforms, told apart by their sizes. F(2, 3) interpolates at 0, 1, -1 and
-// infinity, and F(4, 3) at 2 and -2 as well.
-struct Weights {
-  static HWY_INLINE void Apply(const Vector (&g)[3], Vector (&u)[4]) {
-    const Vector ends = Add(g[0], g[2]);
-    u[0] = g[0];
-    u[1] = Times(0.5f, Add(ends, g[1]));
-    u[2] = Times(0.5f, Sub(ends, g[1]));
-    u[3] = g[2];
-  }
-  static HWY_INLINE void Apply(const Vector (&g)[3], Vector (&u)[6]) {
-    const Vector ends = Add(g[0], g[2]), weighted_ends = TimesPlus(4, g[2], g[0]);
-    u[0] = Times(0.25f, g[0]);
-    u[1] = Times(-1.0f / 6, Add(ends, g[1]));
-    u[2] = Times(-1.0f / 6, Sub(ends, g[1]));
-    u[3] = Times(1.0f / 24, TimesPlus(2, g[1], weighted_ends));
-    u[4] = Times(1.0f / 24, TimesPlus(-2, g[1], weighted_ends));
-    u[5] = g[2];
-  }
-};
+// The input's transform along one axis. The row of point p has the coefficients of the product of
+// (x - q) over the other finite points q. Those of p and -p share their even and odd terms.
+HWY_INLINE void TransformInputs(const Vector (&x)[1], Vector (&v)[1]) { v[0] = x[0]; }
 
-struct Input {
-  static HWY_INLINE void Apply(const Vector (&x)[4], Vector (&v)[4]) {
-    v[0] = Sub(x[0], x[2]);
-    v[1] = Add(x[1], x[2]);
-    v[2] = Sub(x[2], x[1]);
-    v[3] = Sub(x[1], x[3]);
-  }
-  static HWY_INLINE void Apply(const Vector (&x)[6], Vector (&v)[6]) {
-    const Vector even1 = TimesPlus(-4, x[2], x[4]), odd1 = TimesPlus(-4, x[1], x[3]);
-    const Vector even2 = Sub(x[4], x[2]), odd2 = Sub(x[3], x[1]);
-    v[0] = TimesPlus(4, Sub(x[0], x[2]), even2);
-    v[1] = Add(even1, odd1);
-    v[2] = Sub(even1, odd1);
-    v[3] = TimesPlus(2, odd2, even2);
-    v[4] = TimesPlus(-2, odd2, even2);
-    v[5] = TimesPlus(-4, odd2, Sub(x[5], x[3]));
-  }
-};
+HWY_INLINE void TransformInputs(const Vector (&x)[4], Vector (&v)[4]) {
+  v[0] = Sub(x[2], x[0]);
+  v[1] = Add(x[2], x[1]);
+  v[2] = Sub(x[2], x[1]);
+  v[3] = Sub(x[3], x[1]);
+}
 
-struct Output {
-  static HWY_INLINE void Apply(const Vector (&m)[4], Vector (&y)[2]) {
-    y[0] = Add(Add(m[0], m[1]), m[2]);
-    y[1] = Sub(Sub(m[1], m[2]), m[3]);
-  }
-  static HWY_INLINE void Apply(const Vector (&m)[6], Vector (&y)[4]) {
-    const Vector sum1 = Add(m[1], m[2]), difference1 = Sub(m[1], m[2]);
-    const Vector sum2 = Add(m[3], m[4]), difference2 = Sub(m[3], m[4]);
-    y[0] = Add(Add(m[0], sum1), sum2);
-    y[1] = TimesPlus(2, difference2, difference1);
-    y[2] = TimesPlus(4, sum2, sum1);
-    y[3] = Add(TimesPlus(8, difference2, difference1), m[5]);
-  }
-};
+HWY_INLINE void TransformInputs(const Vector (&x)[6], Vector (&v)[6]) {
+  const Vector even1 = TimesPlus(-4, x[2], x[4]), odd1 = TimesPlus(-4, x[1], x[3]);
+  const Vector even2 = Sub(x[4], x[2]), odd2 = Sub(x[3], x[1]);
+  v[0] = TimesPlus(4, Sub(x[0], x[2]), even2);
+  v[1] = Add(even1, odd1);
+  v[2] = Sub(even1, odd1);
+  v[3] = TimesPlus(2, odd2, even2);
+  v[4] = TimesPlus(-2, odd2, even2);
+  v[5] = TimesPlus(-4, odd2, Sub(x[5], x[3]));
+}
 
-// Transforms the columns, then the rows, of a square. `load(i)` gives its i-th vector, and
-// `store(row, column, v)` takes the results.
-template <class Transform, int kIn, int kOut, class Load, class Store>
-HWY_INLINE void TransformSquare(const Load& load, const Store& store) {
-  Vector half[kOut][kIn], results[kOut];
-  HWY_UNROLL(6)
-  for (int column = 0; column < kIn; ++column) {
-    Vector values[kIn];
-    HWY_UNROLL(6)
-    for (int row = 0; row < kIn; ++row) values[row] = load(row * kIn + column);
-    Transform::Apply(values, results);
-    HWY_UNROLL(6)
-    for (int row = 0; row < kOut; ++row) half[row][column] = results[row];
-  }
-  HWY_UNROLL(6)
-  for (int row = 0; row < kOut; ++row) {
-    Transform::Apply(half[row], results);
-    HWY_UNROLL(6)
-    for (int column = 0; column < kOut; ++column) store(row, column, results[column]);
+HWY_INLINE void TransformInputs(const Vector (&x)[8], Vector (&v)[8]) {
+  const Vector even1 = TimesPlus(-4.25f, x[4], Add(x[2], x[6]));
+  const Vector odd1 = TimesPlus(-4.25f, x[3], Add(x[1], x[5]));
+  const Vector even2 = TimesPlus(-1.25f, x[4], TimesPlus(0.25f, x[2], x[6]));
+  const Vector odd2 = TimesPlus(-1.25f, x[3], TimesPlus(0.25f, x[1], x[5]));
+  const Vector even3 = TimesPlus(-5, x[4], TimesPlus(4, x[2], x[6]));
+  const Vector odd3 = TimesPlus(-5, x[3], TimesPlus(4, x[1], x[5]));
+  v[0] = TimesPlus(5.25f, Sub(x[2], x[4]), Sub(x[6], x[0]));
+  v[1] = Add(even1, odd1);
+  v[2] = Sub(even1, odd1);
+  v[3] = TimesPlus(2, odd2, even2);
+  v[4] = TimesPlus(-2, odd2, even2);
+  v[5] = TimesPlus(0.5f, odd3, even3);
+  v[6] = TimesPlus(-0.5f, odd3, even3);
+  v[7] = TimesPlus(5.25f, Sub(x[3], x[5]), Sub(x[7], x[1]));
+}
+
+// Output j is the sum of p^j * m[p] over the points p. Infinity counts for the last one only.
+template <int kPoints, int kOutputs>
+HWY_INLINE void TransformOutputs(const Vector (&m)[kPoints], Vector (&y)[kOutputs]) {
+  if constexpr (kPoints == 1) {
+    y[0] = m[0];
+  } else {
+    HWY_UNROLL(8)
+    for (int j = 0; j < kOutputs; ++j) {
+      const auto pair = [&](int i) HWY_ATTR {
+        return j % 2 == 0 ? Add(m[i], m[i + 1]) : Sub(m[i], m[i + 1]);
+      };
+      const auto power = static_cast<float>(1 << j);
+      y[j] = pair(1);
+      if constexpr (kPoints > 4)
+        y[j] = j == 0 ? Add(pair(3), y[j]) : TimesPlus(power, pair(3), y[j]);
+      if constexpr (kPoints > 6) {
+        y[j] = j == 0 ? Add(pair(5), y[j]) : TimesPlus(1 / power, pair(5), y[j]);
+      }
+    }
+    y[0] = Add(y[0], m[0]);
+    y[kOutputs - 1] = Add(y[kOutputs - 1], m[kPoints - 1]);
   }
 }
 
-// Transforms `size` values from each of the kIn * kIn `sources` into planes.
-template <class Transform, int kIn, int kOut>
-void TransformToPlanes(const float* const* sources, int64_t size, float* to, int64_t plane_stride) {
-  for (int64_t next = 0; next < size; next += kLanes) {
-    const int64_t at = std::min(next, size - kLanes);  // The last vector may overlap its neighbour.
-    float* plane = to + at;
-    TransformSquare<Transform, kIn, kOut>(
-        [&](int i) HWY_ATTR { return hn::LoadU(Floats(), sources[i] + at); },
-        [&](int row, int column, Vector v) HWY_ATTR {
-          if (row + column > 0) plane += plane_stride;
-          hn::StoreU(v, Floats(), plane);
-        });
-  }
-}
-
-template <int kTile>
-void TransformFromPlanes(const float* from, int64_t plane_stride, const WinogradOutput output) {
+// Transforms the columns of the channels [begin, end), and adds their squares to `energy`.
+template <int kPoints>
+void InputColumns(const WinogradInput& in, int64_t begin, int64_t end, HalfDone& half,
+                  float* energy) {
   const Floats d;
-  const Destination& to = output.to;
-  const Vector low = hn::Set(d, to.bounds.low), high = hn::Set(d, to.bounds.high);
-  for (int64_t c = 0; c < output.channels; c += kLanes) {
-    const Vector bias = output.bias != nullptr ? hn::Load(d, output.bias + c) : hn::Zero(d);
-    HWY_ALIGN float tile[kTile][kTile][kLanes];
-    TransformSquare<Output, kTile + 2, kTile>(
-        [&](int i) HWY_ATTR { return hn::Load(d, from + i * plane_stride + c); },
-        [&](int row, int column, Vector v)
-            HWY_ATTR { hn::Store(Add(v, bias), d, tile[row][column]); });
-    for (int64_t row = 0; row < output.height; ++row) {
-      for (int64_t column = 0; column < output.width; ++column) {
-        const int64_t pixel = row * output.map_width + column;
-        Finish<false>(hn::Load(d, tile[row][column]), to.addend, pixel * to.addend_stride + c, low,
-                      high, to.y + pixel * to.stride + c, kLanes);
+  constexpr int kSums = std::min(kPoints, 4);
+  Vector squares[kSums];
+  HWY_UNROLL(4)
+  for (int i = 0; i < kSums; ++i) squares[i] = i == 0 ? hn::Load(d, energy) : hn::Zero(d);
+  const int columns = in.columns;
+  for (int column = 0; column < columns; ++column) {
+    const float* from[kPoints];
+    HWY_UNROLL(8)
+    for (int i = 0; i < kPoints; ++i) from[i] = in.pixels[i * columns + column];
+    for (int64_t c = begin, vector = 0; c < end; c += kLanes, ++vector) {
+      Vector x[kPoints], v[kPoints];
+      if (HWY_LIKELY(c + kLanes <= end)) {
+        HWY_UNROLL(8)
+        for (int i = 0; i < kPoints; ++i) x[i] = hn::LoadU(d, from[i] + c);
+      } else {
+        HWY_UNROLL(8)
+        for (int i = 0; i < kPoints; ++i) x[i] = LoadFirst(d, from[i] + c, end - c);
+      }
+      TransformInputs(x, v);
+      HWY_UNROLL(8)
+      for (int i = 0; i < kPoints; ++i) {
+        squares[i % kSums] = hn::MulAdd(x[i], x[i], squares[i % kSums]);
+        hn::Store(v[i], d, half[vector][i][column]);
+      }
+    }
+  }
+  HWY_UNROLL(4)
+  for (int i = 1; i < kSums; ++i) squares[0] = Add(squares[0], squares[i]);
+  hn::Store(squares[0], d, energy);
+}
+
+template <int kPoints>
+void InputRows(const WinogradInput& in, int64_t begin, int64_t end, const HalfDone& half) {
+  const Floats d;
+  const int64_t stride = in.plane_stride;
+  float* to = in.to;
+  for (int row = 0, rows = in.rows; row < rows; ++row, to += kPoints * stride) {
+    for (int64_t c = begin, vector = 0; c < end; c += kLanes, ++vector) {
+      Vector x[kPoints], v[kPoints];
+      HWY_UNROLL(8)
+      for (int i = 0; i < kPoints; ++i) x[i] = hn::Load(d, half[vector][row][i]);
+      TransformInputs(x, v);
+      HWY_UNROLL(8)
+      for (int i = 0; i < kPoints; ++i) hn::StoreU(v[i], d, to + i * stride + c);
+    }
+  }
+}
+
+float TransformInput(const WinogradInput& in) {
+  static constexpr std::array kColumns{InputColumns<1>, InputColumns<1>, InputColumns<4>,
+                                       InputColumns<6>, InputColumns<8>};
+  static constexpr std::array kRows{InputRows<1>, InputRows<1>, InputRows<4>, InputRows<6>,
+                                    InputRows<8>};
+  HWY_ALIGN HalfDone half;
+  HWY_ALIGN float energy[kLanes] = {};
+  for (int64_t c = 0; c < in.channels; c += kTileVectors * kLanes) {
+    const int64_t end = std::min<int64_t>(c + kTileVectors * kLanes, in.channels);
+    kColumns[in.rows / 2](in, c, end, half, energy);
+    kRows[in.columns / 2](in, c, end, half);
+  }
+  return hn::GetLane(hn::SumOfLanes(Floats(), hn::Load(Floats(), energy)));
+}
+
+template <int kPoints, int kOutputs>
+void OutputColumns(const WinogradOutput& out, HalfDone& half) {
+  const Floats d;
+  const int64_t stride = out.plane_stride, row_stride = out.columns * stride;
+  const int64_t channels = out.channels;
+  const float* from = out.from;
+  for (int column = 0, columns = out.columns; column < columns; ++column, from += stride) {
+    for (int64_t c = 0, vector = 0; c < channels; c += kLanes, ++vector) {
+      Vector m[kPoints], y[kOutputs];
+      HWY_UNROLL(8)
+      for (int i = 0; i < kPoints; ++i) m[i] = hn::Load(d, from + i * row_stride + c);
+      TransformOutputs(m, y);
+      HWY_UNROLL(8)
+      for (int j = 0; j < kOutputs; ++j) hn::Store(y[j], d, half[vector][j][column]);
+    }
+  }
+}
+
+template <int kPoints, int kOutputs>
+void OutputRows(const WinogradOutput& out, HalfDone& half) {
+  const Floats d;
+  const Vector low = hn::Set(d, out.to.bounds.low), high = hn::Set(d, out.to.bounds.high);
+  const int64_t channels = out.channels, width = out.width;
+  for (int64_t row = 0; row < out.height; ++row) {
+    const Destination to = out.to.At(row * out.map_width, 0);
+    for (int64_t c = 0, vector = 0; c < channels; c += kLanes, ++vector) {
+      const Vector bias = out.bias != nullptr ? hn::Load(d, out.bias + c) : hn::Zero(d);
+      auto& line = half[vector][row];
+      Vector m[kPoints], y[kOutputs];
+      HWY_UNROLL(8)
+      for (int i = 0; i < kPoints; ++i) m[i] = hn::Load(d, line[i]);
+      TransformOutputs(m, y);
+      if (HWY_LIKELY(c + kLanes <= channels)) {
+        HWY_UNROLL(8)
+        for (int j = 0; j < kOutputs; ++j) {
+          if (j >= width) break;
+          Finish<false>(Add(y[j], bias), to.addend, j * to.addend_stride + c, low, high,
+                        to.y + j * to.stride + c, kLanes);
+        }
+      } else {
+        HWY_UNROLL(8)
+        for (int j = 0; j < kOutputs; ++j) hn::Store(Add(y[j], bias), d, line[j]);
+        for (int j = 0; j < width; ++j)
+          FinishEdge(line[j], out.to, row * out.map_width + j, c, channels - c);
       }
     }
   }
 }
 
+struct OutputPasses {
+  void (*columns)(const WinogradOutput&, HalfDone&);
+  void (*rows)(const WinogradOutput&, HalfDone&);
+};
+// By the number of outputs, from 2 on.
+template <int kPoints, int... kIndex>
+constexpr std::array<OutputPasses, kSide - 2> PassesFor(std::integer_sequence<int, kIndex...>) {
+  return {{{OutputColumns<kPoints, kIndex + 2>, OutputRows<kPoints, kIndex + 2>}...}};
+}
+
+OutputPasses FindOutputPasses(int points, int outputs) {
+  static constexpr std::array kPasses{PassesFor<4>(std::make_integer_sequence<int, 2>()),
+                                      PassesFor<6>(std::make_integer_sequence<int, 4>()),
+                                      PassesFor<8>(std::make_integer_sequence<int, 6>())};
+  if (points == 1) return {OutputColumns<1, 1>, OutputRows<1, 1>};
+  return kPasses[points / 2 - 2][outputs - 2];
+}
+
+void TransformOutput(const WinogradOutput& out) {
+  HWY_ALIGN HalfDone half;
+  FindOutputPasses(out.rows, out.tile_height).columns(out, half);
+  FindOutputPasses(out.columns, out.tile_width).rows(out, half);
+}
+
+bool AnyExceeds(const float* values, int64_t count, float limit) {
+  const Floats d;
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Vector magnitudes = hn::Abs(LoadFirst(d, values + i, count - i));
+    if (!hn::AllFalse(d, hn::Gt(magnitudes, hn::Set(d, limit)))) return true;
+  }
+  return false;
+}
+
+constexpr WinogradKernels kEntry{TransformInput, TransformOutput, AnyExceeds};
+
 }  // namespace
 
-void TransformWinogradWeights(int tile, const float* from, int64_t size, float* to) {
-  const float* taps[9];
-  for (int tap = 0; tap < 9; ++tap) taps[tap] = from + tap * size;
-  tile == 2 ? TransformToPlanes<Weights, 3, 4>(taps, size, to, size)
-            : TransformToPlanes<Weights, 3, 6>(taps, size, to, size);
-}
-
-void TransformWinogradInput(int tile, const float* const* pixels, int64_t channels, float* to,
-                            int64_t plane_stride) {
-  tile == 2 ? TransformToPlanes<Input, 4, 4>(pixels, channels, to, plane_stride)
-            : TransformToPlanes<Input, 6, 6>(pixels, channels, to, plane_stride);
-}
-
-void TransformWinogradOutput(int tile, const float* from, int64_t plane_stride,
-                             const WinogradOutput& output) {
-  tile == 2 ? TransformFromPlanes<2>(from, plane_stride, output)
-            : TransformFromPlanes<4>(from, plane_stride, output);
-}
+const WinogradKernels* WinogradEntry() { return &kEntry; }
 
 }  // namespace doppio::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -161,23 +253,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace doppio::kernels {
 
-HWY_EXPORT(TransformWinogradWeights);
-HWY_EXPORT(TransformWinogradInput);
-HWY_EXPORT(TransformWinogradOutput);
+HWY_EXPORT(WinogradEntry);
 
-void TransformWinogradWeights(int tile, const float* from, int64_t size, float* to) {
-  HWY_DYNAMIC_DISPATCH(TransformWinogradWeights)(tile, from, size, to);
-}
-
-void TransformWinogradInput(int tile, const float* const* pixels, int64_t channels, float* to,
-                            int64_t plane_stride) {
-  HWY_DYNAMIC_DISPATCH(TransformWinogradInput)(tile, pixels, channels, to, plane_stride);
-}
-
-void TransformWinogradOutput(int tile, const float* from, int64_t plane_stride,
-                             const WinogradOutput& output) {
-  HWY_DYNAMIC_DISPATCH(TransformWinogradOutput)(tile, from, plane_stride, output);
-}
+const WinogradKernels& CurrentWinogradKernels() { return *HWY_DYNAMIC_DISPATCH(WinogradEntry)(); }
 
 }  // namespace doppio::kernels
 #endif

@@ -1,4 +1,4 @@
-// The last step of every product's kernel. Included once per target, so the guard toggles.
+// The epilogue of every product's micro-kernel. Included once per target, so the guard toggles.
 #if defined(DOPPIO_BOUNDS_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef DOPPIO_BOUNDS_INL_H_
 #undef DOPPIO_BOUNDS_INL_H_
@@ -6,8 +6,10 @@
 #define DOPPIO_BOUNDS_INL_H_
 #endif
 
+#include <array>
+
 #include "kernels/common/vector_loop-inl.h"
-#include "kernels/gemm/bounds.h"
+#include "kernels/gemm/kernels.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
@@ -15,6 +17,20 @@ namespace doppio::kernels::HWY_NAMESPACE {
 using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
 inline constexpr int kLanes = static_cast<int>(hn::MaxLanes(Floats()));
+
+// The most rows of a register tile that is 1, 2, ... vectors wide. Its accumulators and operands
+// fill the vector registers, and its row pointers the others.
+#if HWY_TARGET == HWY_AVX2
+inline constexpr std::array kTileRows = {6, 6, 4};
+#elif HWY_TARGET == HWY_SSSE3
+inline constexpr std::array kTileRows = {4, 4};
+#elif HWY_ARCH_ARM
+inline constexpr std::array kTileRows = {8, 8, 6, 5};  // Each row also holds a vector of A.
+#else
+inline constexpr std::array kTileRows = {8, 8, 8, 6};
+#endif
+inline constexpr int kTileVectors = static_cast<int>(kTileRows.size());
+inline constexpr int64_t kLineBytes = 64;
 
 HWY_INLINE Vector Limit(Vector v, Vector low, Vector high) {
 #if HWY_ARCH_X86
@@ -26,23 +42,59 @@ HWY_INLINE Vector Limit(Vector v, Vector low, Vector high) {
 #endif
 }
 
-// Loads and stores of `count` lanes, which are all of them unless kPartial.
-template <bool kPartial>
-HWY_INLINE Vector LoadLanes(const float* from, int64_t count) {
-  return kPartial ? LoadFirst(Floats(), from, static_cast<size_t>(count))
-                  : hn::LoadU(Floats(), from);
-}
-template <bool kPartial>
-HWY_INLINE void StoreLanes(Vector v, float* to, int64_t count) {
-  kPartial ? StoreFirst(v, Floats(), to, static_cast<size_t>(count)) : hn::StoreU(v, Floats(), to);
-}
-
-// Stores `v` at `y`, after adding addend[addend_at] if there is an addend, and limiting it.
+// Stores `v` at `y`, after adding addend[addend_at] if there is an addend, and limiting it. With
+// kPartial, only the first `count` lanes.
 template <bool kPartial>
 HWY_INLINE void Finish(Vector v, const float* addend, int64_t addend_at, Vector low, Vector high,
                        float* y, int64_t count) {
-  if (addend != nullptr) v = hn::Add(v, LoadLanes<kPartial>(addend + addend_at, count));
-  StoreLanes<kPartial>(Limit(v, low, high), y, count);
+  const Floats d;
+  if constexpr (kPartial) {
+    if (addend != nullptr) v = hn::Add(v, LoadFirst(d, addend + addend_at, count));
+    StoreFirst(Limit(v, low, high), d, y, count);
+  } else {
+    if (addend != nullptr) v = hn::Add(v, hn::LoadU(d, addend + addend_at));
+    hn::StoreU(Limit(v, low, high), d, y);
+  }
+}
+
+// Without masks a partial vector takes much code, so register tiles share this copy of it.
+HWY_MAYBE_UNUSED static HWY_NOINLINE void FinishEdge(const float* sums, const Destination& to,
+                                                     int64_t row, int64_t column, int64_t count) {
+  const Floats d;
+  Finish<true>(hn::Load(d, sums), to.addend, row * to.addend_stride + column,
+               hn::Set(d, to.bounds.low), hn::Set(d, to.bounds.high),
+               to.y + row * to.stride + column, count);
+}
+
+// Finishes a register tile whose last vector has `in_last` lanes. Its row r goes to `row_of(r)`.
+template <int kRows, int kVectors, class F>
+HWY_INLINE void FinishTile(const Vector (&sums)[kRows][kVectors], const Destination& destination,
+                           const F& row_of, int64_t column, int64_t in_last) {
+  const Floats d;
+  const Destination to = destination.At(0, column);
+  const Vector low = hn::Set(d, to.bounds.low), high = hn::Set(d, to.bounds.high);
+  HWY_ALIGN float edge[kRows * kLanes];
+  HWY_UNROLL(8)
+  for (int r = 0; r < kRows; ++r) {
+    const int64_t row = row_of(r);
+    HWY_UNROLL(8)
+    for (int v = 0; v < kVectors; ++v) {
+      const int64_t addend_at = row * to.addend_stride + v * kLanes;
+      float* const y = to.y + row * to.stride + v * kLanes;
+      if (v + 1 < kVectors || in_last == kLanes) {
+        Finish<false>(sums[r][v], to.addend, addend_at, low, high, y, kLanes);
+      } else if constexpr (kHasMasks) {
+        Finish<true>(sums[r][v], to.addend, addend_at, low, high, y, in_last);
+      } else {
+        hn::Store(sums[r][v], d, edge + r * kLanes);
+      }
+    }
+  }
+  if (kHasMasks || in_last == kLanes) return;
+  for (int r = 0; r < kRows; ++r) {
+    FinishEdge(edge + r * kLanes, destination, row_of(r), column + (kVectors - 1) * kLanes,
+               in_last);
+  }
 }
 
 }  // namespace doppio::kernels::HWY_NAMESPACE

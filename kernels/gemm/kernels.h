@@ -46,27 +46,33 @@ struct PanelProduct {
   Rows a;
   const float* b = nullptr;     // a.depth() rows of `width` values, aligned to a vector.
   const float* bias = nullptr;  // Optional; `width` values, aligned likewise.
-  int64_t width = 0;            // A number of vectors that PanelLimits allows, or one value.
+  int64_t width = 0;            // A number of vectors that GemmKernels allows, or one value.
   int64_t columns = 0;          // Those that are stored, which reach into the last vector.
   Destination to;
   std::span<const float> upcoming{};  // Weights to bring into the cache meanwhile.
-  // One row has too few sums in a panel to keep the multipliers busy. If not 0, a second panel lies
-  // this far behind `b`. Both are as wide as can be, and `width` and `columns` count both.
+  // One row has too few accumulators in a panel to keep the multipliers busy. If not 0, a second
+  // panel lies this far behind `b`. Both are as wide as can be; `width` and `columns` count both.
   int64_t next_panel = 0;
+  const int64_t* to_rows = nullptr;  // Optional; the row of `to` that each row of `a` goes to.
 };
 
-// The panels that suit the registers of the SIMD target in use.
-struct PanelLimits {
-  int64_t lanes = 0, vectors = 0;
+// How many entries past its end `multiply_sparse` reads of its list, to prefetch those rows of `b`.
+inline constexpr int64_t kSparseLookahead = 12;
+inline constexpr int64_t kMostSparseRows = 2;
+
+// The micro-kernels of one instruction set. Packed weights suit only the entry that packed them.
+struct GemmKernels {
+  int64_t lanes;    // The floats in a vector.
+  int64_t vectors;  // The most that a panel can be wide.
+  // Each result is summed in an order that does not depend on the number of rows.
+  void (*multiply)(const PanelProduct& product);
+  // The same with only those columns of `a`, and rows of `b`, that `a.runs` lists. The panel has
+  // whole vectors.
+  void (*multiply_sparse)(const PanelProduct& product);
+  bool (*all_finite)(std::span<const float> values);
 };
-PanelLimits GetPanelLimits();
 
-// Each result is summed in an order that does not depend on the number of rows.
-void MultiplyPanel(const PanelProduct& product);
-
-// to[c * to_stride + r] = from[r * from_stride + c], for r < rows and c < columns. The rows from
-// `rows` up to `padded_rows`, which ends in the same vector, count as zeros.
-void Transpose(const float* from, int64_t from_stride, int64_t rows, int64_t padded_rows,
-               int64_t columns, float* to, int64_t to_stride);
+// The entry for the SIMD target in use.
+const GemmKernels& CurrentGemmKernels();
 
 }  // namespace doppio::kernels

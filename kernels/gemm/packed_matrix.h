@@ -1,11 +1,13 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <span>
 
 #include "doppio/detail/buffer.h"
 #include "doppio/op_context.h"
+#include "kernels/gemm/kernels.h"
 
 namespace doppio {
 
@@ -23,13 +25,15 @@ struct Panel {
 };
 
 // The division of a matrix's columns into panels of nearly equal widths, for the SIMD target in
-// use.
+// use when it is made.
 class Panels {
  public:
   Panels() = default;
   // Panels that are `narrow` have one vector each.
   explicit Panels(int64_t columns, bool narrow = false);
 
+  // The entry of the table of kernels that the widths were chosen for.
+  const kernels::GemmKernels& entry() const { return *entry_; }
   int64_t count() const { return count_; }
   int64_t columns() const { return columns_; }
   // Of all panels together.
@@ -42,6 +46,7 @@ class Panels {
   }
 
  private:
+  const kernels::GemmKernels* entry_ = nullptr;
   int64_t columns_ = 0, count_ = 0, lanes_ = 1;
   int64_t narrow_ = 0, wider_count_ = 0;
 };
@@ -53,6 +58,7 @@ struct PackedView {
   int64_t depth = 0, groups = 1;
   float* values = nullptr;
   float* bias = nullptr;  // Optional; one row of each group's width.
+  bool finite = false;    // The values are known to be, so that products with 0 can be left out.
 
   int64_t size() const { return groups * panels.width() * depth; }
   float* ValuesOf(int64_t group, const Panel& panel) const {
@@ -65,9 +71,6 @@ struct PackedView {
 
 // Writes `matrix.depth` rows of `panel.width` values.
 void PackPanel(const MatrixView& matrix, const Panel& panel, float* to);
-// Fills one group of `to`, which has the matrix's dimensions.
-void PackGroup(const WorkContext& ctx, const MatrixView& matrix, const PackedView& to,
-               int64_t group = 0);
 
 // A PackedView with its own memory.
 class PackedMatrix {
@@ -76,8 +79,26 @@ class PackedMatrix {
   void Resize(int64_t depth, const Panels& panels, int64_t groups = 1);
   // One value for each column of each group.
   void SetBias(std::span<const float> bias);
-  // Resizes to one group and fills it.
-  void Pack(const WorkContext& ctx, const MatrixView& matrix);
+  // Calls `fill(group, panel, values)` for each panel, and notes whether all values are finite.
+  template <class F>
+  void Fill(const WorkContext& ctx, const F& fill) {
+    const int64_t panels = view_.panels.count();
+    if (view_.size() == 0) return;
+    std::atomic<bool> finite = true;  // The end of the loop orders its stores before the load.
+    const int64_t grain = GrainForBytes(8 * view_.depth * view_.panels[0].width);
+    ctx.ParallelFor(view_.groups * panels, grain, [&](Range part) {
+      for (int64_t i = part.begin; i < part.end; ++i) {
+        const Panel panel = view_.panels[i % panels];
+        float* const values = view_.ValuesOf(i / panels, panel);
+        fill(i / panels, panel, values);
+        const auto size = static_cast<size_t>(view_.depth * panel.width);
+        if (!view_.panels.entry().all_finite({values, size})) finite = false;
+      }
+    });
+    view_.finite = finite;
+  }
+  // Resizes to `groups` matrices like this one, which follow each other, and fills them.
+  void Pack(const WorkContext& ctx, const MatrixView& matrix, int64_t groups = 1);
 
   const PackedView& view() const { return view_; }
 

@@ -1,6 +1,12 @@
 #include "kernels/gemm/product.h"
 
 #include <algorithm>
+#include <array>
+#include <utility>
+
+#include "core/cpu/tuning.h"
+#include "kernels/common/work_grid.h"
+#include "kernels/transpose/transpose.h"
 
 namespace doppio {
 namespace {
@@ -8,125 +14,158 @@ namespace {
 using kernels::Destination;
 using kernels::Rows;
 
-// The sizes are in floats, and were tuned on benchmarks/gemm_vs_onednn.cc and on ResNet-50.
-// A block of A and two pieces of panels, the current and the upcoming, stay in the L2 cache.
-constexpr int64_t kBlockDepth = 512;
-constexpr int64_t kBlockRows = 240;
-// Weights of this size stay in the L2 cache as a whole, so low blocks of A, which fit L1, cost
-// no extra traffic.
-constexpr int64_t kResidentWeights = 64 << 10;
-constexpr int64_t kLowBlockRows = 48;
+// The most terms that one accumulator sums. It fixes the order of the additions, so it is the same
+// on every processor.
+constexpr int64_t kPieceDepth = 512;
 // Up to this many multiply-adds, blocks, threads and prefetching cost more than they bring.
 constexpr int64_t kSmallProduct = 64 << 10;
 
-// The size of the fewest equal pieces of at most `most` that cover `size`.
-int64_t EvenPiece(int64_t size, int64_t most) {
-  return size <= most ? size : DivideUp(size, DivideUp(size, most));
-}
-
-// The rows of a block. If each thread can have enough of them, it gets as many blocks as the
-// others. Then the same rows stay with one core from layer to layer, and only the weights are
-// shared.
-int64_t BlockRows(int64_t rows, int64_t weights, int64_t threads) {
-  const bool resident = weights <= kResidentWeights;
-  const int64_t most = resident ? kLowBlockRows : kBlockRows;
-  if (threads > 1 && rows >= threads * (resident ? 16 : 64)) {
-    return EvenPiece(DivideUp(rows, threads), most);
-  }
-  return resident ? most : EvenPiece(rows, most);
-}
-
-// The width of the panels that a single row takes in pairs. With 16 lanes, one saturates the cache.
-int64_t PairWidth() {
-  const kernels::PanelLimits limits = kernels::GetPanelLimits();
-  return limits.lanes < 16 ? limits.lanes * limits.vectors : 0;
-}
-
-// A product cut into tasks: one for each block of rows and, within that, each panel of each group.
+// A product cut into blocks of rows, and its depth into pieces. A block's piece of A stays in the
+// cache while the same piece of each panel passes.
 class BlockedProduct {
  public:
-  BlockedProduct(const Rows& a, const PackedView& b, const Destination& to, int64_t a_group_stride,
-                 int threads)
+  BlockedProduct(const Rows& a, const PackedView& b, Range panels, int64_t a_group_stride)
       : a_(a),
         b_(b),
-        to_(to),
+        entry_(b.panels.entry()),
+        panels_(panels),
         a_group_stride_(a_group_stride),
-        panel_count_(b.groups * b.panels.count()),
-        pair_width_(a.count == 1 && b.groups == 1 ? PairWidth() : 0),
-        block_rows_(BlockRows(a.count, b.size(), threads)),
-        block_length_(EvenPiece(a.run_length, kBlockDepth)),
-        block_runs_(
-            EvenPiece(std::ssize(a.runs), std::max<int64_t>(1, kBlockDepth / a.run_length))) {}
+        piece_length_(EvenPiece(a.run_length, kPieceDepth)),
+        piece_runs_(
+            EvenPiece(std::ssize(a.runs), std::max<int64_t>(1, kPieceDepth / a.run_length))),
+        pieces_per_run_(DivideUp(a.run_length, piece_length_)),
+        pieces_(DivideUp(std::ssize(a.runs), piece_runs_) * pieces_per_run_) {}
 
-  void Run(const WorkContext& ctx) const {
-    // Under a few rows, loading the weights takes longer than multiplying them.
-    const int64_t rows = std::clamp<int64_t>(a_.count, 4, std::max<int64_t>(4, block_rows_));
-    const int64_t grain = GrainForFlops(2 * rows * b_.depth * b_.panels[0].width);
-    ctx.ParallelFor(DivideUp(a_.count, block_rows_) * panel_count_, grain, [&](Range tasks) {
-      for (int64_t block = tasks.begin / panel_count_; block * panel_count_ < tasks.end; ++block) {
-        const int64_t first = block * panel_count_;
-        RunBlock(block * block_rows_, {std::max<int64_t>(tasks.begin - first, 0),
-                                       std::min(tasks.end - first, panel_count_)});
-      }
-    });
+  void Compute(const Destination& to) const {
+    const int64_t block_rows = BlockRows();
+    for (int64_t row = 0; row < a_.count; row += block_rows) {
+      const Range rows{row, std::min(row + block_rows, a_.count)};
+      const Destination block = to.At(row, FirstColumn(panels_.begin));
+      b_.depth <= kMostFloatTerms ? SumPieces(rows, {0, pieces_}, block) : SumInParts(rows, block);
+    }
   }
 
  private:
-  void RunBlock(int64_t row, Range panels) const {
-    Rows a = a_;
-    a.count = std::min(block_rows_, a_.count - row);
-    if (a.starts != nullptr) a.starts += row;
-    const float* data = a.starts != nullptr ? a_.data : a_[row];
-    const int64_t runs = std::ssize(a_.runs);
-    for (int64_t run = 0; run < runs; run += block_runs_) {
-      a.runs = a_.runs.subspan(run, std::min(block_runs_, runs - run));
-      for (int64_t k = 0; k < a_.run_length; k += block_length_) {
-        a.data = data + k;
-        a.run_length = std::min(block_length_, a_.run_length - k);
-        RunPiece(a, row, run * a_.run_length + k, panels);
-      }
+  // Tuned on benchmarks/gemm_vs_onednn.cc and on ResNet-50.
+  int64_t BlockRows() const {
+    constexpr int64_t kLowBlock = 48;
+    if (a_.count <= kLowBlock) return a_.count;
+    // If the weights stay in the L2 cache as a whole, low blocks, which fit L1, cost no traffic.
+    const cpu::Tuning& tuning = cpu::ThisTuning();
+    if (b_.size() * 4 <= tuning.l2_tile_bytes) return kLowBlock;
+    return EvenPiece(a_.count, cpu::CountThatFits(tuning.l2_panel_bytes, kPieceDepth * 4, 24));
+  }
+
+  void SumInParts(Range rows, const Destination& to) const {
+    constexpr int64_t kPiecesPerPart = 16;
+    const int64_t columns = FirstColumn(panels_.end) - FirstColumn(panels_.begin);
+    const Scratch<float> part(rows.size() * columns);
+    const Scratch<double> totals(rows.size() * columns);
+    std::ranges::fill(totals.span(), 0.0);
+    for (int64_t piece = 0; piece < pieces_; piece += kPiecesPerPart) {
+      SumPieces(rows, {piece, std::min(piece + kPiecesPerPart, pieces_)}, {part.data(), columns});
+      for (int64_t i = 0; i < rows.size() * columns; ++i) totals.data()[i] += part.data()[i];
+    }
+    for (int64_t i = 0; i < rows.size() * columns; ++i) {
+      const Destination one = to.At(i / columns, i % columns);
+      const auto sum = static_cast<float>(totals.data()[i] + (one.addend ? *one.addend : 0));
+      *one.y = std::min(std::max(sum, to.bounds.low), to.bounds.high);
     }
   }
 
-  // Multiplies `a` with the rows of the panels from `k` on, adding to what earlier pieces gave.
-  void RunPiece(const Rows& a, int64_t row, int64_t k, Range panels) const {
-    const int64_t depth = a.depth();
-    const bool last = k + depth == b_.depth;
-    for (int64_t i = panels.begin; i < panels.end; ++i) {
-      const auto [group, panel] = Locate(i);
-      kernels::PanelProduct p{
-          .a = a,
-          .b = b_.ValuesOf(group, panel) + k * panel.width,
-          .bias = k == 0 ? b_.BiasOf(group, panel) : nullptr,
-          .width = panel.width,
-          .columns = panel.columns,
-          .to = to_.At(row, group * b_.panels.columns() + panel.first),
-      };
-      if (panel.width == pair_width_ && i + 1 < panels.end) {
-        if (const Panel second = b_.panels[i + 1]; second.width == pair_width_) {
-          p.next_panel = panel.width * b_.depth;
-          p.width += second.width;
-          p.columns += second.columns;
-          ++i;
-        }
-      }
-      p.a.data += group * a_group_stride_;
-      if (k > 0) p.to.addend = p.to.y, p.to.addend_stride = p.to.stride;
-      if (!last) p.to.bounds = {};
-      if (i + 1 < panels.end) {
-        p.upcoming = Piece(i + 1, k, depth);
-      } else if (!last) {
-        p.upcoming = Piece(panels.begin, k + depth, depth);
-      } else {
-        p.upcoming = Piece(i + 1 < panel_count_ ? i + 1 : 0, 0, depth);
-      }
-      kernels::MultiplyPanel(p);
+  // `to` begins at the first of the rows, and at the first panel.
+  void SumPieces(Range rows, Range pieces, const Destination& to) const {
+    Rows a = a_;
+    a.count = rows.size();
+    if (a.starts != nullptr) a.starts += rows.begin;
+    const float* data = a.starts != nullptr ? a_.data : a_[rows.begin];
+    for (int64_t piece = pieces.begin; piece < pieces.end; ++piece) {
+      const int64_t run = piece / pieces_per_run_ * piece_runs_;
+      const int64_t k = piece % pieces_per_run_ * piece_length_;
+      a.runs = a_.runs.subspan(run, std::min(piece_runs_, std::ssize(a_.runs) - run));
+      a.data = data + k;
+      a.run_length = std::min(piece_length_, a_.run_length - k);
+      Destination sum = to;
+      if (piece > pieces.begin) sum.addend = to.y, sum.addend_stride = to.stride;
+      if (piece + 1 < pieces.end) sum.bounds = {};
+      const int64_t b_row = run * a_.run_length + k;
+      if (!MultiplyNonzeros(a, b_row, sum)) MultiplyPiece(a, b_row, sum);
     }
+  }
+
+  // At a small batch the time goes into reading the weights, and after a Relu half of their rows
+  // meet only zeros. Returns false, having done nothing, where leaving those out would not pay.
+  bool MultiplyNonzeros(const Rows& a, int64_t k, const Destination& to) const {
+    constexpr int64_t kFewestPanels = 4;
+    if (a.count > kernels::kMostSparseRows || !b_.finite || b_.groups != 1 || a.runs.size() != 1 ||
+        panels_.size() < kFewestPanels) {
+      return false;
+    }
+    std::array<int64_t, kPieceDepth + kernels::kSparseLookahead> used;
+    const float *first = a[0] + a.runs[0], *last = a[a.count - 1] + a.runs[0];
+    int64_t count = 0;
+    for (int64_t i = 0; i < a.run_length; ++i) {
+      used[count] = i;
+      count += static_cast<int64_t>(first[i] != 0) | static_cast<int64_t>(last[i] != 0);
+      if (i == 63 && count > 56) return false;  // A dense input shows early.
+    }
+    if (count * 5 > a.run_length * 4) return false;
+    // The prefetching goes on into the next panel.
+    for (int64_t i = 0; i < kernels::kSparseLookahead; ++i) {
+      used[count + i] = b_.depth + (i < count ? used[i] : 0);
+    }
+    for (int64_t i = panels_.begin; i < panels_.end; ++i) {
+      kernels::PanelProduct p = ProductWith(i, a, k, to);
+      p.a.data += a.runs[0];
+      p.a.runs = {used.data(), static_cast<size_t>(count)};
+      entry_.multiply_sparse(p);
+    }
+    return true;
+  }
+
+  // Multiplies `a` with the rows of the panels from `k` on.
+  void MultiplyPiece(const Rows& a, int64_t k, const Destination& to) const {
+    const int64_t depth = a.depth();
+    // A single row takes the widest panels in pairs. With 16 lanes, one saturates the cache.
+    const bool pairs = a.count == 1 && b_.groups == 1 && entry_.lanes < 16;
+    const int64_t widest = entry_.lanes * entry_.vectors;
+    for (int64_t i = panels_.begin; i < panels_.end; ++i) {
+      kernels::PanelProduct p = ProductWith(i, a, k, to);
+      if (pairs && i + 1 < panels_.end && b_.panels[i + 1].width == widest) {
+        p.next_panel = widest * b_.depth;
+        p.width += widest;
+        p.columns += b_.panels[++i].columns;
+      }
+      if (i + 1 < panels_.end) {
+        p.upcoming = Piece(i + 1, k, depth);
+      } else if (k + depth < b_.depth) {
+        p.upcoming = Piece(panels_.begin, k + depth, depth);
+      } else {
+        p.upcoming = Piece(i + 1 < b_.groups * b_.panels.count() ? i + 1 : 0, 0, depth);
+      }
+      entry_.multiply(p);
+    }
+  }
+
+  kernels::PanelProduct ProductWith(int64_t i, Rows a, int64_t k, const Destination& to) const {
+    const auto [group, panel] = Locate(i);
+    a.data += group * a_group_stride_;
+    return {.a = a,
+            .b = b_.ValuesOf(group, panel) + k * panel.width,
+            .bias = k == 0 ? b_.BiasOf(group, panel) : nullptr,
+            .width = panel.width,
+            .columns = panel.columns,
+            .to = to.At(0, group * b_.panels.columns() + panel.first - first_column_)};
   }
 
   std::pair<int64_t, Panel> Locate(int64_t i) const {
-    const int64_t group = b_.groups == 1 ? 0 : i / b_.panels.count();
+    const int64_t group = i < b_.panels.count() ? 0 : i / b_.panels.count();
     return {group, b_.panels[i - group * b_.panels.count()]};
+  }
+
+  int64_t FirstColumn(int64_t i) const {
+    const auto [group, panel] = Locate(i);
+    return group * b_.panels.columns() + panel.first;
   }
 
   std::span<const float> Piece(int64_t i, int64_t k, int64_t depth) const {
@@ -137,36 +176,48 @@ class BlockedProduct {
 
   const Rows& a_;
   const PackedView& b_;
-  const Destination& to_;
-  const int64_t a_group_stride_, panel_count_;
-  const int64_t pair_width_;  // 0 for no pairs.
-  const int64_t block_rows_, block_length_, block_runs_;
+  const kernels::GemmKernels& entry_;
+  const Range panels_;
+  const int64_t a_group_stride_;
+  const int64_t piece_length_, piece_runs_, pieces_per_run_, pieces_;
+  const int64_t first_column_ = FirstColumn(panels_.begin);
 };
+
+bool IsSmall(int64_t rows, const PackedView& b) {
+  const int64_t size = b.size();
+  return b.groups == 1 && b.depth <= kPieceDepth && std::max(size, rows) <= kSmallProduct &&
+         size * rows <= kSmallProduct;
+}
 
 }  // namespace
 
-void Multiply(const WorkContext& ctx, const Rows& a, const PackedView& b, const Destination& to,
-              int64_t a_group_stride) {
-  if (a.count == 0 || b.panels.count() == 0) return;
-  const int64_t size = b.size();
-  const bool small = std::max(size, a.count) <= kSmallProduct && size * a.count <= kSmallProduct &&
-                     b.depth <= kBlockDepth && b.groups == 1;
-  if (!small && b.depth > 0)
-    return BlockedProduct(a, b, to, a_group_stride, ctx.threads()).Run(ctx);
-  for (int64_t i = 0; i < b.panels.count(); ++i) {
+void MultiplyPanels(const Rows& a, const PackedView& b, Range panels, const Destination& to,
+                    int64_t a_group_stride) {
+  if (b.depth > 0 && !IsSmall(a.count, b)) {
+    return BlockedProduct(a, b, panels, a_group_stride).Compute(to);
+  }
+  for (int64_t i = panels.begin; i < panels.end; ++i) {
     const Panel panel = b.panels[i];
-    kernels::MultiplyPanel({a, b.ValuesOf(0, panel), b.BiasOf(0, panel), panel.width, panel.columns,
-                            to.At(0, panel.first)});
+    b.panels.entry().multiply({a, b.ValuesOf(0, panel), b.BiasOf(0, panel), panel.width,
+                               panel.columns, to.At(0, panel.first)});
   }
 }
 
 void MultiplyDense(const WorkContext& ctx, const float* a, int64_t rows, bool transposed,
                    const PackedView& b, const Destination& to) {
-  const int64_t depth = b.depth;
-  if (!transposed || rows <= 1 || depth <= 1) return Multiply(ctx, {a, rows, depth, depth}, b, to);
-  const Scratch<float> by_row(rows * depth);
-  kernels::Transpose(a, rows, depth, depth, rows, by_row.data(), depth);
-  Multiply(ctx, {by_row.data(), rows, depth, depth}, b, to);
+  const int64_t depth = b.depth, panels = b.panels.count();
+  if (rows == 0) return;
+  if (transposed && rows > 1 && depth > 1) {
+    const Scratch<float> by_row(rows * depth);
+    kernels::TransposeMatrix(a, rows, depth, rows, by_row.data(), depth);
+    return MultiplyDense(ctx, by_row.data(), rows, false, b, to);
+  }
+  const auto compute = [&](Range some_rows, Range some_panels) {
+    MultiplyPanels({a + some_rows.begin * depth, some_rows.size(), depth, depth}, b, some_panels,
+                   to.At(some_rows.begin, 0));
+  };
+  if (IsSmall(rows, b)) return compute({0, rows}, {0, panels});
+  ComputeGrid(&ctx, ProductGrid(rows, panels, b.size() * 4), compute);
 }
 
 }  // namespace doppio

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "doppio/operator.h"
@@ -10,10 +11,12 @@
 #include "kernels/common/window.h"
 #include "kernels/gemm/bounds.h"
 
-// The float convolutions, for the rules that change them. They compute in NHWC, and transpose on
-// the way in and out if their activations are NCHW.
+// The float convolutions, for the passes that change them.
 
 namespace doppio {
+
+struct ConvLayer;
+struct Filter;
 
 // What Conv and ConvTranspose have in common.
 struct Convolution {
@@ -24,6 +27,12 @@ struct Convolution {
   Order weights_order = Order::kNchw;  // The order that the net gave.
   int declared_rank = 0;               // The spatial rank that the operator's name demands, or 0.
   Bounds bounds{};
+  // The operator has taken over a transposition of X from NCHW, or of Y to it.
+  bool reads_nchw = false, writes_nchw = false;
+  int64_t constant_bytes = 0;  // As in ConvSetting.
+
+  Order x_order() const { return reads_nchw ? Order::kNchw : window.order; }
+  Order y_order() const { return writes_nchw ? Order::kNchw : window.order; }
 
   // Null unless the node is a Conv of any name or a ConvTranspose.
   static Convolution* Of(const Node& node);
@@ -51,8 +60,15 @@ struct Conv : Convolution {
   // Zeros around X that the window's arguments do not count: before each spatial axis, and after.
   std::array<int64_t, kMaxSpatialRank> zeros_before{}, zeros_after{};
   bool residual_broadcasts = false;
-  int winograd_tile = 0;  // The side of the outputs that Winograd's algorithm makes at once, or 0.
+  // If not empty, the convolution is of Limit(X * input_scale + input_shift), by channel.
+  std::vector<float> input_scale{}, input_shift{};
+  Bounds input_bounds{};
+  std::string activation = "identity";
 
+  // Checks X against the weights, and plans the convolution.
+  ConvLayer LayerFor(const Shape& x, const Filter& filter) const;
+
+  void Configure(Setup& setup);
   void Pack(PackContext& ctx) const;
   void Infer(InferContext& ctx) const;
   void Run(OpContext& ctx) const;

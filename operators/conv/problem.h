@@ -1,12 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "doppio/operator.h"
-#include "kernels/gemm/kernels.h"
+#include "kernels/conv/convolve.h"
 #include "operators/conv/conv.h"
 
-// The sizes, checks and layout changes that Conv and ConvTranspose share.
+// The ports, checks and maps that Conv and ConvTranspose share.
 
 namespace doppio {
 
@@ -20,44 +21,30 @@ auto ConvolutionPorts(const char* weights_doc) {
         .Output("Y", "The result, with M channels.")
         .Packs("W")
         .Packs("b")
-        .Traits(kStridedOutput);
+        .Traits(kStridedOutput | kFlushesSubnormals);
   };
 }
 
-struct ConvProblem {
-  int64_t batch = 0, in_channels = 0, out_channels = 0;
-  WindowGeometry geometry;
-};
-
 // The dimensions of a convolution's weights. Throws if they do not suit the operator or the bias.
-struct Filter {
+struct Filter : FilterShape {
   Filter(const CallContext& ctx, const Convolution& op, bool transposed);
 
-  // Checks X against the weights. The geometry is left to the caller.
-  ConvProblem ProblemFor(const Shape& x, const Convolution& op) const;
+  // Throws if X does not suit the weights.
+  void CheckInput(const Shape& x, Order order) const;
 
   Shape shape;
   std::span<const int64_t> kernel;  // Valid as long as the context.
-  int64_t taps = 0, groups = 1;
-  int64_t in_channels = 0, out_channels = 0;  // Of one group.
 };
 
-// An input's values in NHWC: its own, or a copy if it is NCHW or `must_copy`.
-class ChannelsLastInput {
- public:
-  ChannelsLastInput(const OpContext& ctx, int input, Order order, bool must_copy = false);
-  const float* data() const { return data_; }
+// Empty if there is no bias.
+std::span<const float> BiasOf(const PackContext& ctx);
 
- private:
-  Scratch<float> copy_;
-  const float* data_;
-};
-
-// A place for output 0 in NHWC: its own memory, or if it is NCHW a copy that Commit moves there.
-class ChannelsLastOutput {
+// Output 0 as the kernels take it. They cannot leave gaps between the lines of an NCHW map, so
+// where there are such they write a copy, which Commit moves there.
+class OutputMap {
  public:
-  ChannelsLastOutput(const OpContext& ctx, Order order);
-  kernels::Destination destination(Bounds bounds) const;
+  OutputMap(const OpContext& ctx, Order order);
+  ConvOutput Limited(Bounds bounds) const;
   void Commit() const;
 
  private:

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "kernels/common/work_grid.h"
 #include "operators/int8/packed_filter.h"
 
 namespace doppio {
@@ -118,7 +119,9 @@ void DepthwiseFilter::Convolve(const WorkContext& ctx, const CodeConvolution& co
   const int64_t window_width = (width.kernel - 1) * width.dilation + 1;
   const int64_t columns = (kernels::kDepthwiseStrip - 1) * width.stride + window_width;
   const int64_t grain = GrainForBytes(width.output * channels_) / geometry.kernel_size() + 1;
-  ParallelForEvenly(ctx, convolution.batch * height.output, grain, [&](Range rows) {
+  const int64_t all_rows = convolution.batch * height.output;
+  const int64_t flops = all_rows / grain * GrainForFlops(1);
+  ComputeGrid(&ctx, {all_rows, 1, 1, static_cast<double>(flops)}, [&](Range rows, Range) {
     const Scratch<int32_t> scratch(CheckedMultiply(columns, words_per_column_));
     for (int64_t image = rows.begin / height.output; image * height.output < rows.end; ++image) {
       const int64_t first = image * height.output;

@@ -19,19 +19,6 @@ struct CodeConvolution {
   uint8_t* y;
 };
 
-// As ParallelFor, but in equal parts of which each thread can take as many as the others. A layer
-// often has so few grains of work that one more would keep the other threads waiting.
-template <class F>
-void ParallelForEvenly(const WorkContext& ctx, int64_t count, int64_t grain, const F& body) {
-  const int64_t threads = ctx.threads(), grains = std::clamp<int64_t>(count / grain, 1, 1 << 20);
-  if (grains == 1) return body(Range{0, count});
-  const int64_t parts = grains < threads ? grains : grains / threads * threads;
-  const auto start = [&](int64_t part) {
-    return part * (count / parts) + part * (count % parts) / parts;
-  };
-  ctx.ParallelFor(parts, 1, [&](Range some) { body(Range{start(some.begin), start(some.end)}); });
-}
-
 // Weights for a convolution as a matrix product, whose rows are read from the image where they lie.
 class MatrixFilter {
  public:
@@ -41,8 +28,6 @@ class MatrixFilter {
   void Convolve(const WorkContext& ctx, const CodeConvolution& convolution) const;
 
  private:
-  class Job;
-
   kernels::CodeMatrix matrix_;
   int64_t inputs_ = 0;  // Of one group.
 };

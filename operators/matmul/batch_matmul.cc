@@ -1,7 +1,6 @@
 #include <hwy/cache_control.h>
 
 #include <algorithm>
-#include <utility>
 
 #include "core/registry/passes.h"
 #include "doppio/operator.h"
@@ -86,7 +85,7 @@ struct BatchMatMul {
 
   void Run(OpContext& ctx) const { MultiplyAll(ctx, nullptr); }
 
-  // `constant_b` has a group for each matrix of B. Without it, each is packed just before its use.
+  // `constant_b` has a group for each matrix of B. Without it, B is read where it lies.
   void MultiplyAll(const OpContext& ctx, const PackedView* constant_b) const {
     if (ctx.Output<float>(0).empty()) return;
     const Layout& layout = ctx.State<Layout>();
@@ -95,7 +94,8 @@ struct BatchMatMul {
       // With one B for all, the matrices of A are the rows of one tall matrix.
       return MultiplySome(ctx, constant_b, {0, 1}, count * layout.a.outer);
     }
-    const double flops = ProductFlops(layout.a.outer * layout.b.outer, layout.a.depth);
+    // With few rows, reading B takes longer than multiplying it.
+    const double flops = ProductFlops((layout.a.outer + 8) * layout.b.outer, layout.a.depth);
     ctx.ParallelFor(count, GrainForFlops(static_cast<int64_t>(std::min(flops, 1e9))),
                     [&](Range part) { MultiplySome(ctx, constant_b, part, layout.a.outer); });
   }
@@ -105,22 +105,21 @@ struct BatchMatMul {
     const auto& [a, b, batch] = ctx.State<Layout>();
     const float* a_values = ctx.Input<float>(0).data();
     float* y = ctx.Output<float>(0).data();
-    PackedView packed{.panels = Panels(b.outer), .depth = b.depth};
-    const Scratch<float> values(constant_b == nullptr ? packed.size() : 0);
-    packed.values = values.data();
-    int64_t packed_index = -1;
     for (int64_t i = part.begin; i < part.end; ++i) {
-      if (i + 1 < part.end) {
-        FetchIfSmall(a_values + a.IndexFor(i + 1, batch) * rows * a.depth, rows * a.depth);
-      }
-      const int64_t index = b.IndexFor(i, batch);
+      const auto a_at = [&](int64_t j) { return a_values + a.IndexFor(j, batch) * rows * a.depth; };
+      const bool last = i + 1 == part.end;
+      if (!last) FetchIfSmall(a_at(i + 1), rows * a.depth);
+      float* const product = y + i * rows * b.outer;
       if (constant_b != nullptr) {
-        packed.values = constant_b->values + index * packed.size();
-      } else if (std::exchange(packed_index, index) != index) {
-        PackGroup(ctx, MatrixOfB(ctx, b, index), packed);
+        PackedView one = *constant_b;
+        one.groups = 1;
+        one.values += b.IndexFor(i, batch) * one.size();
+        MultiplyDense(ctx, a_at(i), rows, trans_a, one, {product, b.outer});
+        continue;
       }
-      MultiplyDense(ctx, a_values + a.IndexFor(i, batch) * rows * a.depth, rows, trans_a, packed,
-                    {y + i * rows * b.outer, b.outer});
+      const float* next = last ? nullptr : MatrixOfB(ctx, b, b.IndexFor(i + 1, batch)).data;
+      MultiplyOnce(ctx, {a_at(i), rows, a.depth, trans_a}, MatrixOfB(ctx, b, b.IndexFor(i, batch)),
+                   product, {next, static_cast<size_t>(last ? 0 : b.depth * b.outer)});
     }
   }
 
@@ -132,11 +131,7 @@ struct BatchMatMul {
 struct BatchMatMulByWeights : BatchMatMul {
   void Pack(PackContext& ctx) const {
     const Stack b("B", ctx.InputShape(1), trans_b);
-    auto& packed = ctx.Packed<PackedMatrix>();
-    packed.Resize(b.depth, Panels(b.outer), b.batch.size());
-    for (int64_t i = 0; i < b.batch.size(); ++i) {
-      PackGroup(ctx, MatrixOfB(ctx, b, i), packed.view(), i);
-    }
+    ctx.Packed<PackedMatrix>().Pack(ctx, MatrixOfB(ctx, b, 0), b.batch.size());
   }
 
   void Run(OpContext& ctx) const { MultiplyAll(ctx, &ctx.Packed<PackedMatrix>().view()); }
@@ -149,7 +144,8 @@ void DeclareBatchMatMul(const Declaration<Op>& op) {
       .Arg("broadcast", &Op::broadcast, "Whether to broadcast the other dimensions.")
       .Input("A", types::kFloat, "The left factors, [..., M, K] after any transposition.")
       .Input("B", types::kFloat, "The right factors, [..., K, N] after any transposition.")
-      .Output("Y", "The products, [..., M, N].");
+      .Output("Y", "The products, [..., M, N].")
+      .Traits(kFlushesSubnormals);
 }
 
 DOPPIO_OPERATOR(BatchMatMul)

@@ -46,8 +46,8 @@ struct FC {
 
   void Run(OpContext& ctx) const {
     const PackedView& w = ctx.Packed<PackedMatrix>().view();
-    Multiply(ctx, {ctx.Input<float>(0).data(), ctx.State<int64_t>(), w.depth, w.depth}, w,
-             {ctx.Output<float>(0).data(), ctx.OutputRowStride(), bounds});
+    MultiplyDense(ctx, ctx.Input<float>(0).data(), ctx.State<int64_t>(), false, w,
+                  {ctx.Output<float>(0).data(), ctx.OutputRowStride(), bounds});
   }
 };
 
@@ -62,7 +62,7 @@ auto FullyConnected(const char* weights_doc) {
         .Output("Y", "X's dimensions before `axis`, followed by N.")
         .Packs("W")
         .Packs("b")
-        .Traits(kStridedOutput)
+        .Traits(kStridedOutput | kFlushesSubnormals)
         .States([](FC& fc) { return traits::ClampsTo(fc.bounds.low, fc.bounds.high); });
   };
 }

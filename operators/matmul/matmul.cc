@@ -55,7 +55,8 @@ DOPPIO_OPERATOR(MatMul)
     .Input("B", types::kFloat, "The right factor, [K, N] after any transposition.")
     .OptionalInput("like", types::kTensor, "A tensor of M * N elements whose shape Y takes.")
     .Output("Y", "The product, [M, N].")
-    .Packs("B");
+    .Packs("B")
+    .Traits(kFlushesSubnormals);
 
 }  // namespace
 }  // namespace doppio

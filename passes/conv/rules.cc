@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "core/registry/passes.h"
-#include "operators/conv/algorithms.h"
+#include "operators/conv/conv.h"
 #include "passes/absorb.h"
 
 namespace doppio {
@@ -47,31 +47,48 @@ void AbsorbSumIntoConv(Graph& graph) {
 }
 DOPPIO_PASS(AbsorbSumIntoConv);
 
-bool IsOneOnEveryAxis(const Window::PerAxis& arg) {
-  return std::ranges::all_of(arg.list, [](int64_t value) { return value == 1; }) &&
-         arg.all.value_or(1) == 1 && arg.height.value_or(1) == 1 && arg.width.value_or(1) == 1;
-}
-
-// Tiles of 4 need a quarter of the multiplications but four times the weights; tiles of 2, 4/9 and
-// 16/9. Wide layers work on small maps, where reading the weights from memory takes the longer.
-// Tuned on ResNet-50.
-constexpr int64_t kMostFiltersForLargeTiles = 384 * 256;
-
-void ChooseWinograd(Graph& graph) {
+// Tells each convolution with constant weights how much competes with them for the caches.
+void MeasureConvWeights(Graph& graph) {
+  int64_t bytes = 0;
+  for (const Value* value : graph.Values()) {
+    if (value->tensor() != nullptr && value->used()) bytes += std::ssize(value->tensor()->bytes());
+  }
   for (Node* node : graph.Nodes()) {
-    Conv* conv = node->As<Conv>();
-    const Shape* weights = conv != nullptr ? Conv::ConstantWeights(*node) : nullptr;
-    if (weights == nullptr) continue;
-    const int64_t outputs = (*weights)[0], inputs = Channels(*weights, conv->weights_order);
-    const Window& window = conv->window;
-    if (Shape(SpatialDims(*weights, conv->weights_order)) == Shape{3, 3} && window.group == 1 &&
-        IsOneOnEveryAxis(window.stride) && IsOneOnEveryAxis(window.dilation) &&
-        inputs >= kWinogradChannelUnit && outputs % kWinogradChannelUnit == 0) {
-      conv->winograd_tile = inputs * outputs <= kMostFiltersForLargeTiles ? 4 : 2;
+    Convolution* conv = Convolution::Of(*node);
+    if (conv == nullptr || Conv::ConstantWeights(*node) == nullptr) continue;
+    // A bias that changes has the weights packed again too.
+    if (node->inputs.size() <= Conv::kBias || node->inputs[Conv::kBias]->constant) {
+      conv->constant_bytes = bytes;
     }
   }
 }
-DOPPIO_PASS(ChooseWinograd);
+DOPPIO_PASS(MeasureConvWeights);
+
+bool MovesChannelsTo(const Node* node, Order order) {
+  const auto trait = TraitOf<traits::MovesChannels>(node);
+  return trait && trait->to == order;
+}
+
+// A convolution reads and writes either order. It transposes band by band in the cache, if at all.
+void AbsorbTranspositionsIntoConv(Graph& graph) {
+  for (Node* node : graph.Nodes()) {
+    Convolution* conv = Convolution::Of(*node);
+    if (conv == nullptr || conv->window.order != Order::kNhwc) continue;
+    Value* x = node->inputs[Conv::kX];
+    if (MovesChannelsTo(x->producer, Order::kNhwc) && graph.SoleReader(x) == node) {
+      Node* transposition = x->producer;
+      conv->reads_nchw = true;
+      graph.SetInput(node, Conv::kX, transposition->inputs[0]);
+      graph.TakeOver(node, transposition);
+    }
+    Node* reader = graph.SoleReader(node->outputs[0]);
+    if (MovesChannelsTo(reader, Order::kNchw) && node->inputs.size() <= Conv::kResidual) {
+      conv->writes_nchw = true;
+      graph.AbsorbReader(node, reader);
+    }
+  }
+}
+DOPPIO_PASS(AbsorbTranspositionsIntoConv);
 
 }  // namespace
 }  // namespace doppio

@@ -34,7 +34,8 @@ struct AsGiven {
       if (schema->InputPort(i).shape_reads) value.constant = *slot.blob;
       if (value.type) continue;
       Shape& shape = value.type.emplace(slot.type).shape;
-      if (!inputs[i].transposed || shape.rank() < 3) continue;
+      // An operator that has taken over the transposition reads the value as given again.
+      if (!inputs[i].transposed || *slot.name == value.name || shape.rank() < 3) continue;
       std::rotate(&shape[0] + 1, &shape[0] + shape.rank() - 1, &shape[0] + shape.rank());
     }
     ThreadPool no_workers(1);

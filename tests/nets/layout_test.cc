@@ -9,6 +9,7 @@
 #include "doppio/testing/op_tester.h"
 #include "doppio/thread_pool.h"
 #include "doppio/traits.h"
+#include "operators/conv/conv.h"
 
 namespace doppio {
 namespace {
@@ -104,9 +105,14 @@ class MapNet {
     Graph graph(std::move(spec), std::move(options));
     ThreadPool pool(1);
     Rewrite(graph, pool);
-    return std::ranges::count_if(graph.Nodes(), [](const Node* node) {
-      return node->type() == "NCHW2NHWC" || node->type() == "NHWC2NCHW";
-    });
+    int64_t count = 0;  // With those that a convolution has taken over.
+    for (const Node* node : graph.Nodes()) {
+      count += node->type() == "NCHW2NHWC" || node->type() == "NHWC2NCHW" ? 1 : 0;
+      const Convolution* conv = node->As<doppio::Conv>();
+      if (conv == nullptr) conv = node->As<ConvTranspose>();
+      if (conv != nullptr) count += (conv->reads_nchw ? 1 : 0) + (conv->writes_nchw ? 1 : 0);
+    }
+    return count;
   }
 
  private:
@@ -238,7 +244,7 @@ TEST(LayoutTest, AnOperatorFromAPluginStaysInNhwcIfItIsPointwise) {
 TEST(LayoutTest, OperatorsFromAPluginAreFoldedAndAbsorbed) {
   MapNet net;
   net.Fetch(net.Op("Relu", {net.Op("PluginClamp", {net.Op("PluginAffine", {net.Conv("x")})})}));
-  EXPECT_EQ(net.ExpectSameResults(), 3);  // Conv and two transpositions.
+  EXPECT_EQ(net.ExpectSameResults(), 1);
 }
 
 TEST(LayoutTest, KeepsTheResultsOfRandomNets) {
@@ -264,7 +270,7 @@ TEST(LayoutTest, JoinsANormalizationWithWhatFollows) {
   y = net.Op("Add", {net.Op("Mul", {y, net.Table()}, on_channels), net.Weight({kChannels}, -2, 0)},
              on_channels);
   net.Fetch(net.Op("Relu", {y}));
-  EXPECT_EQ(net.ExpectSameResults(), 5);  // Conv, MaxPool, the chain and two transpositions.
+  EXPECT_EQ(net.ExpectSameResults(), 4);  // Conv, MaxPool, the chain and a transposition.
 }
 
 TEST(LayoutTest, TransposesAGateInsteadOfTheMap) {

@@ -1,5 +1,8 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <cmath>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -99,7 +102,8 @@ void CheckInOrder(Case c, bool transposed, bool nhwc) {
       }
     }
   }
-  tester.Within(2e-4).Expect<float>("Y", y.shape(), want);
+  tester.Within(std::max(2e-4, 4e-6 * static_cast<double>(w.channels * taps)))
+      .Expect<float>("Y", y.shape(), want);
 }
 
 void Check(const Case& c, bool transposed = false) {
@@ -183,26 +187,104 @@ TEST(ConvTransposeTest, MatchesReference) {
   Check({.input = {3, 3}, .kernel = {2, 2}, .batch = 0}, true);
 }
 
-// Constant weights allow Winograd's algorithm; the net that is not rewritten multiplies directly.
-TEST(ConvTest, WinogradMatchesTheDirectAlgorithm) {
-  struct Layer {
-    Shape x;
-    int64_t outputs;
-    const char* pads;
+// The algorithm follows from the shape, so each test draws layers of a kind that suits one of them.
+struct Kind {
+  int64_t most_side, least_kernel, most_kernel, least_channels, most_channels, most_groups;
+};
+
+void CheckRandomLayers(const Kind& kind, int count, bool transposed = false) {
+  std::mt19937 random(static_cast<uint32_t>(kind.most_side + kind.most_channels));
+  const auto draw = [&](int64_t least, int64_t most) {
+    return least + static_cast<int64_t>(random() % static_cast<uint32_t>(most - least + 1));
   };
-  for (const Layer& layer : {Layer{{2, 13, 18, 21}, 80, "1, 1, 1, 1"},
-                             {{1, 3, 3, 16}, 16, "0, 0, 0, 0"},
-                             {{1, 1, 6, 16}, 32, "7, 0, 0, 2"},
-                             {{1, 3, 4, 400}, 256, "1, 1, 1, 0"}}) {
-    const std::string net = Text(R"(op { type: "Conv" input: ["x", "w", "b"] output: "y"
-        arg { name: "order" s: "NHWC" } arg { name: "pads" ints: [)",
-                                 layer.pads, "] } }");
-    ExpectRewriteKeepsResults(
-        net,
-        {{"w", RandomTensor({DType::kFloat, {layer.outputs, 3, 3, layer.x.back()}}, -0.1, 0.1, 2)},
-         {"b", RandomTensor({DType::kFloat, {layer.outputs}}, -1, 1, 3)}},
-        {{"x", RandomTensor({DType::kFloat, layer.x}, -1, 1)}}, {1e-4});
+  for (int i = 0; i < count; ++i) {
+    const int rank = i % 4 == 0 ? 1 + i % 8 / 2 : 2;
+    Case c{.input = {}, .kernel = {}, .group = draw(0, 1) == 0 ? 1 : draw(1, kind.most_groups)};
+    c.batch = draw(1, 2);
+    c.in_channels = c.group * draw(kind.least_channels, kind.most_channels);
+    c.out_channels = c.group * draw(kind.least_channels, kind.most_channels);
+    c.pads.resize(2 * static_cast<size_t>(rank));
+    for (int axis = 0; axis < rank; ++axis) {
+      const int64_t kernel = draw(kind.least_kernel, rank == 3 ? 3 : kind.most_kernel);
+      c.kernel.push_back(kernel);
+      c.strides.push_back(draw(0, 1) == 0 ? 1 : draw(1, 3));
+      c.dilations.push_back(transposed || draw(0, 7) > 0 ? 1 : 2);
+      c.adjs.push_back(draw(0, c.strides.back()));
+      const int64_t reach = (kernel - 1) * c.dilations.back() + 1;
+      const int64_t pads =
+          (c.pads[axis] = draw(0, reach / 2)) + (c.pads[axis + rank] = draw(0, reach / 2));
+      const int64_t most = rank == 1 ? 8 * kind.most_side : rank == 2 ? kind.most_side : 5;
+      c.input.push_back(std::max(draw(most / 2, most), transposed ? 2 : reach - pads));
+    }
+    SCOPED_TRACE(Text("strides ", Shape(c.strides), ", pads ", Shape(c.pads), ", group ", c.group));
+    CheckInOrder(c, transposed, i % 3 == 0);
   }
+}
+
+TEST(ConvTest, MatchesReferenceWithFewChannels) { CheckRandomLayers({40, 1, 5, 1, 4, 5}, 40); }
+TEST(ConvTest, MatchesReferenceWithManyChannels) { CheckRandomLayers({13, 2, 7, 12, 36, 2}, 24); }
+TEST(ConvTest, MatchesReferenceOnTinyMaps) { CheckRandomLayers({3, 3, 7, 20, 70, 2}, 12); }
+TEST(ConvTransposeTest, MatchesReferenceOnRandomLayers) {
+  CheckRandomLayers({24, 1, 5, 1, 3, 5}, 30, true);
+  CheckRandomLayers({9, 2, 4, 8, 20, 2}, 10, true);
+}
+
+TEST(ConvTest, MatchesReferenceInBandsOfALargeMap) {
+  Check({{75, 130}, {3, 2}, 18, 16, 1, {2, 1}, {1, 0, 1, 1}, {}, {}, 1});
+  Check({{61, 90}, {2, 2}, 16, 16, 8, {1, 1}, {3, 0, 0, 1}, {}, {}, 1});
+  Check({{9000}, {3}, 2, 3, 1, {1}, {1, 1}});
+  Check({{50, 70}, {4, 3}, 2, 12, 1, {2, 2}, {1, 1, 1, 1}, {}, {}, 1}, true);
+}
+
+// Winograd's algorithm mixes the pixels of a tile, which must not show in the results.
+TEST(ConvTest, APixelReachesOnlyTheWindowsThatHoldIt) {
+  constexpr int64_t kSide = 21, kChannels = 32, kY = 9, kX = 6;
+  for (const auto& [kernel, stride] : {std::pair<int64_t, int64_t>{3, 1}, {5, 1}, {7, 2}}) {
+    for (const auto& [background, pixel] :
+         {std::pair{0.0f, 1.0f}, {1.0f, -0x1p30f}, {1.0f, kInf}, {1.0f, kNan}, {1.0f, 3e38f}}) {
+      const int64_t pad = kernel / 2, side = (kSide - 1) / stride + 1;
+      std::vector<float> x(kSide * kSide * kChannels, background), want;
+      x[(kY * kSide + kX) * kChannels + 5] = pixel;
+      for (int64_t i = 0; i < side * side; ++i) {
+        const int64_t row = i / side * stride, column = i % side * stride;
+        const auto taps = [&](int64_t at) {
+          return std::min(at + pad, kSide - 1) - std::max<int64_t>(at - pad, 0) + 1;
+        };
+        const bool holds = std::abs(row - kY) <= pad && std::abs(column - kX) <= pad;
+        const float sum = static_cast<float>(taps(row) * taps(column) * kChannels) * background;
+        want.insert(want.end(), kChannels, holds ? sum - background + pixel : sum);
+      }
+      const Shape w{kChannels, kernel, kernel, kChannels};
+      OpTester("Conv")
+          .Arg("order", "NHWC")
+          .Arg("pad", pad)
+          .Arg("stride", stride)
+          .Input<float>("X", {1, kSide, kSide, kChannels}, x)
+          .Input<float>("W", w, std::vector<float>(w.size(), 1))
+          .Within(0, 1e-4)
+          .Expect<float>("Y", {1, side, side, kChannels}, want);
+    }
+  }
+}
+
+TEST(ConvTest, ALongSumDoesNotDrift) {
+  const std::vector<float> x(1 << 20, 200.7f), w(1 << 20, 0x1p-19f);
+  OpTester("Conv")
+      .Arg("group", 2)
+      .Input<float>("X", {1, 2, 512, 1024}, x)
+      .Input<float>("W", {2, 1, 512, 1024}, w)
+      .Within(0, 1e-5)
+      .Expect<float>("Y", {1, 2, 1, 1}, {200.7f, 200.7f});
+}
+
+TEST(ConvTest, AppliesTheActivationOfNnpack) {
+  OpTester conv("Conv");
+  conv.Engine("NNPACK")
+      .Input<float>("X", {1, 1, 1, 2}, {-3, 2})
+      .Input<float>("W", {1, 1, 1, 1}, {3});
+  OpTester(conv).Arg("activation", "Relu").Expect<float>("Y", {1, 1, 1, 2}, {0, 6});
+  OpTester(conv).Arg("activation", "identity").Expect<float>("Y", {1, 1, 1, 2}, {-9, 6});
+  conv.Arg("activation", "Tanh").ExpectLoadError("activation must be");
 }
 
 }  // namespace

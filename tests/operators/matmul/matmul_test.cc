@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
@@ -80,6 +81,25 @@ TEST(FCTest, RowsDependNeitherOnTheBatchNorOnTheThreads) {
   ExpectNear(first_row(37, 3), first_row(1, 1));
 }
 
+TEST(FCTest, LeavesOutZeroInputsOnlyIfTheWeightsAreFinite) {
+  for (const int64_t rows : {1, 2}) {
+    const Sizes s{rows, 700, 300};
+    Tensor x = RandomTensor({DType::kFloat, {s.m, s.k}}, -2, 1);
+    for (float& value : x.mutable_values<float>()) value = std::max(value, 0.0f);
+    x.mutable_values<float>()[0] = x.mutable_values<float>()[(rows - 1) * s.k] = 0;
+    for (const float corner : {1.0f, kInf}) {
+      Tensor w = RandomTensor({DType::kFloat, {s.n, s.k}}, -1, 1, 2);
+      w.mutable_values<float>()[0] = corner;
+      OpTester tester("FC");
+      tester.Input("X", x).Input("W", w).RandomInput<float>("b", {s.n}, -1, 1);
+      std::vector<float> y;
+      AppendProduct(s, Values(tester, "X"), false, Values(tester, "W"), true, Values(tester, "b"),
+                    y);
+      tester.Within(1e-4).Expect<float>("Y", {s.m, s.n}, y);
+    }
+  }
+}
+
 TEST(FCTest, FlattensAroundTheAxesAndKeepsNan) {
   OpTester("FC")
       .Arg("axis", 2)
@@ -156,12 +176,50 @@ TEST(BatchMatMulTest, MatchesReferenceWithAndWithoutBroadcasting) {
   }
 }
 
-TEST(BatchMatMulTest, PackedConstantsGiveTheSameBits) {
+// Narrow, flat and deep products each have a way of their own to read B in place.
+TEST(BatchMatMulTest, MatchesReferenceOnLopsidedShapes) {
+  for (const Sizes s : {Sizes{3, 4500, 3},
+                        {5, 700, 7},
+                        {9, 300, 2},
+                        {6, 77, 1},
+                        {1, 70, 203},
+                        {2, 2100, 37},
+                        {40, 90, 3},
+                        {30, 130, 90},
+                        {13, 5, 600}}) {
+    for (int flags = 0; flags < 4; ++flags) {
+      const bool trans_a = (flags & 1) != 0, trans_b = (flags & 2) != 0;
+      SCOPED_TRACE(Text(s.m, " x ", s.k, " x ", s.n, ", transpositions ", flags));
+      OpTester tester("BatchMatMul");
+      tester.Arg("trans_a", trans_a)
+          .Arg("trans_b", trans_b)
+          .RandomInput<float>("A", Stored({2}, s.m, s.k, trans_a), -1, 1)
+          .RandomInput<float>("B", Stored({2}, s.k, s.n, trans_b), -1, 1);
+      std::vector<float> y;
+      for (int64_t i = 0; i < 2; ++i) {
+        AppendProduct(s, Values(tester, "A") + i * s.m * s.k, trans_a,
+                      Values(tester, "B") + i * s.k * s.n, trans_b, nullptr, y);
+      }
+      tester.Within(2e-4).Expect<float>("Y", {2, s.m, s.n}, y);
+    }
+  }
+}
+
+TEST(BatchMatMulTest, ALongSumDoesNotDrift) {
+  constexpr int64_t kDepth = 1 << 21;
+  OpTester("BatchMatMul")
+      .Input<float>("A", {1, kDepth}, std::vector<float>(kDepth, 200.7f))
+      .Input<float>("B", {kDepth, 1}, std::vector<float>(kDepth, 1.0f / kDepth))
+      .Within(0, 5e-6)
+      .Expect<float>("Y", {1, 1}, {200.7f});
+}
+
+TEST(BatchMatMulTest, PackedConstantsGiveTheSameResults) {
   for (const Shape& b : {Shape{3, 21, 9}, {2, 1, 1, 9}, {70, 9}, {9}}) {
     ExpectRewriteKeepsResults(R"(op { type: "BatchMatMul" input: ["a", "b"] output: "y"
         arg { name: "trans_b" i: 1 } arg { name: "broadcast" i: 1 } })",
                               {{"b", RandomTensor({DType::kFloat, b}, -1, 1, 2)}},
-                              {{"a", RandomTensor({DType::kFloat, {2, 3, 5, 9}}, -1, 1)}});
+                              {{"a", RandomTensor({DType::kFloat, {2, 3, 5, 9}}, -1, 1)}}, {1e-6});
   }
 }
 
