@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/cpu/float_mode.h"
 #include "core/io/element.h"
 #include "core/tensor/vocabulary.h"
 
@@ -103,6 +104,7 @@ std::string CompareBlobs(const Blob& got, const Blob& expected, const CompareOpt
 
 std::vector<Difference> Compare(const BlobMap& got, const BlobMap& expected,
                                 const CompareOptions& tolerance) {
+  const cpu::FloatMode mode;
   DOPPIO_CHECK(tolerance.atol >= 0 && tolerance.rtol >= 0 && tolerance.max_quant_step >= 0,
                "tolerances must not be negative");
   std::vector<Difference> differences;

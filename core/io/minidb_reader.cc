@@ -17,6 +17,8 @@ namespace {
 struct Entry {
   std::string name;  // That of the record's blob.
   Input value;
+  const Entry* next = nullptr;  // The same blob's next record.
+  Blob* blob = nullptr;         // Where to read it to. Null except in a blob's first record.
 };
 
 enum class Encoding : uint8_t { kNoElements, kRaw, kBfloat16, kVarints, kString };
@@ -174,13 +176,14 @@ void ReadIndex(const std::string& settings, const Tensor& keys, Blob& blob) {
   if (frozen == " 1") index.Freeze();
 }
 
-Blob ReadBlob(std::span<const Entry> entries) {
+void ReadBlob(const Entry& first, Blob& blob) {
   std::vector<MinidbRecord> chunks;
-  for (const Entry& entry : entries) chunks.push_back(ParseMinidbRecord(entry.value));
+  for (const Entry* entry = &first; entry != nullptr; entry = entry->next) {
+    chunks.push_back(ParseMinidbRecord(entry->value));
+  }
   const MinidbRecord::Kind kind = chunks.front().kind;
   DOPPIO_CHECK(std::ranges::count(chunks, kind, &MinidbRecord::kind) == std::ssize(chunks),
                "its records are of different kinds");
-  Blob blob;
   if (kind == MinidbRecord::Kind::kString) {
     DOPPIO_CHECK(chunks.size() == 1, "a string must be in one record");
     blob.Emplace<std::string>(chunks.front().content.String());
@@ -192,7 +195,6 @@ Blob ReadBlob(std::span<const Entry> entries) {
   } else if (kind == MinidbRecord::Kind::kUnreadable) {
     blob.Emplace<UnreadableBlob>().kind = Text("a ", Quoted(chunks.front().content.Peek(200)));
   }
-  return blob;
 }
 
 // Tools that take the file for text may add a line end.
@@ -233,16 +235,20 @@ void CheckNothingFollows(const Entry& last) {
   }
 }
 
-// Each blob's records. The blobs stay in the file's order, so that it is read front to back.
-std::vector<std::span<const Entry>> GroupByBlob(std::vector<Entry>& entries) {
-  std::ranges::stable_sort(entries, {}, &Entry::name);
-  std::vector<std::span<const Entry>> groups;
-  for (auto begin = entries.begin(), end = begin; begin != entries.end(); begin = end) {
-    while (end != entries.end() && end->name == begin->name) ++end;
-    groups.emplace_back(begin, end);
+// Chains each wanted blob's records, and gives the first of them a place in `blobs`.
+void LinkRecords(std::vector<Entry>& entries, const ReadOptions& options, BlobMap& blobs) {
+  std::vector<Entry*> by_name;
+  for (Entry& entry : entries) by_name.push_back(&entry);
+  std::ranges::stable_sort(by_name, {}, &Entry::name);
+  Entry* previous = nullptr;
+  for (Entry* entry : by_name) {
+    if (previous != nullptr && previous->name == entry->name) {
+      previous->next = entry;
+    } else if (!options.wanted || options.wanted(entry->name)) {
+      entry->blob = &blobs.try_emplace(blobs.end(), entry->name)->second;
+    }
+    previous = entry;
   }
-  std::ranges::sort(groups, {}, [](const auto& group) { return group.front().value.offset(); });
-  return groups;
 }
 
 }  // namespace
@@ -251,11 +257,12 @@ BlobMap ParseMinidb(const Input& input, const ReadOptions& options) {
   std::vector<Entry> entries = ListRecords(input);
   Within("blob", entries.back().name, [&] { CheckNothingFollows(entries.back()); });
   BlobMap blobs;
-  for (const std::span<const Entry> records : GroupByBlob(entries)) {
-    const std::string& name = records.front().name;
-    if (options.wanted && !options.wanted(name)) continue;
-    Blob blob = Within("blob", name, [&] { return ReadBlob(records); });
-    if (!blob.empty()) blobs.emplace_hint(blobs.end(), name, std::move(blob));
+  LinkRecords(entries, options, blobs);
+  // In the file's order, so that it is read front to back.
+  for (const Entry& entry : entries) {
+    if (entry.blob == nullptr) continue;
+    Within("blob", entry.name, [&] { ReadBlob(entry, *entry.blob); });
+    if (entry.blob->empty()) blobs.erase(entry.name);
   }
   return blobs;
 }

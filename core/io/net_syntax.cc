@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "core/base/edit_distance.h"
+#include "core/cpu/float_mode.h"
 #include "core/io/file.h"
 #include "core/io/signatures.h"
 #include "core/io/wire.h"
@@ -214,6 +215,7 @@ Syntax DetectSyntax(const Input& content, std::string_view source) {
 
 void ParseText(std::string_view content, std::string_view source, pb::Message& message,
                Locations* locations) {
+  const cpu::FloatMode mode;
   content = WithoutBom(content);
   pb::io::ArrayInputStream stream(content.data(), static_cast<int>(content.size()));
   FirstError error;

@@ -1,5 +1,6 @@
 #include <google/protobuf/unknown_field_set.h>
 
+#include "core/cpu/float_mode.h"
 #include "core/io/conversion.h"
 #include "core/io/file.h"
 #include "core/io/net_syntax.h"
@@ -38,6 +39,7 @@ void Prepare(pb::Message& message, FileFormat format) {
 }
 
 std::string Serialize(pb::Message& message, FileFormat format) {
+  const cpu::FloatMode mode;
   DOPPIO_CHECK(format == FileFormat::kText || format == FileFormat::kBinary,
                "a net can be written only as text or binary");
   Prepare(message, format);

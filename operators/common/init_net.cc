@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/cpu/float_mode.h"
 #include "core/io/element.h"
 #include "core/io/file.h"
 #include "doppio/model_file.h"
@@ -91,6 +92,7 @@ OpSpec FillOf(const std::string& name, const Blob& blob) {
 }  // namespace
 
 NetSpec MakeInitNet(const BlobMap& blobs) {
+  const cpu::FloatMode mode;
   NetSpec net{.name = "init"};
   for (const auto& entry : blobs) {
     net.ops.push_back(io::Within(Text("blob ", Quoted(entry.first)),

@@ -51,6 +51,26 @@ TEST_F(FilesTest, AnInitNetKeepsTheFormatOfFusedRows) {
   EXPECT_EQ(ReadTensors(Path("b.safetensors")).at("rows").type().row_format, RowFormat::k2Bit);
 }
 
+#ifdef DOPPIO_ALL_FAMILIES
+TEST_F(FilesTest, QuantizeReplacesBothOutputsOrNeither) {
+  Write("old.safetensors", "old");
+  const std::string samples = " --samples=x.safetensors";
+  Fails("quantize net.pbtxt q.pbtxt q.pbtxt" + samples, "NEW_WEIGHTS would overwrite NEW_NET");
+  Fails("quantize net.pbtxt absent/q.pbtxt old.safetensors" + samples, "cannot write absent");
+  EXPECT_EQ(Read("old.safetensors"), "old");
+}
+
+TEST_F(FilesTest, ATensorThatCannotBeReadIsAnErrorOnlyWhereItIsUsed) {
+  const std::string header = R"({"steps":{"dtype":"U64","shape":[],"data_offsets":[0,8]}})";
+  Write("w.safetensors",
+        static_cast<char>(header.size()) + std::string(7, '\0') + header + "12345678");
+  Write("add.pbtxt", "op { type: 'Add' input: ['x', 'steps'] output: 'y' }");
+  const std::string files = " --input=x.safetensors --weights=w.safetensors";
+  Succeeds("run net.pbtxt" + files);
+  Fails("run add.pbtxt" + files, "a tensor of \"U64\", which Doppio cannot read");
+}
+#endif
+
 #ifndef _WIN32
 TEST_F(FilesTest, PipesAreReadOnce) {
   Write("bad.pbtxt", "op { type: 'Clop' input: 'x' output: 'y' }");

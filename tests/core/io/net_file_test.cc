@@ -2,8 +2,11 @@
 
 #include <google/protobuf/text_format.h>
 
+#include <bit>
+
 #include <algorithm>
 
+#include "core/cpu/float_mode.h"
 #include "doppio/limits.h"
 #include "doppio/model_file.h"
 #include "doppio/proto/doppio.pb.h"
@@ -262,6 +265,37 @@ TEST_F(NetFileTest, ReadsAnExportedPredictor) {
   blobs.erase("!!META_NET_DEF");
   WriteMinidb(Path("weights"), blobs);
   ExpectThrows([&] { ReadModelFile(Path("weights")); }, "--weights");
+}
+
+TEST_F(NetFileTest, ReadsAPredictorThatWasExportedWithAName) {
+  MetaNetDef meta;
+  ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(R"(
+      blobs { key: "INPUTS_BLOB_TYPE_ads" value: "x" }
+      nets { key: "PREDICT_INIT_NET_TYPE_ads" value { op { type: "Fill" output: "x" } } }
+      nets { key: "PREDICT_NET_TYPE_ads" value { op { type: "Mul" } } })",
+                                                            &meta));
+  const auto read = [&] {
+    BlobMap blobs;
+    blobs["!!META_NET_DEF"].Emplace<std::string>(meta.SerializeAsString());
+    WriteMinidb(Path("f"), blobs);
+    return ReadModelFile(Path("f"));
+  };
+  const ModelFile file = read();
+  EXPECT_EQ(file.net.ops.at(0).type, "Mul");
+  EXPECT_EQ(file.init_net.ops.at(0).type, "Fill");
+  EXPECT_EQ(file.inputs, std::vector<std::string>{"x"});
+
+  NetsMap& other = *meta.add_nets();
+  other.set_key("PREDICT_NET_TYPE_feed");
+  other.mutable_value();
+  ExpectThrows(read, "PREDICT_NET_TYPE_ads, PREDICT_NET_TYPE_feed");
+}
+
+TEST_F(NetFileTest, TextKeepsSubnormalsWhenTheCallerFlushesThem) {
+  cpu::FloatMode mode;
+  mode.Use(cpu::Subnormals::kFlush);
+  WriteNet(Path("f"), ParseNet("arg { name: 'a' f: 1.4e-45 }"), FileFormat::kText);
+  EXPECT_EQ(std::bit_cast<uint32_t>(ReadNet(Path("f")).args.at(0).f), 1U);
 }
 
 }  // namespace
