@@ -128,27 +128,30 @@ class ColumnPooler {
     return vector + 1 < kVectors ? vector * kLanes : last_;
   }
 
+  // Not a lambda: GCC drops a call that only prefetches, unless it is inlined at once.
+  template <bool kCached>
+  static HWY_INLINE void Request(const uint8_t* from, size_t offset) {
+    kCached ? PrefetchAhead(from, offset) : PrefetchFromMemory(from, offset);
+  }
+
   // The index may not have been checked yet. A second request for a line that is on its way takes
   // time too, so none is made where that can be known.
   template <bool kCached>
   HWY_INLINE void Prefetch(size_t index) const {
     constexpr size_t kMostBytes = kLoads * kLanes * sizeof(Unit);
-    const auto request = [](const uint8_t* from, size_t offset) HWY_ATTR {
-      kCached ? PrefetchAhead(from, offset) : PrefetchFromMemory(from, offset);
-    };
     const Table& table = p_.table;
     const size_t row = index * table.row_stride;
-    request(table.rows, row);
+    Request<kCached>(table.rows, row);
     if constexpr (!kCached || (!Row::kCoded && kMostBytes <= 2 * kLineBytes)) {
       HWY_UNROLL(8)
       for (size_t line = kLineBytes; line < kMostBytes; line += kLineBytes)
-        request(table.rows, row + line);
+        Request<kCached>(table.rows, row + line);
     }
     if constexpr (Row::kCoded) {
       const size_t scale = Row::kGeneral ? index * table.scale_stride : row;
-      request(table.scales, scale + Row::kTrailerBytes - 1);
+      Request<kCached>(table.scales, scale + Row::kTrailerBytes - 1);
     } else if constexpr (kVectors > 0 || kMostBytes > 16) {
-      request(table.rows, (row & last_line_mask_) + count_ * sizeof(Unit) - 1);
+      Request<kCached>(table.rows, (row & last_line_mask_) + count_ * sizeof(Unit) - 1);
     }
   }
 
