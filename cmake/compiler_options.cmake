@@ -29,6 +29,10 @@ function(doppio_compiler_options target)
     # GCC would clear each new Shape with `rep stos`, which takes longer than a small operator.
     target_compile_options(${target} PRIVATE -mstringop-strategy=libcall)
   endif()
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+    # GCC would move a micro-kernel's loads to the front of its loop, and so spill its accumulators.
+    target_compile_options(${target} PRIVATE -fno-schedule-insns)
+  endif()
   if(WIN32)
     target_compile_definitions(${target} PRIVATE NOMINMAX WIN32_LEAN_AND_MEAN)
   endif()

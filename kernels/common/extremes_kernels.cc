@@ -87,8 +87,8 @@ HWY_INLINE Bits ScanRows(const float* a, const float* b, size_t width, size_t ah
   }
   size_t i = 0;
   for (; i + kLanes < left; i += 2 * kLanes) {
-    PrefetchFromMemory(a + i, ahead);
-    PrefetchFromMemory(b + i, ahead);
+    PrefetchAhead(a + i, ahead);
+    PrefetchAhead(b + i, ahead);
     of_a = Join(of_a, ScanTwoVectors(a + i, a + i + kLanes));
     of_b = Join(of_b, ScanTwoVectors(b + i, b + i + kLanes));
   }

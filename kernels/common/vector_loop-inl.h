@@ -91,17 +91,6 @@ HWY_INLINE void PrefetchAhead(const void* from, size_t bytes) {
   hwy::Prefetch(reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(from) + bytes));
 }
 
-// The same for data that comes from far away, and goes only as far as the second-level cache. That
-// one can have several times as many misses outstanding as the first.
-HWY_INLINE void PrefetchFromMemory(const void* from, size_t bytes) {
-#if HWY_ARCH_X86
-  _mm_prefetch(reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(from) + bytes),
-               _MM_HINT_T1);
-#else
-  PrefetchAhead(from, bytes);
-#endif
-}
-
 // y[i] = f(d, x[i]...) on whole vectors of T. `y` may be one of the inputs.
 template <class T, class F, class... Inputs>
 HWY_INLINE void Map(std::span<T> y, Stores stores, const F& f, const Inputs*... x) {

@@ -22,6 +22,18 @@ constexpr size_t kMostSums = 8;
 constexpr int64_t kBagsInRun = 16, kLongestMeanInRun = 6;
 constexpr size_t kMostInRun = 128;
 
+// Rows from far away are fetched only into the second-level cache, which can have several times as
+// many misses outstanding as the first. Not a lambda: GCC drops a call that only prefetches.
+template <bool kCached>
+HWY_INLINE void Request(const uint8_t* from, size_t offset) {
+#if HWY_ARCH_X86
+  const auto* const address =
+      reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(from) + offset);
+  if constexpr (!kCached) return _mm_prefetch(address, _MM_HINT_T1);
+#endif
+  PrefetchAhead(from, offset);
+}
+
 // How rows are requested before they are needed.
 struct Lookahead {
   size_t rows = 0;
@@ -126,12 +138,6 @@ class ColumnPooler {
   HWY_INLINE const float* Weight(size_t i) const { return weights_ + i * weight_step_; }
   HWY_INLINE size_t Column(size_t vector) const {
     return vector + 1 < kVectors ? vector * kLanes : last_;
-  }
-
-  // Not a lambda: GCC drops a call that only prefetches, unless it is inlined at once.
-  template <bool kCached>
-  static HWY_INLINE void Request(const uint8_t* from, size_t offset) {
-    kCached ? PrefetchAhead(from, offset) : PrefetchFromMemory(from, offset);
   }
 
   // The index may not have been checked yet. A second request for a line that is on its way takes
@@ -370,8 +376,8 @@ HWY_INLINE Lookahead StartPrefetching(const BagPooling& pooling, int64_t row_cou
     const size_t index = Read<uint32_t>(pooling.indices.data + i * pooling.indices.item_bytes);
     const size_t row = index * table.row_stride;
     for (size_t line = 0; line < row_bytes; line += kLineBytes)
-      PrefetchFromMemory(table.rows, row + line);
-    PrefetchFromMemory(table.rows, row + row_bytes - 1);
+      Request<false>(table.rows, row + line);
+    Request<false>(table.rows, row + row_bytes - 1);
   }
   return {rows, end - rows};
 }

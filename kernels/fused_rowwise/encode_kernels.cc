@@ -23,7 +23,7 @@ using UintVector = hn::Vec<decltype(du)>;
 // (x - bias) * factor for the vector at `x`. The rows were read just before, to find their
 // extremes, so memory would now be idle without the prefetch.
 HWY_INLINE FloatVector Steps(const float* x, FloatVector bias, FloatVector factor, size_t ahead) {
-  PrefetchFromMemory(x, ahead);
+  PrefetchAhead(x, ahead);
   return hn::Mul(hn::Sub(hn::LoadU(df, x), bias), factor);
 }
 

@@ -60,7 +60,7 @@ HWY_INLINE void ForEachRun(const Affine& affine, Range elements, const F& body) 
 // For types of up to 16 bits: x / scale, with NaN as 0, and small enough for RoundToInt.
 template <Formula kFormula, class P>
 HWY_INLINE FloatVector Steps(const float* x, const P& parameters, size_t i, size_t ahead) {
-  PrefetchFromMemory(x + i, ahead);
+  PrefetchAhead(x + i, ahead);
   const auto v = hn::LoadU(df, x + i), factors = parameters.Factors(df, i);
   const auto steps = kFormula == Formula::kDivide ? hn::Div(v, factors) : hn::Mul(v, factors);
   return hn::IfThenElseZero(hn::Eq(steps, steps), hn::Min(steps, hn::Set(df, 0x1p20f)));
