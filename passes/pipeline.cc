@@ -16,18 +16,26 @@ using Stage = std::variant<std::string_view, Phase>;
 constexpr Stage kPipeline[] = {
     "CompileSubgraphs",  // Hands each Onnxifi operator's subgraph and weights to its backend.
 
+    "FuseRecurrentCells",
+    "HoistOutOfRecurrentNetworks",  // What it moves out gains from all the passes below.
+
     "FoldAffineIntoWeights",  // Batch normalization, and constant Mul and Add, after a Conv.
-    "FoldZeroPadIntoConv",    Phase::kFold,
+    "FoldZeroPadIntoConv",
+    Phase::kFold,
 
     "AbsorbSumIntoConv",  // Residual connections.
     Phase::kAbsorb,
 
-    "KeepChannelsLast",       Phase::kLayout,
+    "KeepChannelsLast",
+    Phase::kLayout,
     "AbsorbClamps",  // After the layout pass, which joins normalizations that can take one too.
 
-    "MeasureConvWeights",     "AbsorbTranspositionsIntoConv",
-    "PackBatchMatMulWeights", "FuseElementwise",
-    "FuseQuantizedPipelines", Phase::kFuse,
+    "MeasureConvWeights",
+    "AbsorbTranspositionsIntoConv",
+    "PackBatchMatMulWeights",
+    "FuseElementwise",
+    "FuseQuantizedPipelines",
+    Phase::kFuse,
 };
 
 void Simplify(Graph& graph, ThreadPool& pool) {

@@ -7,12 +7,11 @@
 
 #include "core/api/program.h"
 #include "core/backend/partitioner.h"
-#include "core/executor/lone_call.h"
+#include "core/executor/compile.h"
 #include "core/executor/peers.h"
 #include "core/executor/run_state.h"
 #include "core/executor/workspace_data.h"
 #include "core/graph/builder.h"
-#include "doppio/rewrite.h"
 #include "doppio/run_options.h"
 
 namespace doppio {
@@ -21,8 +20,6 @@ namespace {
 using internal::Plan;
 using internal::Program;
 
-bool UsesUnlistedBlobs(const LoadedOp& op) { return (op.node.traits & kUnlistedBlobs) != 0; }
-
 void AddPlan(Program& program, Graph graph, const Net::Options& options) {
   ThreadPool& pool = options.pool ? *options.pool : *ThreadPool::Default();
   for (const Value* value : graph.Values()) {
@@ -30,11 +27,8 @@ void AddPlan(Program& program, Graph graph, const Net::Options& options) {
   }
   const bool offloads = !options.backend.name.empty();
   if (offloads) program.partitions += Offload(graph, options.backend, pool, program.partitions);
-  if (options.rewrite || offloads) Rewrite(graph, pool);
-  const auto pack = [&pool](const NetSpec& header, const Node& node) {
-    return internal::LoneCall(header, node, pool).Pack();
-  };
-  const Plan& plan = program.plans.emplace_back(internal::MakePlan(std::move(graph), pack));
+  const Plan& plan = program.plans.emplace_back(
+      internal::Compile(std::move(graph), {pool, options.rewrite || offloads}));
   // What follows an operator with unlisted blobs may read blobs that only that operator knows of.
   const bool certain = (program.traits & kUnlistedBlobs) == 0;
   for (const int entry : plan.entries) {
@@ -45,33 +39,6 @@ void AddPlan(Program& program, Graph graph, const Net::Options& options) {
   program.traits |= plan.traits;
   VLOG(1) << "net " << Quoted(program.name) << ": " << plan.steps.size() << " steps, "
           << plan.tasks.steps.size() << " tasks, " << plan.buffer_count << " buffers";
-}
-
-// Compiles a net in pieces, each of which leaves all that it writes in the workspace.
-void AddPieces(Program& program, NetSpec header, std::span<LoadedOp> ops, Net::Options options) {
-  const std::vector<std::string> fetch = options.fetch.value_or(std::vector<std::string>());
-  header.external_outputs.clear();
-  for (const LoadedOp& op : ops) {  // So that no piece takes another's blobs for misspellings.
-    const std::vector<std::string>& names = op.node.spec.control_inputs;
-    header.external_inputs.insert(header.external_inputs.end(), names.begin(), names.end());
-  }
-  while (!ops.empty()) {
-    const auto size = static_cast<size_t>(
-        std::max<ptrdiff_t>(1, std::ranges::find_if(ops, UsesUnlistedBlobs) - ops.begin()));
-    const size_t known_outputs = program.outputs.size();
-    AddPlan(program, BuildGraph(header, ops.first(size), {.constants = options.constants}),
-            options);
-    for (const std::string& name : std::span(program.outputs).subspan(known_outputs)) {
-      options.constants.erase(name);
-    }
-    ops = ops.subspan(size);
-  }
-  header.external_inputs = fetch;  // The last piece checks that each is there, or is a constant.
-  AddPlan(program, BuildGraph(std::move(header), {}, {fetch, std::move(options.constants)}),
-          options);
-  std::unordered_set<std::string> seen;
-  std::erase_if(program.outputs,
-                [&](const std::string& name) { return !seen.insert(name).second; });
 }
 
 Workspace::Data::NetState& StateOf(const std::shared_ptr<const Program>& program,
@@ -95,13 +62,13 @@ Net::Net(NetSpec spec, Options options) try {
   auto program = std::make_shared<Program>();
   program->name = spec.name;
   CheckOffloadOptions(options.backend, spec);
-  std::vector<LoadedOp> ops = LoadOperators(spec, nullptr);
-  if (std::ranges::any_of(ops, UsesUnlistedBlobs)) {
-    AddPieces(*program, std::move(spec), ops, options);
-  } else {
-    Graph graph = BuildGraph(std::move(spec), ops, {options.fetch, std::move(options.constants)});
-    ops = std::vector<LoadedOp>();
+  for (Graph& graph : BuildGraphs(std::move(spec), {options.fetch, std::move(options.constants)})) {
     AddPlan(*program, std::move(graph), options);
+  }
+  if (program->plans.size() > 1) {
+    std::unordered_set<std::string> seen;
+    std::erase_if(program->outputs,
+                  [&](const std::string& name) { return !seen.insert(name).second; });
   }
   if (options.fetch) program->outputs = *options.fetch;
   program_ = std::move(program);

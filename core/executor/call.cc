@@ -31,6 +31,7 @@ void CheckInputType(const PortSchema& port, const Slot& input) {
           : ToString(input.type));
 }
 
+// Gives a value that was written into its reader's output its own buffer again.
 void Unplace(Slot& slot) {
   slot.placed = false;
   slot.stale = true;
@@ -67,6 +68,7 @@ bool NoStepWritesInput(const Call& call) {
   return plan == nullptr || !plan->slots[call.step->inputs[0]].replaced;
 }
 
+// Makes output 0 show the bytes of input 0, which are copied only if the output must own them.
 void ProvideView(Call& call) {
   const Slot& input = *call.inputs[0];
   Slot& output = *call.outputs[0];
@@ -82,7 +84,7 @@ void ProvideView(Call& call) {
   } else if (input.blob == output.blob) {
     output.blob->mutable_tensor().Reinterpret(output.type);
   } else if (source.dtype() == DType::kString || (!source.borrowed() && NoStepWritesInput(call))) {
-    // Memory that a step writes is not shared, since that step would have to allocate on every run.
+    // Share the input's memory. If a step wrote it, sharing would make that allocate on every run.
     (output.blob->mutable_tensor() = source.Owned()).Reinterpret(output.type);
   } else if (!input.placed) {
     Bind(output);
@@ -94,6 +96,7 @@ void ProvideView(Call& call) {
   }
 }
 
+// Records the types of the outputs that the operator has allocated itself.
 void RecordMadeOutputs(Call& call) {
   for (Slot* output : Outputs(call)) {
     const TensorType& type = output->blob->tensor().type();
@@ -130,8 +133,8 @@ void Run(Call& call) {
 }
 
 // Keeps a blob's old value readable while the step writes the new one. Unless the operator can work
-// in that very memory, the old value moves to the entry's slot, and the blob gets the memory that
-// was left there last time.
+// in place, this is double buffering: the blob swaps with the entry's slot, which holds the memory
+// of the value before last.
 void SetAside(const Call& call, const Step::Overwrite& overwrite) {
   Slot& entry = call.environment->slots[overwrite.entry];
   const TensorType& type = call.outputs[overwrite.output]->type;
@@ -144,6 +147,7 @@ void SetAside(const Call& call, const Step::Overwrite& overwrite) {
   entry.blob = &entry.own;
 }
 
+// Undoes SetAside. After a failure, the blob gets its old value again.
 void PutBack(const Call& call, bool failed) {
   for (const Step::Overwrite& overwrite : call.step->overwrites) {
     Slot& entry = call.environment->slots[overwrite.entry];

@@ -11,21 +11,26 @@
 // Inferring, packing and running one step. Failures come out as Errors that name the operator.
 
 namespace doppio {
+class Observer;
 class Scheduler;
 struct RunOptions;
 }  // namespace doppio
 
 namespace doppio::internal {
 
+struct CompileOptions;
+
 // What the steps of one run share.
 struct RunEnvironment {
   const NetSpec* header = nullptr;
   Scheduler* scheduler = nullptr;
   const RunOptions* guard = nullptr;  // Null if the run cannot be cancelled.
-  Workspace* workspace = nullptr;     // Null at load time, as are the next two.
+  Observer* observer = nullptr;
+  const CompileOptions* compiling = nullptr;  // Set only while constants are packed.
+  Workspace* workspace = nullptr;             // Null at load time, as are the next two.
   const Plan* plan = nullptr;
   Slot* slots = nullptr;
-  uint64_t round = 1;   // Counts runs, to stamp the slots whose types change.
+  uint64_t round = 1;   // Counts runs. A slot whose type changes records the round.
   uint64_t seed = 0;    // For operators without one of their own or from their net.
   uint64_t stream = 0;  // The workspace's, mixed with the count of its runs.
 };
@@ -45,6 +50,10 @@ bool InputsChanged(const Call& call);
 void Infer(Call& call);
 void Pack(Call& call);
 
+// Gives a workspace in which the step runs a net the outer run's options and a random stream of its
+// own. Returns the options that pass on the outer run's deadline and stop token.
+RunOptions PrepareNestedRun(const Call& call, Workspace& nested);
+
 // Grows a kArena slot's buffer to hold its type.
 void Reserve(Slot& slot);
 void BindAnew(Slot& slot);
@@ -59,8 +68,9 @@ inline void Bind(Slot& slot) {
 
 // Throws the exception being handled, as an Error that names the step and its inputs.
 [[noreturn]] void RethrowFrom(const Call& call);
-// The same after emptying the blobs that it was writing, which hold no proper value.
+// The same, after emptying the workspace's blobs that the step has left half written.
 [[noreturn]] void RethrowFromRun(const Call& call);
+// Execute for a step that is not `plain`.
 void ExecuteGeneral(Call& call);
 
 // Runs the step, which has been inferred unless it is deferred. `mode` is this thread's.

@@ -1,11 +1,12 @@
 #include "core/executor/lone_call.h"
 
+#include "core/graph/loader.h"
 #include "core/threads/scheduler.h"
 
 namespace doppio::internal {
 
 LoneCall::LoneCall(const NetSpec& header, const Node& node, ThreadPool& pool)
-    : step_(node), slots_(node.inputs.size() + node.outputs.size()) {
+    : node_(node), step_(node), slots_(node.inputs.size() + node.outputs.size()) {
   environment_.header = &header;
   environment_.scheduler = &Scheduler::Of(pool);
   const auto add = [&](const Value* value) -> Slot& {
@@ -32,9 +33,16 @@ LoneCall::LoneCall(const NetSpec& header, const Node& node, ThreadPool& pool)
   call_.environment = &environment_;
 }
 
-Box LoneCall::Pack() {
+Packed LoneCall::Pack(const CompileOptions& options) {
+  environment_.compiling = &options;
+  for (size_t i = 0; i < step_.listed_inputs; ++i) {
+    input(i).used = !step_.schema->InputPort(i).packed || InferReadsValues(node_, i);
+  }
+  for (size_t i = 0; i < node_.outputs.size(); ++i) output(i).used = node_.outputs[i]->used();
   internal::Pack(call_);
-  return std::move(call_.own_packed);
+  Packed packed{std::move(call_.own_packed), {}};
+  for (size_t i = 0; i < node_.inputs.size(); ++i) packed.needed.push_back(input(i).used);
+  return packed;
 }
 
 void LoneCall::Run() {

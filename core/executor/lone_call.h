@@ -15,16 +15,18 @@ class LoneCall {
   LoneCall& operator=(const LoneCall&) = delete;
 
   void Infer() { internal::Infer(call_); }
-  Box Pack();
+  Packed Pack(const CompileOptions& options);
   // Infers and runs. All inputs must be constant.
   void Run();
   // Throws the exception that is being handled as an error of this node.
   [[noreturn]] void Rethrow() const { RethrowFrom(call_); }
 
+  Slot& input(size_t i) const { return *call_.inputs[i]; }
   Slot& output(size_t i) const { return *call_.outputs[i]; }
   double flops() const { return call_.flops; }
 
  private:
+  const Node& node_;
   Step step_;
   RunEnvironment environment_;
   std::vector<Slot> slots_;

@@ -26,7 +26,8 @@ uint64_t StreamOf(const Call& call) {
 
 const Tensor& InferContext::InputValue(int i) const {
   DOPPIO_CHECK(std::cmp_less(i, call_.step->listed_inputs) &&
-                   call_.step->schema->InputPort(static_cast<size_t>(i)).shape_reads,
+                   call_.step->schema->InputPort(static_cast<size_t>(i)).shape_reads &&
+                   (i > 0 || (call_.step->traits & kReadsTypeOnly) == 0),
                "its declaration does not list input ", i, " in ShapeReads");
   return call_.inputs[i]->blob->tensor();
 }
@@ -92,17 +93,22 @@ uint64_t OpContext::RandomKey() const {
   return Mix(SeedOf(call_), StreamOf(call_));
 }
 
-void OpContext::RunNested(const Net& net, Workspace& nested) const {
+RunOptions internal::PrepareNestedRun(const Call& call, Workspace& nested) {
   Workspace::Data& data = Workspace::Data::Of(nested);
-  const uint64_t stream = StreamOf(call_);
+  const uint64_t stream = StreamOf(call);
   if (data.options.stream != stream) {
-    data.options = workspace().options();
-    data.options.seed = SeedOf(call_);
+    data.options = call.environment->workspace->options();
+    data.options.seed = SeedOf(call);
     data.StartStream(stream);
   }
-  const RunOptions* const guard = call_.environment->guard;
-  if (guard == nullptr) return net.Run(nested);
-  net.Run(nested, {.deadline = guard->deadline, .stop = guard->stop});
+  const RunOptions* const guard = call.environment->guard;
+  return guard != nullptr ? RunOptions{.deadline = guard->deadline, .stop = guard->stop}
+                          : RunOptions();
+}
+
+void OpContext::RunNested(const Net& net, Workspace& nested) const {
+  workspace();  // Throws at load time.
+  net.Run(nested, internal::PrepareNestedRun(call_, nested));
 }
 
 Workspace& OpContext::workspace() const {

@@ -50,17 +50,30 @@ RunState::RunState(const Plan& plan)
       slot.type = slot.blob->tensor().type();
     }
   }
-  size_t calls = plan.steps.size();
+  size_t calls = 0;
   size_t pointers = 0;
-  for (const Step& step : plan.steps) {
-    calls += step.parts.size();
-    pointers += step.inputs.size() + step.outputs.size();
-    for (const Step& part : step.parts) pointers += part.inputs.size() + part.outputs.size();
+  for (const std::vector<Step>* steps : {&plan.steps, &plan.shape_steps}) {
+    for (const Step& step : *steps) {
+      calls += 1 + step.parts.size();
+      pointers += step.inputs.size() + step.outputs.size();
+      for (const Step& part : step.parts) pointers += part.inputs.size() + part.outputs.size();
+    }
   }
   calls_.resize(calls);
   pointers_.reserve(pointers);
-  Call* next_part = calls_.data() + plan.steps.size();
-  for (size_t i = 0; i < plan.steps.size(); ++i) SetUp(calls_[i], plan.steps[i], next_part);
+  Call* next_shape = calls_.data() + plan.steps.size();
+  Call* next_part = next_shape + plan.shape_steps.size();
+  const auto set_up = [&](Call& call, const Step& step) {
+    SetUp(call, step, next_part);
+    if (!step.deferred) inferred_ahead_.push_back(&call);
+  };
+  auto shape = plan.shape_steps.begin();
+  for (size_t i = 0; i <= plan.steps.size(); ++i) {
+    while (shape != plan.shape_steps.end() && shape->steps_before == i) {
+      set_up(*next_shape++, *shape++);
+    }
+    if (i < plan.steps.size()) set_up(calls_[i], plan.steps[i]);
+  }
 }
 
 void RunState::SetUp(Call& call, const Step& step, Call*& next_part) {
@@ -92,9 +105,7 @@ void RunState::FailForMissing(int entry, const Workspace& workspace) const {
   for (const SlotPlan& slot : plan_.slots) {
     if (slot.home != Home::kEntry) known.push_back(slot.name);
   }
-  const std::span<const Origin> reader = missing.first_reader >= 0
-                                             ? plan_.steps[missing.first_reader].origins
-                                             : std::span<const Origin>();
+  const std::span<const Origin> reader = missing.first_reader;
   const std::string cause = Text(
       ": its input ", Quoted(missing.name), " has not been fed, and no earlier operator writes it",
       Suggestion(missing.name, known), "\n  the net needs: ", Join(needed));
@@ -145,14 +156,19 @@ bool RunState::ReadEntryTypes(const Workspace& workspace) {
   return changed;
 }
 
-void RunState::InferAhead() {
-  for (Call& call : std::span(calls_).first(plan_.steps.size())) {
-    const Step& step = *call.step;
-    if (step.deferred || (call.input_count > 0 && !InputsChanged(call))) continue;
-    Infer(call);
-    // Producers that write into this output come before the step itself.
-    if ((step.traits & kGathersInputs) != 0 && call.outputs[0]->home == Home::kArena) {
-      Reserve(*call.outputs[0]);
+void RunState::InferAhead(cpu::FloatMode& mode) {
+  for (Call* call : inferred_ahead_) {
+    if (call->input_count > 0 && !InputsChanged(*call)) continue;
+    const Step& step = *call->step;
+    Infer(*call);
+    if (step.timing == Timing::kWithShapes) {
+      Execute(*call, mode);
+      mode.Use(cpu::Subnormals::kKeep);
+      // The values may be new although their types are not, so their readers are inferred again.
+      for (const int output : step.outputs) slots_[output].changed = environment_.round;
+    } else if ((step.traits & kGathersInputs) != 0 && call->outputs[0]->home == Home::kArena) {
+      // The producers of its inputs may write into this buffer before the step itself runs.
+      Reserve(*call->outputs[0]);
     }
   }
   dataflow_ = DataflowPays();
@@ -160,13 +176,16 @@ void RunState::InferAhead() {
 
 void RunState::ExecuteWatched(Call& call, cpu::FloatMode& mode) const {
   CheckCancelled(environment_.guard);
-  if (observer_ == nullptr) return Execute(call, mode);
+  if (environment_.observer == nullptr) return Execute(call, mode);
+  call.nested_ticks = 0;
   const auto begin = std::chrono::steady_clock::now();
   Execute(call, mode);
   const auto end = std::chrono::steady_clock::now();
   const Step& step = *call.step;
-  observer_->OnStep({step.schema->name, step.origins, static_cast<int>(&call - calls_.data()),
-                     CurrentThread()->index, begin, end, call.flops, call.bytes});
+  environment_.observer->OnStep({step.schema->name, step.origins,
+                                 static_cast<int>(&call - calls_.data()), CurrentThread()->index,
+                                 begin, end, call.flops, call.bytes,
+                                 std::chrono::steady_clock::duration(call.nested_ticks)});
 }
 
 void RunState::Run(Workspace& workspace, const RunOptions& options) {
@@ -176,8 +195,8 @@ void RunState::Run(Workspace& workspace, const RunOptions& options) {
   environment_.workspace = &workspace;
   environment_.scheduler = &Scheduler::Of(*data.options.pool);
   environment_.guard = options.deadline || options.stop.stop_possible() ? &options : nullptr;
-  observer_ = options.observer;
-  watched_ = environment_.guard != nullptr || observer_ != nullptr;
+  environment_.observer = options.observer;
+  watched_ = environment_.guard != nullptr || options.observer != nullptr;
   if ((plan_.traits & (kRandom | kNestedNets)) != 0) {
     environment_.seed = SeedOf(data);
     environment_.stream = Mix(data.options.stream, data.random_runs++);
@@ -205,12 +224,13 @@ void RunState::RunSteps(Workspace& workspace, cpu::FloatMode& mode) {
     ReleaseMemory();
     ShrinkResults();
   }
-  // A run that fails may leave any step behind its inputs, so the next one infers them all.
+  // After a failed run, a step's inference may be older than its inputs' types: infer them all.
   const bool inferred = std::exchange(inferred_, false);
   if (!inferred) {
     for (Slot& slot : slots_) slot.changed = environment_.round;
   }
-  if (ReadEntryTypes(workspace) || !inferred) InferAhead();
+  const bool new_types = ReadEntryTypes(workspace) || !inferred;
+  if (new_types) InferAhead(mode);
 
   try {
     for (const int result : plan_.early_results) {
@@ -226,8 +246,8 @@ void RunState::RunSteps(Workspace& workspace, cpu::FloatMode& mode) {
     for (const int result : plan_.early_results) *slots_[result].blob = Blob();
     throw;
   }
-  // The work that follows a received tensor is known only now, and may fit beside the next wait.
-  if ((plan_.traits & kHasPeers) != 0) dataflow_ = DataflowPays();
+  // The cost of deferred steps is known only now, and decides how the next run is scheduled.
+  if ((new_types && plan_.defers) || (plan_.traits & kHasPeers) != 0) dataflow_ = DataflowPays();
   inferred_ = true;
 }
 

@@ -53,7 +53,7 @@ class RunState {
   void BindBlobs(Workspace& workspace);
   [[noreturn]] void FailForMissing(int entry, const Workspace& workspace) const;
   bool ReadEntryTypes(const Workspace& workspace);
-  void InferAhead();
+  void InferAhead(cpu::FloatMode& mode);
   void RunSteps(Workspace& workspace, cpu::FloatMode& mode);
   void ExecuteWatched(Call& call, cpu::FloatMode& mode) const;
   void ExecuteStep(Call& call, cpu::FloatMode& mode) const {
@@ -74,14 +74,14 @@ class RunState {
   RunEnvironment environment_;
   std::vector<Slot> slots_;
   std::vector<Slot*> pointers_;
-  std::vector<Call> calls_;  // Those of the steps, then those of their parts.
+  std::vector<Call> calls_;  // Those of the steps, of the shape steps, and of their parts.
+  std::vector<Call*> inferred_ahead_;  // Those that are not deferred, in the net's order.
   std::vector<Tensor> buffers_;
   std::vector<TaskEstimate> estimates_;
   std::vector<TaskState> tasks_;
   std::unique_ptr<TaskGroup> task_group_;  // Made by the first dataflow run.
   MemoryUse memory_;
   ThreadState thread_;
-  Observer* observer_ = nullptr;
   uint64_t layout_ = 0;    // Of the workspace, when the slots were bound to its blobs.
   bool inferred_ = false;  // Every step's inference matches its inputs' types.
   bool watched_ = false;

@@ -1,9 +1,7 @@
 #include "core/graph/builder.h"
 
 #include <algorithm>
-#include <deque>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "core/graph/graph_data.h"
 
@@ -43,7 +41,7 @@ class GraphBuilder {
     std::shared_ptr<std::vector<Binding*>> aliases{};  // The names that are one blob with this one.
   };
 
-  // Keys refer to the names of values, which never move.
+  // The keys of `names_` are views of the values' names, which stay where they are.
   Binding& Bind(Value* value) {
     Binding& binding = names_[value->name];
     binding.name = &value->name;
@@ -159,66 +157,40 @@ class GraphBuilder {
   bool has_unlisted_blobs_ = false;
 };
 
-Graph BuildGraph(NetSpec header, std::span<LoadedOp> ops, Graph::Options options) {
-  return GraphBuilder(std::move(header), std::move(options)).Build(ops);
-}
-
 void Reorder(Graph& graph, std::span<Node* const> order) { GraphBuilder::Reorder(graph, order); }
 
 Graph::Graph(NetSpec spec, Options options) {
-  std::vector<LoadedOp> ops = LoadOperators(spec, options.problems);
-  *this = BuildGraph(std::move(spec), ops, std::move(options));
+  std::vector<LoadedOp> ops = LoadOperators(spec, options);
+  *this = GraphBuilder(std::move(spec), std::move(options)).Build(ops);
 }
 
-namespace {
-
-// What an operator's nested nets read, and the results that they leave, without its listing them.
-// An operator that does not load has neither: its problems are reported when the graph is built.
-LoadedOp UnlistedUses(const OpSpec& op) {
-  NetSpec alone{.ops = {op}};
-  std::vector<Problem> problems;
-  LoadedOp loaded = std::move(LoadOperators(alone, &problems)[0]);
-  if (loaded.writes.empty()) return loaded;
-  std::unordered_set<std::string> results;
-  for (const Argument& arg : op.args) {
-    if (!arg.net) continue;
-    for (std::string& name : DefaultOutputs(*arg.net)) results.insert(std::move(name));
+std::vector<Graph> BuildGraphs(NetSpec spec, Graph::Options options) {
+  std::vector<LoadedOp> loaded = LoadOperators(spec, options);
+  const auto cuts = [](const LoadedOp& op) { return (op.node.traits & kUnlistedBlobs) != 0; };
+  std::vector<Graph> graphs;
+  if (std::ranges::none_of(loaded, cuts)) {
+    graphs.push_back(GraphBuilder(std::move(spec), std::move(options)).Build(loaded));
+    return graphs;
   }
-  std::erase_if(loaded.writes, [&](const std::string& name) { return !results.contains(name); });
-  return loaded;
-}
-
-}  // namespace
-
-std::vector<std::string> DefaultOutputs(const NetSpec& spec) {
-  std::vector<std::string> outputs;
-  std::unordered_set<std::string_view> seen;
-  if (!spec.external_outputs.empty()) {
-    for (const std::string& name : spec.external_outputs) {
-      if (seen.insert(name).second) outputs.push_back(name);
-    }
-    return outputs;
+  spec.external_outputs.clear();
+  for (const LoadedOp& op : loaded) {  // A control input may name a blob of another piece.
+    const std::vector<std::string>& names = op.node.spec.control_inputs;
+    spec.external_inputs.insert(spec.external_inputs.end(), names.begin(), names.end());
   }
-  // Going backwards, a name that is first met as an output holds a final value that nothing reads.
-  const auto meet_outputs = [&](const std::vector<std::string>& names) {
-    for (auto name = names.rbegin(); name != names.rend(); ++name) {
-      if (seen.insert(*name).second) outputs.push_back(*name);
+  for (std::span<LoadedOp> ops = loaded; !ops.empty();) {
+    const auto size =
+        static_cast<size_t>(std::max<ptrdiff_t>(1, std::ranges::find_if(ops, cuts) - ops.begin()));
+    graphs.push_back(GraphBuilder(spec, {.constants = options.constants}).Build(ops.first(size)));
+    for (const Value* value : graphs.back().Values()) {
+      for (const std::string& name : value->fetched_as) options.constants.erase(name);
     }
-  };
-  std::deque<LoadedOp> nesting;  // Owns names in `seen`.
-  for (auto op = spec.ops.rbegin(); op != spec.ops.rend(); ++op) {
-    if (std::ranges::any_of(op->args, [](const Argument& arg) { return arg.net != nullptr; })) {
-      const LoadedOp& unlisted = nesting.emplace_back(UnlistedUses(*op));
-      meet_outputs(unlisted.writes);
-      meet_outputs(op->outputs);
-      for (const Setup::Unlisted& read : unlisted.reads) seen.insert(read.name);
-    } else {
-      meet_outputs(op->outputs);
-    }
-    seen.insert(op->inputs.begin(), op->inputs.end());
+    ops = ops.subspan(size);
   }
-  std::ranges::reverse(outputs);
-  return outputs;
+  // A last piece of no operators checks that each fetched blob is there, or is a constant.
+  if (!options.fetch) options.fetch.emplace();
+  spec.external_inputs = *options.fetch;
+  graphs.push_back(GraphBuilder(std::move(spec), std::move(options)).Build({}));
+  return graphs;
 }
 
 }  // namespace doppio

@@ -16,9 +16,8 @@ void CountRead(const Node& node, Value* value, int change) {
 
 // Whether the parts can run as one step, with the values between them hidden.
 bool CanFuse(std::span<Node* const> parts) {
-  constexpr uint32_t kUnfit = kRandom | kSideEffects | kOrdered | kNestedNets | kUnlistedBlobs |
-                              kMakesOutputs | kGathersInputs;
-  std::unordered_map<const Value*, int> unread;
+  constexpr uint32_t kUnfit = kImpureTraits | kMakesOutputs | kGathersInputs;
+  std::unordered_map<const Value*, int> unread;  // For each value between parts, its other reads.
   for (const Node* part : parts) {
     const Schema& schema = *part->schema;
     if (part->erased || (part->traits & kUnfit) != 0 || schema.infer == nullptr ||

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <limits>
+#include <optional>
 #include <unordered_map>
 
 #include "core/base/position.h"
+#include "core/graph/unneeded.h"
 #include "core/registry/unknown_arguments.h"
 
 namespace doppio {
@@ -76,7 +78,7 @@ void ReadArg(const ArgSchema& declared, const Argument& arg, void* op) {
   *member = static_cast<uint8_t>(found - declared.choices.begin());
 }
 
-// Loads one operator, and knows the line of the argument that it is at.
+// Loads one operator. For messages, it keeps the line of the argument that it is reading.
 class Loader {
  public:
   Loader(LoadedOp& loaded, const Schema& schema, bool keep_notes)
@@ -146,33 +148,82 @@ class Loader {
   std::vector<std::pair<int, std::string>> notes_;
 };
 
-void LoadOperator(const NetSpec& header, LoadedOp& loaded, std::vector<Problem>* problems) {
+// Why an operator did not load.
+struct Failure {
+  size_t position = 0;
+  ErrorKind kind = ErrorKind::kUnsupported;
+  int line = 0;
+  std::string text{};  // Empty for an operator that does not exist.
+};
+
+Problem ProblemOf(const NetSpec& header, const Node& node, Problem::Kind kind, int line,
+                  const std::string& text) {
+  if (line == 0) line = node.spec.line;
+  return {kind, node.origins[0].position, line,
+          Text(Describe(header, node.origins, line), ": ", text)};
+}
+
+std::optional<Failure> LoadOperator(const NetSpec& header, LoadedOp& loaded,
+                                    std::vector<Problem>* problems) {
   const Node& node = loaded.node;
-  const auto report = [&](Problem::Kind kind, int line, const std::string& text) {
-    if (line == 0) line = node.spec.line;
-    Report(problems, {kind, node.origins[0].position, line,
-                      Text(Describe(header, node.origins, line), ": ", text)});
-  };
+  const auto position = static_cast<size_t>(node.origins[0].position);
   const Schema* const schema = FindSchema(node.spec.type);
-  if (schema == nullptr || (schema->traits & kInternal) != 0) {
-    const std::string suggestion = Suggestion(node.spec.type, OperatorNames());
-    return report(Problem::Kind::kUnknownOperator, 0,
-                  Text("there is no operator ", Quoted(node.spec.type),
-                       suggestion.empty() ? "; `doppio ops` lists them" : suggestion));
-  }
+  if (schema == nullptr || (schema->traits & kInternal) != 0) return Failure{position};
   Loader loader(loaded, *schema, problems != nullptr);
+  std::optional<Failure> failure;
   try {
     loader.Load();
   } catch (const std::bad_alloc&) {
-    report(Problem::Kind::kError, loader.line(), "out of memory");
+    failure = {position, ErrorKind::kOutOfResources, loader.line(), "out of memory"};
+  } catch (const Error& error) {
+    failure = {position, error.kind(), loader.line(), error.what()};
   } catch (const std::exception& error) {
-    report(Problem::Kind::kError, loader.line(), error.what());
+    failure = {position, ErrorKind::kOther, loader.line(), error.what()};
   }
-  if (problems == nullptr) return;
-  for (const auto& [line, text] : loader.notes()) report(Problem::Kind::kNote, line, text);
+  if (problems == nullptr || failure) return failure;
+  const auto note = [&](int line, const std::string& text) {
+    problems->push_back(ProblemOf(header, node, Problem::Kind::kNote, line, text));
+  };
+  for (const auto& [line, text] : loader.notes()) note(line, text);
   if (!node.spec.engine.empty() && !node.spec.engine.starts_with("DNNLOWP")) {
-    report(Problem::Kind::kNote, 0, Text("the engine ", Quoted(node.spec.engine), " is ignored"));
+    note(0, Text("the engine ", Quoted(node.spec.engine), " is ignored"));
   }
+  return failure;
+}
+
+std::string WhyUnknown(const std::string& type) {
+  if (IsTrainingOperator(type)) {
+    return "it is for training, and Doppio only does inference; to run the forward part of the "
+           "net, feed its data and name its outputs with --fetch";
+  }
+  const std::string suggestion = Suggestion(type, OperatorNames());
+  return Text("there is no operator ", Quoted(type),
+              suggestion.empty() ? "; `doppio ops` lists them" : suggestion);
+}
+
+// Reports the failures of the operators that are needed, and drops all operators that are not.
+void ReportOrDrop(const NetSpec& header, std::span<const Failure> failures,
+                  const Graph::Options& options, std::vector<LoadedOp>& ops) {
+  const std::vector<bool> needed = options.fetch ? FindNeededOperators(ops, *options.fetch)
+                                                 : std::vector<bool>(ops.size(), true);
+  for (const Failure& failure : failures) {
+    if (!needed[failure.position] && options.problems == nullptr) continue;
+    const Node& node = ops[failure.position].node;
+    const bool unknown = failure.text.empty();
+    const std::string text = unknown ? WhyUnknown(node.spec.type) : failure.text;
+    Problem problem =
+        needed[failure.position]
+            ? ProblemOf(header, node,
+                        unknown ? Problem::Kind::kUnknownOperator : Problem::Kind::kError,
+                        failure.line, text)
+            : ProblemOf(header, node, Problem::Kind::kNote, failure.line,
+                        "it is left out, since the outputs do not need it; " + text);
+    if (options.problems == nullptr) FailAs(failure.kind, problem.message);
+    options.problems->push_back(std::move(problem));
+  }
+  if (options.problems != nullptr)
+    std::ranges::stable_sort(*options.problems, {}, &Problem::position);
+  std::erase_if(ops, [&](const LoadedOp& op) { return !needed[op.node.origins[0].position]; });
 }
 
 void CheckNetType(const NetSpec& header, std::vector<Problem>* problems) {
@@ -211,8 +262,9 @@ void Report(std::vector<Problem>* problems, Problem problem) {
   problems->push_back(std::move(problem));
 }
 
-std::vector<LoadedOp> LoadOperators(NetSpec& spec, std::vector<Problem>* problems) {
-  CheckNetType(spec, problems);
+std::vector<LoadedOp> LoadOperators(NetSpec& spec, const Graph::Options& options) {
+  CheckNetType(spec, options.problems);
+  std::vector<Failure> failures;
   std::vector<OpSpec> ops = std::exchange(spec.ops, {});
   std::vector<LoadedOp> loaded(ops.size());
   for (size_t i = 0; i < ops.size(); ++i) {
@@ -221,8 +273,11 @@ std::vector<LoadedOp> LoadOperators(NetSpec& spec, std::vector<Problem>* problem
     const OpSpec& op = node.spec;
     node.origins.push_back(
         {op.type, op.name, op.outputs.empty() ? "" : op.outputs[0], static_cast<int>(i), op.line});
-    LoadOperator(spec, loaded[i], problems);
+    if (std::optional<Failure> failure = LoadOperator(spec, loaded[i], options.problems)) {
+      failures.push_back(std::move(*failure));
+    }
   }
+  if (!failures.empty()) ReportOrDrop(spec, failures, options, loaded);
   return loaded;
 }
 

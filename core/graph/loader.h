@@ -30,12 +30,26 @@ inline std::string DescribeToClient(std::span<const Origin> origins) {
 // Adds the problem to the list or, without one, throws it.
 void Report(std::vector<Problem>* problems, Problem problem);
 
-// Takes the operators out of `spec`, which leaves its header. With a list of problems, an operator
-// that fails to load has no schema.
-std::vector<LoadedOp> LoadOperators(NetSpec& spec, std::vector<Problem>* problems);
+// Takes the operators out of `spec`, which leaves its header. If some fail to load, all those that
+// the fetched blobs do not need are dropped. With a list of problems, a needed one that has failed
+// stays, without a schema.
+std::vector<LoadedOp> LoadOperators(NetSpec& spec, const Graph::Options& options);
 
 // Sets the schema, struct and traits of a node that a rule makes, from its spec.
 void LoadInsertedNode(Node& node);
+
+// An operator with none of these traits gives the same results wherever and whenever it runs.
+inline constexpr uint32_t kImpureTraits =
+    kRandom | kSideEffects | kOrdered | kNestedNets | kUnlistedBlobs;
+
+inline bool ReadsTypeOnly(const Node& node, size_t input) {
+  return input == 0 && (node.traits & kReadsTypeOnly) != 0;
+}
+// Whether inferring the node reads the values of its input i, and not just their type.
+inline bool InferReadsValues(const Node& node, size_t i) {
+  return i < node.inputs.size() - node.unlisted_inputs && node.schema->InputPort(i).shape_reads &&
+         !ReadsTypeOnly(node, i);
+}
 
 // Whether the declaration lets input i and output j have one name.
 bool AllowsInPlace(const Schema& schema, size_t input, size_t output);

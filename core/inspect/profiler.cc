@@ -25,10 +25,12 @@ Profiler::Row NewRow(const StepEvent& event) {
 
 void Profiler::OnStep(const StepEvent& event) {
   const std::lock_guard lock(mutex_);
-  Row& row = rows_[{event.step, event.origins.data()}];
-  if (row.calls == 0) row = NewRow(event);
+  Entry& entry = rows_[{event.step, event.origins.data()}];
+  if (entry.row.calls == 0) entry = {NewRow(event), rows_.size()};
+  Row& row = entry.row;
   ++row.calls;
-  row.seconds += std::chrono::duration<double>(event.end - event.begin).count();
+  row.seconds +=
+      std::max(0.0, std::chrono::duration<double>(event.end - event.begin - event.nested).count());
   row.flops += event.flops;
   row.bytes += event.bytes;
   if (timeline_.size() < timeline_limit_) {
@@ -38,8 +40,11 @@ void Profiler::OnStep(const StepEvent& event) {
 
 std::vector<Profiler::Row> Profiler::Steps() const {
   const std::lock_guard lock(mutex_);
+  // The steps of nested nets have the index of the outer one, and come in the order they first ran.
+  std::map<std::pair<int, size_t>, const Row*> ordered;
+  for (const auto& [key, entry] : rows_) ordered[{key.first, entry.first_seen}] = &entry.row;
   std::vector<Row> steps;
-  for (const auto& [key, row] : rows_) steps.push_back(row);
+  for (const auto& [key, row] : ordered) steps.push_back(*row);
   return steps;
 }
 

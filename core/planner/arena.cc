@@ -9,8 +9,9 @@
 namespace doppio::internal {
 namespace {
 
-// Which steps are sure to have finished when another starts. It looks back a fixed distance, which
-// keeps it linear; beyond that it answers no, which costs only memory.
+// Tells whether one step is sure to have finished when another starts. To take linear time, it
+// tracks only the last kWindow steps. For steps further apart it answers no, which is safe: a
+// buffer is then not reused.
 class Ancestry {
  public:
   explicit Ancestry(const Lists* predecessors) : in_list_order_(predecessors == nullptr) {
@@ -60,7 +61,8 @@ class Assigner {
   }
 
  private:
-  // Whether all uses of `old` are over, in every order, before anything writes `slot`.
+  // Whether, in every valid order of the steps, all uses of `old` end before anything writes
+  // `slot` or a value that is placed in it.
   bool IsOverBefore(int old, int slot) const {
     const auto over_before = [&](int written) {
       const std::span<const int> users = users_[old];

@@ -32,13 +32,13 @@ Lists FindPredecessors(const Plan& plan, const Lists& users, const Lists& contro
     for (const int input : step.inputs) before.push_back(plan.slots[input].writer);
     for (const int output : step.outputs) {
       if (plan.slots[output].home != Slot::Home::kResult) continue;
-      // Writing a blob waits for all who read its old value.
+      // A step that writes a blob waits for the steps that read its old value.
       if (const auto old = entries.find(plan.slots[output].name); old != entries.end()) {
         before.insert(before.end(), users[old->second].begin(), users[old->second].end());
       }
     }
     if ((step.traits & kSideEffects) != 0) {
-      // As in list order, it must not happen if anything before it fails.
+      // It waits for all earlier steps, so that it never acts after one of them has failed.
       for (int earlier = last_effect; earlier < index; ++earlier) before.push_back(earlier);
       last_effect = index;
     }

@@ -36,17 +36,17 @@ struct SlotPlan {
   Slot::Home home = Slot::Home::kPrivate;
   bool used = true;
   bool optional = false;
-  bool replaced = false;  // For kEntry: a step writes its blob.
-  int constant = -1;      // For kConstant: its index in Plan::constants.
-  int buffer = -1;        // For kArena.
-  int writer = -1;        // Steps.
-  int first_reader = -1;
+  bool replaced = false;               // For kEntry: a step writes its blob.
+  int constant = -1;                   // For kConstant: its index in Plan::constants.
+  int buffer = -1;                     // For kArena.
+  int writer = -1;                     // Its index in Plan::steps.
+  std::vector<Origin> first_reader{};  // For kEntry, to name in a message.
   int root = -1;            // The slot that owns the memory: itself, unless it is a kView.
   int place_in = -1;        // The slot whose memory it may be written into.
   bool may_stride = false;  // Its writer can leave gaps between rows.
 };
 
-// Steps in chains, which are the units that threads take.
+// Chains of steps that can only run one after another. Threads take whole chains.
 struct Tasks {
   Lists steps;
   Lists successors;
@@ -58,23 +58,33 @@ struct Tasks {
 struct Plan {
   NetSpec header;
   std::vector<Step> steps;
+  std::vector<Step> shape_steps;  // Inferred among the steps, but no part of a run: see Timing.
   std::vector<SlotPlan> slots;
-  std::vector<Blob> constants;  // One that only Pack needed keeps its type alone.
+  std::vector<Blob> constants;  // Of one that only Pack read, just the type is left.
   std::vector<int> entries, results;
-  std::vector<int> early_results;  // Those that other values may be placed in.
+  std::vector<int>
+      early_results;  // Allocated before the run, since other values may be placed in them.
   int buffer_count = 0;
   Tasks tasks;  // Empty if the steps must run in list order.
   uint32_t traits = 0;
+  bool defers = false;  // Some step is deferred.
 };
 
-// Calls the Pack of a node whose packed inputs are all constant, and returns what that made.
-using Packer = std::function<Box(const NetSpec& header, const Node& node)>;
+// What a node's Pack has made at load time, and which of its inputs' values Run still needs.
+struct Packed {
+  Box state;
+  std::vector<bool> needed;
+};
+// Calls the Pack of a node whose packed inputs are all constant.
+using Packer = std::function<Packed(const NetSpec& header, const Node& node)>;
 
 // Consumes the graph.
 Plan MakePlan(Graph graph, const Packer& pack);
 
-// The stages of MakePlan that follow the choice of homes.
+// The stages of MakePlan.
 
+// By node id.
+std::vector<Timing> ChooseTimings(const Graph& graph);
 // The steps that each one must wait for, given those that its control inputs add.
 Lists FindPredecessors(const Plan& plan, const Lists& users, const Lists& control);
 Tasks MakeTasks(const Lists& predecessors);

@@ -21,7 +21,8 @@ DOPPIO_OPERATOR(Publish)
     .Output("Y", "The blob.")
     .Traits(kView | kInternal);
 
-// Whether the value is a view that owns no memory. A fetched view must outlive the run.
+// Whether the value is a view that owns no memory. A fetched view is not, since it must outlive the
+// run, and with it the memory of its source.
 bool Borrows(const Value& value) {
   return value.producer != nullptr && (value.producer->traits & kView) != 0 &&
          value.producer->outputs[0] == &value && !value.fetched();
@@ -34,11 +35,13 @@ bool RunsInListOrder(const NetSpec& header) {
 
 class Planner {
  public:
-  Planner(Graph graph, const Packer& pack) : graph_(std::move(graph)), pack_(pack) {}
+  Planner(Graph graph, const Packer& pack)
+      : graph_(std::move(graph)), pack_(pack), timings_(ChooseTimings(graph_)) {}
 
   Plan Make() {
     plan_.header = graph_.header();
     PublishResults();
+    timings_.resize(graph_.node_id_limit(), Timing::kEveryRun);
     const std::vector<Node*> nodes = graph_.Nodes();
     const std::vector<Value*> values = graph_.Values();
     slot_of_.assign(values.size(), -1);
@@ -50,7 +53,12 @@ class Planner {
     plan_.steps.reserve(nodes.size());
     Lists control;
     for (Node* node : nodes) {
-      plan_.steps.push_back(MakeStep(*node, false));
+      Step step = MakeStep(*node, timings_[node->id], false);
+      if (step.timing != Timing::kEveryRun) {
+        plan_.shape_steps.push_back(std::move(step));
+        continue;
+      }
+      plan_.steps.push_back(std::move(step));
       FindPlacements(*node, plan_.steps.back());
       std::vector<int> writers;
       for (const Value* input : node->control_inputs) {
@@ -75,11 +83,15 @@ class Planner {
     return copy;
   }
 
-  // Decides which fetched values their producers write straight into the workspace, and has the
-  // others copied there at the end.
+  // Decides which fetched values their producers write straight into the workspace. A Publish step
+  // at the end copies the others there: constants, inputs and shapes, values with a second name,
+  // and those whose blob's old value is still to be read.
   void PublishResults() {
     for (Value* value : graph_.Values()) {
-      if (value->producer != nullptr && !value->constant) continue;
+      if (value->producer != nullptr && !value->constant &&
+          timings_[value->producer->id] == Timing::kEveryRun) {
+        continue;
+      }
       for (std::string& name : std::exchange(value->fetched_as, {})) {
         if (value->entry() && name == value->name) {
           value->fetched_as.push_back(std::move(name));
@@ -132,7 +144,8 @@ class Planner {
       plan_.entries.push_back(index);
       entry_named_[value.name] = index;
     }
-    known_early_.push_back(true);
+    typed_early_.push_back(true);
+    valued_early_.push_back(home == Home::kConstant);
     return slot_of_[value.id] = index;
   }
 
@@ -150,37 +163,41 @@ class Planner {
       home = Home::kResult;
     } else if (Borrows(value)) {
       home = Home::kView;
-    } else if (hidden || step.makes_outputs || !value.used() || (step.traits & kView) != 0) {
+    } else if (hidden || step.makes_outputs || !value.used() || (step.traits & kView) != 0 ||
+               step.timing != Timing::kEveryRun) {
       home = Home::kPrivate;
     }
     const int index = AddSlot(value, home);
     SlotPlan& slot = plan_.slots[index];
     slot.used = hidden || value.used();
-    slot.writer = static_cast<int>(plan_.steps.size());
+    if (step.timing == Timing::kEveryRun) slot.writer = static_cast<int>(plan_.steps.size());
     if (home == Home::kView) slot.root = plan_.slots[step.inputs[0]].root;
     return index;
   }
 
   // `hidden` marks a part of a fused step other than the last.
-  Step MakeStep(Node& node, bool hidden) {
+  Step MakeStep(Node& node, Timing timing, bool hidden) {
     Step step(node);
+    step.timing = timing;
+    step.steps_before = plan_.steps.size();
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const int input = step.inputs.emplace_back(SlotOf(node.inputs[i]));
-      int& first_reader = plan_.slots[input].first_reader;
-      if (first_reader < 0) first_reader = static_cast<int>(plan_.steps.size());
-      step.reads_values |= i < step.listed_inputs && node.schema->InputPort(i).shape_reads &&
-                           !node.inputs[i]->constant;
-      step.deferred |= !known_early_[input];
+      SlotPlan& slot = plan_.slots[input];
+      if (slot.home == Home::kEntry && slot.first_reader.empty()) slot.first_reader = node.origins;
+      step.reads_values |= InferReadsValues(node, i) && !valued_early_[input];
+      step.deferred |= !typed_early_[input];
     }
     for (Node* part : node.parts) {
-      step.parts.push_back(MakeStep(*part, part != node.parts.back()));
+      step.parts.push_back(MakeStep(*part, timing, part != node.parts.back()));
       step.reads_values |= step.parts.back().reads_values;
     }
     step.deferred |= step.reads_values;
     for (const Value* output : node.outputs) {
       const int slot = step.outputs.emplace_back(OutputSlot(*output, step, hidden));
-      known_early_[slot] = !step.deferred && (node.schema->infer != nullptr || !node.parts.empty());
+      typed_early_[slot] = !step.deferred && (node.schema->infer != nullptr || !node.parts.empty());
+      valued_early_[slot] = timing == Timing::kWithShapes;
     }
+    plan_.defers |= step.deferred;
     if (!node.erased) FindOverwrites(step);
     if (node.schema->pack != nullptr) PackConstants(node, step);
     step.plain = !step.deferred && !step.makes_outputs && (step.traits & kView) == 0 &&
@@ -191,6 +208,7 @@ class Planner {
     return step;
   }
 
+  // Finds the outputs that go to the blob that one of the step's inputs comes from.
   void FindOverwrites(Step& step) const {
     for (size_t j = 0; j < step.outputs.size(); ++j) {
       const SlotPlan& output = plan_.slots[step.outputs[j]];
@@ -212,21 +230,18 @@ class Planner {
   }
 
   void PackConstants(Node& node, Step& step) {
-    const auto packs = [&](size_t i) { return node.schema->InputPort(i).packed; };
     for (size_t i = 0; i < step.listed_inputs; ++i) {
-      if (packs(i) && !node.inputs[i]->constant) return;
+      if (node.schema->InputPort(i).packed && !node.inputs[i]->constant) return;
     }
-    step.packed = pack_(plan_.header, node);
-    // Weights go as soon as they are packed, so that loading never holds two copies of the model.
-    for (size_t i = 0; i < step.listed_inputs; ++i) {
+    Packed packed = pack_(plan_.header, node);
+    step.packed = std::move(packed.state);
+    // Weights are freed as soon as they are packed, so that loading never holds the model twice.
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
       Value& weight = *node.inputs[i];
-      if (!packs(i) || node.schema->InputPort(i).shape_reads || --weight.reads > 0 ||
-          weight.tensor() == nullptr) {
-        continue;
-      }
-      Tensor husk;
-      TensorBinder::Retype(husk, weight.tensor()->type());
-      weight.constant = std::move(husk);
+      if (packed.needed[i] || weight.tensor() == nullptr || --weight.reads > 0) continue;
+      Tensor type_only;
+      TensorBinder::Retype(type_only, weight.tensor()->type());
+      weight.constant = std::move(type_only);
     }
   }
 
@@ -279,10 +294,11 @@ class Planner {
 
   Graph graph_;
   const Packer& pack_;
+  std::vector<Timing> timings_;  // By node id.
   Plan plan_;
-  std::vector<int> slot_of_;                     // By value id.
-  std::vector<const std::string*> result_name_;  // By value id: the blob that it is written into.
-  std::vector<bool> known_early_;                // By slot: its type is known before the run.
+  std::vector<int> slot_of_;                      // By value id.
+  std::vector<const std::string*> result_name_;   // By value id: the blob that it is written into.
+  std::vector<bool> typed_early_, valued_early_;  // By slot: what is known before the run.
   std::unordered_map<std::string_view, int> entry_named_;
 };
 

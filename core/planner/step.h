@@ -8,6 +8,13 @@
 
 namespace doppio::internal {
 
+// When a step's outputs are computed.
+enum class Timing : uint8_t {
+  kEveryRun,
+  kWithShapes,  // Whenever it is inferred: it depends only on shapes, and other shapes on it.
+  kTypesOnly,   // Never, since only their types are needed.
+};
+
 // One operator of a plan. Immutable, and shared by every workspace that runs it.
 struct Step {
   // An output that goes to the blob that one of the inputs came from.
@@ -26,7 +33,9 @@ struct Step {
   bool plain = false;
   // Its outputs' types depend on values, so it is inferred when its turn comes.
   bool deferred = false;
-  bool reads_values = false;  // Those of an input that is not constant, in Infer.
+  bool reads_values = false;  // Infer reads values that a run computes, so it repeats on each run.
+  Timing timing = Timing::kEveryRun;
+  size_t steps_before = 0;  // For a shape step: how many of Plan::steps precede it.
   bool makes_outputs;
   uint32_t traits;
   const Schema* schema;
@@ -37,7 +46,7 @@ struct Step {
   std::vector<Origin> origins;
   std::optional<uint32_t> seed;
   Box owned_op;
-  Box packed;  // If all that it packs is constant.
+  Box packed;  // Set at load time if all the inputs that it packs are constant.
 };
 
 inline Step::Step(const Node& node)

@@ -1,25 +1,14 @@
-#include <optional>
-#include <set>
+#include <memory>
+#include <string>
 
-#include "operators/control/nested_run.h"
+#include "core/nested/nested_run.h"
 
 namespace doppio {
 namespace {
 
 using NetArg = std::shared_ptr<const NetSpec>;
-using Need = NestedBlobs::Need;
-
-bool IsTrue(const Blob& condition, const std::string& name) {
-  const Tensor& tensor = condition.tensor();
-  DOPPIO_CHECK(tensor.dtype() == DType::kBool && tensor.size() == 1, "the condition ", Quoted(name),
-               " must be one bool but holds ", condition.Describe());
-  return tensor.values<bool>()[0];
-}
-
-std::set<std::string_view> OutputsOf(const std::optional<NestedNet>& nested) {
-  if (!nested) return {};
-  return {nested->net.outputs().begin(), nested->net.outputs().end()};
-}
+using Need = NestedNets::Need;
+using Uses = NestedNets::Uses;
 
 const auto kControlPorts = [](const auto& op) {
   op.Doc("Nested nets use the blobs of the outer one, whether or not the operator lists them.")
@@ -27,33 +16,30 @@ const auto kControlPorts = [](const auto& op) {
       .OptionalInputs("reads", types::kAnything, "Blobs that the nested nets read.")
       .OptionalOutputs("writes", "Blobs that they write. One left unwritten keeps its value.")
       .AllowOverwrite()
-      .Traits(kNestedNets);
+      .Traits(kNestedNets | kSharesBlobs);
 };
 
 struct If {
   NetArg then_spec, else_spec;
-  std::optional<NestedNet> then_net, else_net;
-  NestedBlobs blobs;
+  NestedNets nets;
 
   void Configure(Setup& setup) {
-    then_net = blobs.Compile(*then_spec, setup);
-    if (else_spec) else_net = blobs.Compile(*else_spec, setup);
-    AddBranch(then_net->net, else_net);
-    if (else_net) AddBranch(else_net->net, then_net);
-    blobs.Declare(setup);
-  }
-  void AddBranch(const Net& net, const std::optional<NestedNet>& other) {
-    blobs.Use(net);
-    const std::set<std::string_view> written_by_other = OutputsOf(other);
-    for (const std::string& name : net.outputs()) {
-      blobs.Write(name, written_by_other.contains(name));
+    const Uses branches[] = {nets.Load(*then_spec, setup),
+                             else_spec ? nets.Load(*else_spec, setup) : Uses()};
+    for (const int i : {0, 1}) {
+      nets.Read(branches[i]);
+      for (const std::string& name : branches[i].written) {
+        nets.Write(name, branches[1 - i].written.contains(name));
+      }
     }
+    nets.Retain(0);
+    nets.Declare(setup);
   }
+  void Pack(PackContext& ctx) const { nets.Compile(ctx); }
   void Run(OpContext& ctx) const {
-    const bool condition = IsTrue(ctx.InputBlob(0), ctx.InputName(0));
-    const std::optional<NestedNet>& net = condition ? then_net : else_net;
-    const NestedRun nested(blobs, ctx, condition ? 0 : 1);
-    if (net) nested.Run(*net);
+    const int branch = IsTrue(ctx.InputBlob(0), ctx.InputName(0)) ? 0 : 1;
+    const NestedRun nested(nets, ctx, branch);
+    if (branch == 0 || else_spec) nested.Run(branch);
     nested.Finish();
   }
 };
@@ -66,37 +52,38 @@ DOPPIO_OPERATOR(If)
 
 struct While {
   NetArg loop_spec, cond_spec;
-  std::optional<NestedNet> loop_net, cond_net;
-  NestedBlobs blobs;
+  NestedNets nets;
   int condition_link = 0;
 
   void Configure(Setup& setup) {
-    loop_net = blobs.Compile(*loop_spec, setup);
-    if (cond_spec) cond_net = blobs.Compile(*cond_spec, setup);
-    if (cond_net) blobs.Use(cond_net->net);
+    const Uses loop = nets.Load(*loop_spec, setup);
+    const Uses test = cond_spec ? nets.Load(*cond_spec, setup) : Uses();
     // cond_net runs first, so nothing else needs an earlier value of what it writes.
-    const std::set<std::string_view> ready = OutputsOf(cond_net);
-    for (const std::string& name : loop_net->net.inputs()) {
-      if (!ready.contains(name)) blobs.Read(name, Need::kRequired);
+    nets.Read(test);
+    nets.Read(loop, test.written);
+    for (const Uses* net : {&test, &loop}) {
+      for (const std::string& name : net->written) nets.Write(name, test.written.contains(name));
+      for (const std::string& name : net->required) nets.At(name).kept = true;
+      for (const std::string& name : net->optional) nets.At(name).kept = true;
     }
-    for (const std::string& name : loop_net->net.optional_inputs())
-      blobs.Read(name, Need::kOptional);
-    for (const std::string& name : loop_net->net.outputs()) blobs.Write(name, ready.contains(name));
     const std::string& condition = setup.spec().inputs[0];
-    condition_link = blobs.LinkOf(condition);
-    if (ready.contains(condition) && blobs.links()[condition_link].need != Need::kRequired) {
+    if (test.written.contains(condition) && nets.At(condition).need != Need::kRequired) {
       setup.Read(condition, true);
     }
-    blobs.Read(condition, Need::kOptional);
-    blobs.Declare(setup);
+    condition_link = nets.LinkOf(condition);
+    nets.Read(condition, Need::kOptional);
+    nets.At(condition).kept = true;
+    nets.Retain(0);
+    nets.Declare(setup);
   }
+  void Pack(PackContext& ctx) const { nets.Compile(ctx); }
   void Run(OpContext& ctx) const {
-    const NestedRun nested(blobs, ctx);
+    const NestedRun nested(nets, ctx);
     while (true) {
       ctx.CheckCancelled();
-      if (cond_net) nested.Run(*cond_net);
+      if (cond_spec) nested.Run(1);
       if (!IsTrue(nested.blob(condition_link), ctx.InputName(0))) break;
-      nested.Run(*loop_net);
+      nested.Run(0);
     }
     nested.Finish();
   }

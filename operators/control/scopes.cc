@@ -1,12 +1,12 @@
-#include <optional>
+#include <map>
 #include <set>
 
-#include "operators/control/nested_run.h"
+#include "core/nested/nested_run.h"
 
 namespace doppio {
 namespace {
 
-using Need = NestedBlobs::Need;
+using Need = NestedNets::Need;
 
 // Caffe2 keeps a workspace for every run of a Do, for the gradient. Inference needs the last at
 // most. A scope never changes, since it may be a weight that threads share: Do makes a new one.
@@ -52,8 +52,7 @@ struct Do {
   std::vector<std::string> inner_blobs;
   std::vector<int64_t> outer_blobs_idx;
   bool reuse_workspace = false;
-  std::optional<NestedNet> body;
-  NestedBlobs blobs;
+  NestedNets nets;
   int scope_input = 0, scope_output = 0;
   Blob entered_scope;
 
@@ -85,44 +84,48 @@ struct Do {
   void Configure(Setup& setup) {
     const OpSpec& op = setup.spec();
     const std::map<std::string, std::string> outer = Bindings(op);
-    body = blobs.Compile(*spec, setup, kUnlistedBlobs);
-    if (blobs.unlisted()) setup.AddTraits(kSideEffects);
-    for (const std::string& name : body->net.inputs()) {
+    const NestedNets::Uses body = nets.Load(*spec, setup, {}, kUnlistedBlobs);
+    if (nets.unlisted()) setup.AddTraits(kSideEffects);
+    for (const std::string& name : body.required) {
       DOPPIO_CHECK(reuse_workspace || outer.contains(name), "its net reads ", Quoted(name),
                    ", which is not one of inner_blobs", Suggestion(name, inner_blobs));
     }
-    blobs.Use(body->net);
-    for (const std::string& name : inner_blobs) {
-      const int link = blobs.LinkOf(name);
-      if (blobs.unlisted()) blobs.Write(name, false);
-      if (!blobs.links()[link].written) blobs.Read(name, Need::kOptional);
+    nets.Read(body);
+    for (const std::string& name : body.written) {
+      nets.Write(name, true);
+      nets.At(name).kept = reuse_workspace;
     }
-    blobs.Declare(setup, outer);
+    for (const std::string& name : inner_blobs) {
+      if (nets.unlisted()) nets.Write(name, false);
+      if (!nets.At(name).written) nets.Read(name, Need::kOptional);
+    }
+    nets.Declare(setup, outer);
     scope_input = static_cast<int>(op.inputs.size()) - 1;
     scope_output = static_cast<int>(op.outputs.size()) - 1;
     entered_scope = ScopeBlob({true});
   }
 
+  void Pack(PackContext& ctx) const { nets.Compile(ctx); }
   void Run(OpContext& ctx) const {
     const Scope& before = ScopeAt(ctx, scope_input);
-    const NestedRun nested(blobs, ctx);
+    const NestedRun nested(nets, ctx);
     ctx.SetOutput(scope_output, reuse_workspace ? RunWithLocals(nested, before) : RunFresh(nested));
     nested.Finish();
   }
   Blob RunFresh(const NestedRun& nested) const {
-    nested.Run(*body);
+    nested.Run(0);
     return entered_scope;
   }
   Blob RunWithLocals(const NestedRun& nested, const Scope& before) const {
     Scope after{true, before.locals};
     const auto for_locals = [&](const auto& action) {
-      for (int i = 0; i < std::ssize(blobs.links()); ++i) {
-        const NestedBlobs::Link& link = blobs.links()[i];
+      for (int i = 0; i < std::ssize(nets.links()); ++i) {
+        const NestedNets::Link& link = nets.links()[i];
         if (link.input < 0 && link.output < 0) action(nested.blob(i), after.locals[link.name]);
       }
     };
     for_locals([](Blob& inner, const Blob& kept) { inner = kept; });
-    nested.Run(*body);
+    nested.Run(0);
     for_locals([](const Blob& inner, Blob& kept) { kept = inner; });
     return ScopeBlob(std::move(after));
   }

@@ -68,7 +68,8 @@ void DeclareUnit(const Declaration<Unit>& op) {
       .Arg("sequence_lengths", &Unit::sequence_lengths, "Whether the lengths are an input.")
       .Input("lengths", types::kInt32, "Each sequence's length; without those, the time step.")
       .OptionalInput("timestep", types::kInt32, "The number of this step, from 0.")
-      .Output("next_h", "The new hidden state.");
+      .Output("next_h", "The new hidden state.")
+      .Traits(kFlushesSubnormals);
 }
 
 DOPPIO_OPERATOR_AS(LSTMUnit, Unit{2})

@@ -1,1 +1,1 @@
-set(needs embedding matmul)
+set(needs embedding matmul shape)

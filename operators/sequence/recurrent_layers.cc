@@ -143,7 +143,7 @@ void DeclareRecurrent(const Declaration<Recurrent>& op) {
       .Packs("W")
       .Packs("R")
       .Packs("B")
-      .Traits(kNative);
+      .Traits(kNative | kFlushesSubnormals);
 }
 
 DOPPIO_OPERATOR_AS(LSTM, Recurrent{{Cell::Kind::kLstm}})
@@ -292,7 +292,8 @@ DOPPIO_OPERATOR(InferenceLSTM)
     .Output("Y", "The last layer's hidden states, [T, N, directions * D].")
     .Output("Y_h", "The final hidden states.")
     .Output("Y_c", "The final cell states.")
-    .Packs("weights");
+    .Packs("weights")
+    .Traits(kFlushesSubnormals);
 
 }  // namespace
 }  // namespace doppio

@@ -30,7 +30,8 @@ DOPPIO_OPERATOR_AS(Shape, Dimensions{})
     .Doc("Gives a tensor's dimensions.")
     .Arg("axes", &Dimensions::axes, "The axes wanted, or none for all.")
     .Input("X", types::kTensor, "A tensor of any type.")
-    .Output("shape", "A list of int64.");
+    .Output("shape", "A list of int64.")
+    .Traits(kReadsTypeOnly);
 
 struct Size {
   void Infer(InferContext& ctx) const {
@@ -43,7 +44,8 @@ struct Size {
 DOPPIO_OPERATOR(Size)
     .Doc("Counts a tensor's elements.")
     .Input("X", types::kTensor, "A tensor of any type.")
-    .Output("size", "An int64 scalar.");
+    .Output("size", "An int64 scalar.")
+    .Traits(kReadsTypeOnly);
 
 struct Emptiness {
   bool if_empty = false;
@@ -62,12 +64,14 @@ struct Emptiness {
 DOPPIO_OPERATOR_AS(IsEmpty, Emptiness{.if_empty = true})
     .Doc("Tells whether a tensor has no elements.")
     .Input("X", types::kTensor, "A tensor of any type.")
-    .Output("is_empty", "A bool scalar.");
+    .Output("is_empty", "A bool scalar.")
+    .Traits(kReadsTypeOnly);
 
 DOPPIO_OPERATOR_AS(HasElements, Emptiness{.if_empty = false})
     .Doc("Tells whether any of the tensors has an element.")
     .Inputs("X", types::kTensor, "Tensors of any types.")
-    .Output("has_elements", "A bool scalar.");
+    .Output("has_elements", "A bool scalar.")
+    .Traits(kReadsTypeOnly);
 
 }  // namespace
 }  // namespace doppio

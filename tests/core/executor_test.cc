@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <functional>
-#include <mutex>
 #include <thread>
 
 #include "doppio/op_context.h"
@@ -28,22 +27,37 @@ TEST_F(ExecutorTest, RunsIndependentOperatorsAtOnce) {
   EXPECT_EQ(arrived, 2);
 }
 
-TEST_F(ExecutorTest, ControlInputsAndSimpleNetsKeepTheOrder) {
-  std::mutex mutex;
+// One thread stays in `a` until the other has run `c`. Whichever end of the list that thread starts
+// from, it would come to a `b` first if control inputs were ignored.
+TEST_F(ExecutorTest, ControlInputHoldsAnOperatorBackWhileOthersRun) {
+  std::atomic<bool> c_ran{false}, a_finished{false};
+  std::atomic<int> in_order{0};
+  on_call = [&](int64_t id, OpContext&) {
+    if (id == 1) WaitUntil([&] { return c_ran.load(); });
+    if (id == 1) a_finished = true;
+    if (id == 2 && a_finished) ++in_order;
+    if (id == 3) c_ran = true;
+  };
+  NetSpec net = NetOf({"a = TestCall(x) id=1", "b1 = TestCall(x) id=2", "c = TestCall(x) id=3",
+                       "b2 = TestCall(x) id=2"});
+  net.ops[1].control_inputs = net.ops[3].control_inputs = {"a"};
+  Workspace workspace({.pool = std::make_shared<ThreadPool>(2)});
+  workspace.Feed("x", Vector({1}));
+  workspace.RunNetOnce(net);
+  EXPECT_EQ(in_order, 2);
+}
+
+TEST_F(ExecutorTest, SimpleNetRunsOnTheCallersThreadInListOrder) {
+  const std::thread::id caller = std::this_thread::get_id();
   Numbers order;
   on_call = [&](int64_t id, OpContext&) {
-    const std::lock_guard lock(mutex);
-    if (id > 0) order.push_back(id);
+    ASSERT_EQ(std::this_thread::get_id(), caller);
+    order.push_back(id);
   };
-  NetSpec controlled = NetOf({"a = TestCall(x) id=1", "b = TestCall(x) id=2", "c = TestCall(x)"});
-  NetSpec simple = controlled;
-  controlled.ops[1].control_inputs = {"a"};
-  simple.type = "simple";
-  for (int run = 0; run < 200; ++run) {
-    order.clear();
-    workspace_.RunNetOnce(run % 2 == 0 ? controlled : simple);
-    ASSERT_EQ(order, Numbers({1, 2}));
-  }
+  NetSpec net = NetOf({"a = TestCall(x) id=1", "b = TestCall(x) id=2", "c = TestCall(x) id=3"});
+  net.type = "simple";
+  workspace_.RunNetOnce(net);
+  EXPECT_EQ(order, Numbers({1, 2, 3}));
 }
 
 TEST_F(ExecutorTest, SideEffectDoesNotHappenAfterAnEarlierFailure) {

@@ -105,6 +105,33 @@ TEST(LoadingTest, ListsEveryProblemOnRequest) {
   EXPECT_NE(problems[3].message.find(R"(must be int64, but "x" is float[2])"), std::string::npos);
 }
 
+TEST(LoadingTest, LeavesOutWhatDoesNotLoadUnlessItIsNeeded) {
+  const NetSpec training =
+      NetOf({"y = TestMix(x, w)", "loss = Unheard(y, label)", "z = TestMix(loss) slat=1",
+             "g = TestMixGradient(z)", "w = Adagrad(w, g)", "CloseBlobsQueue(queue)"});
+  for (const bool rewrite : {false, true}) {
+    const Net forward(training, {.fetch = std::vector<std::string>{"y"}, .rewrite = rewrite});
+    EXPECT_EQ(forward.inputs(), std::vector<std::string>({"x", "w"}));
+    EXPECT_EQ(forward.step_count(), 1U);
+  }
+  const auto fetch = [](const NetSpec& net, const char* name) {
+    return [=] { const Net compiled(net, {.fetch = std::vector<std::string>{name}}); };
+  };
+  ExpectThrows(fetch(training, "w"), R"(there is no operator "Unheard")");
+  ExpectThrows(fetch(NetOf({"g = FCGradient(x)"}), "g"), "it is for training");
+  EXPECT_THROW(fetch(NetOf({"g = FCGradient(x)"}), "g")(), Unsupported);
+  // These may have effects, or feed an operator that has.
+  ExpectThrows(fetch(NetOf({"y = TestMix(x)", "Unheard(y)"}), "y"), "Unheard");
+  ExpectThrows(fetch(NetOf({"y = TestMix(x)", "a = Unheard(x)", "b = TestEffect(a)"}), "y"),
+               "Unheard");
+  ExpectThrows(fetch(NetOf({"y = TestAlias(x)", "x = Unheard(x)"}), "y"), "Unheard");
+
+  std::vector<Problem> problems;
+  const Graph graph(training, {.fetch = std::vector<std::string>{"y"}, .problems = &problems});
+  ASSERT_EQ(problems.size(), 5U);
+  for (const Problem& problem : problems) EXPECT_EQ(problem.kind, Problem::Kind::kNote);
+}
+
 TEST(LoadingTest, DefaultOutputsAreTheFinalValuesThatNothingReads) {
   EXPECT_EQ(DefaultOutputs(NetOf({"a = T(x)", "b = T(a)", "b = T(b)", "c = T(a)"})),
             std::vector<std::string>({"b", "c"}));

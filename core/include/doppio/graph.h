@@ -27,7 +27,8 @@ struct Value {
   bool optional = false;                // An entry value that may be missing.
   std::optional<TensorType> type;       // Set by InferTypes only; rewrite rules do not have it.
 
-  // Kept by Graph. The two stand in for a list of readers, whose upkeep would be quadratic.
+  // Kept by Graph. When there is one read, the XOR of the readers' ids is that reader's id. A list
+  // of readers would take quadratic time to maintain.
   int reads = 0;
   uint32_t reader_ids_xor = 0;
   uint32_t id = 0;

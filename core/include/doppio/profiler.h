@@ -18,7 +18,7 @@ class DOPPIO_API Profiler : public Observer {
     // are joined with "+"; a step that a rewrite added says so in brackets.
     std::string name, type;
     int64_t calls = 0;
-    double seconds = 0, flops = 0, bytes = 0;  // Of all calls together.
+    double seconds = 0, flops = 0, bytes = 0;  // Of all calls, without nested nets' steps.
   };
 
   explicit Profiler(size_t timeline_events = 0) : timeline_limit_(timeline_events) {}
@@ -31,6 +31,10 @@ class DOPPIO_API Profiler : public Observer {
   std::string Trace() const;
 
  private:
+  struct Entry {
+    Row row;
+    size_t first_seen = 0;
+  };
   struct Event {
     const Row* row;
     int thread;
@@ -39,7 +43,7 @@ class DOPPIO_API Profiler : public Observer {
 
   const size_t timeline_limit_;
   mutable std::mutex mutex_;
-  std::map<std::pair<int, const Origin*>, Row> rows_;
+  std::map<std::pair<int, const Origin*>, Entry> rows_;
   std::vector<Event> timeline_;
 };
 

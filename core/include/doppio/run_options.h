@@ -15,10 +15,12 @@ namespace doppio {
 struct StepEvent {
   std::string_view type;            // Of the operator that ran, which may be a fused one.
   std::span<const Origin> origins;  // The user's operators that it stands for.
-  int step = 0;                     // Its index in the compiled net.
+  int step = 0;                     // Its index in the compiled net, or that of the step it is in.
   int thread = 0;                   // 0 for the caller; workers count from 1.
   std::chrono::steady_clock::time_point begin, end;
   double flops = 0, bytes = 0;
+  // The part of that time spent in the steps of its nested nets, which have had their own events.
+  std::chrono::steady_clock::duration nested{};
 };
 
 // Sees every step of a run. Calls come from the threads that ran the steps, possibly at once.

@@ -78,7 +78,7 @@ enum Trait : uint32_t {
   kView = 1U << 3,
   // A view whose two names stay one blob: an update of either in place shows through both.
   kAlias = 1U << 4,
-  // Runs nets with RunNested, and is never folded.
+  // Runs nets of its own, and is never folded.
   kNestedNets = 1U << 5,
   // Reads or writes the workspace by names that are unknown until it runs. It runs alone, with all
   // earlier results in the workspace.
@@ -96,6 +96,11 @@ enum Trait : uint32_t {
   // All inputs have the shape of output 0, each element of which depends only on the inputs'
   // elements at its position. So the operator works in any memory layout.
   kPointwise = 1U << 12,
+  // Uses the type of input 0 and never its values, as Shape does. What is computed from such
+  // outputs and constants alone, and decides a shape, is computed once, when types are inferred.
+  kReadsTypeOnly = 1U << 13,
+  // Its nested nets read and write the outer net's blobs by their names, as those of If do.
+  kSharesBlobs = 1U << 14,
   // In Pack and Run, subnormal floats count as zero, so that its time does not depend on its data.
   // It is for products and the like; any other operator computes as IEEE 754 says.
   kFlushesSubnormals = 1U << 20,

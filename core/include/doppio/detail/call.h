@@ -61,7 +61,7 @@ struct Slot {
   int64_t row_stride = 0;
   Home home = Home::kPrivate;
   bool stale = true;  // `blob` does not have `type` yet.
-  bool used = true;
+  bool used = true;   // While packing: an input whose values the plan must keep.
   bool placed = false;
   Blob own;
   TensorType type;       // As inferred, which may be long before the value exists.
@@ -83,6 +83,7 @@ struct Call {
   bool declined = false;
   Call* parts = nullptr;
   double flops = 0, bytes = 0;
+  int64_t nested_ticks = 0;  // While observed: the time of its nested nets' steps.
   Box own_packed;
   Box packed_versions;
 };

@@ -157,7 +157,8 @@ class Declaration {
     return Out(name, Count::kAny, doc);
   }
 
-  // Infer needs this input's values. Unless they are constant, it is then called on every run.
+  // Infer needs this input's values. Unless they follow from constants and shapes, it is then
+  // called on every run.
   Self ShapeReads(const char* input) const {
     return internal::InputNamed(*schema_, input).shape_reads = true, *this;
   }
