@@ -65,7 +65,6 @@ HWY_INLINE void SampleBins(const T* x, const Region& region, const Load& load, c
 
 // Each block of four lanes holds one box: the shifts in its lower half, the stretches in its upper.
 void DecodeBoxes(const Box& box, const BoxCoding& coding, const float* deltas, std::span<float> y) {
-  constexpr float kLongestStretch = 4.13516655674F;  // log(1000 / 16).
   const float margin = coding.margin;
   const float width = box.x2 - box.x1 + margin, height = box.y2 - box.y1 + margin;
   const FloatVector size = ForEachBox(width, height, width, height);

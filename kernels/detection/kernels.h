@@ -19,6 +19,8 @@ struct BoxCoding {
   float scale;                   // Multiplies the results.
 };
 
+inline constexpr float kLongestStretch = 4.13516655674F;  // log(1000 / 16).
+
 // Moves and stretches `box` by each group of four deltas, (dx, dy, log dw, log dh).
 void DecodeBoxes(const Box& box, const BoxCoding& coding, const float* deltas, std::span<float> y);
 

@@ -112,6 +112,12 @@ void RandomGaussian(uint64_t key, float mean, float deviation, std::span<float> 
   });
 }
 
+void CountFrom(int32_t first, std::span<float> y) {
+  Generate(y, [first](Words index) HWY_ATTR {
+    return hn::ConvertTo(kF32, hn::Add(hn::BitCast(kI32, index), hn::Set(kI32, first)));
+  });
+}
+
 }  // namespace doppio::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -119,6 +125,7 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::kernels {
 
 HWY_EXPORT(RepeatElement);
+HWY_EXPORT(CountFrom);
 HWY_EXPORT(RandomBits);
 HWY_EXPORT(RandomUniform);
 HWY_EXPORT(RandomGaussian);
@@ -126,6 +133,7 @@ HWY_EXPORT(RandomGaussian);
 void RepeatElement(std::span<const std::byte> element, Stores stores, std::span<std::byte> y) {
   HWY_DYNAMIC_DISPATCH(RepeatElement)(element, stores, y);
 }
+void CountFrom(int32_t first, std::span<float> y) { HWY_DYNAMIC_DISPATCH(CountFrom)(first, y); }
 void RandomBits(uint64_t key, std::span<uint32_t> y) { HWY_DYNAMIC_DISPATCH(RandomBits)(key, y); }
 void RandomUniform(uint64_t key, float min, float max, std::span<float> y) {
   HWY_DYNAMIC_DISPATCH(RandomUniform)(key, min, max, y);

@@ -53,7 +53,7 @@ struct BoxWithNMSLimit : BoxConvention {
   bool class_agnostic = false, input_has_background = true, output_has_background = true;
 
   int64_t Column(int64_t label) const { return input_has_background ? label : label - 1; }
-  int64_t BoxColumn(int64_t label) const { return class_agnostic ? 0 : 4 * Column(label); }
+  int64_t BoxColumn(int64_t label) const { return class_agnostic ? 0 : box_size() * Column(label); }
   const float* Corners(const Candidates& in, const Detection& detection) const {
     return in.boxes + detection.row * in.box_columns + BoxColumn(detection.label);
   }
@@ -65,7 +65,7 @@ struct BoxWithNMSLimit : BoxConvention {
                    "expected a matrix but got the shape ", *shape);
     }
     Ranking::CheckCount(std::max({scores.size(), scores[0], scores[1]}));
-    const int64_t columns = BoxColumn(scores[1] - 1) + 4;
+    const int64_t columns = BoxColumn(scores[1] - 1) + box_size();
     DOPPIO_CHECK(scores[1] > 0 && boxes[0] == scores[0] && boxes[1] == columns,
                  "scores of the shape ", scores, " need boxes of the shape [", scores[0], ", ",
                  columns, "] but got ", boxes);
@@ -84,7 +84,7 @@ struct BoxWithNMSLimit : BoxConvention {
     for (const int32_t position : ranking.positions()) {
       ctx.CheckCancelled();
       const Detection next = unranked.data()[position];
-      if (!kept.AppendIfApart(BoxAt(Corners(in, next)), nms)) continue;
+      if (!kept.AppendIfApart(Corners(in, next), nms)) continue;
       found[kept.size() - 1] = next;
       if (kept.size() == detections_per_im) break;
     }
@@ -100,8 +100,8 @@ struct BoxWithNMSLimit : BoxConvention {
                                  rest = pending.subspan(1);
       std::swap(pending[0], *std::ranges::max_element(pending, {}, &Detection::score));
       BoxList others(std::ssize(rest), *this);
-      for (const Detection& other : rest) others.Append(BoxAt(Corners(in, other)));
-      others.Overlaps(BoxAt(Corners(in, pending[0])), overlaps.data());
+      for (const Detection& other : rest) others.Append(Corners(in, other));
+      others.Overlaps(Corners(in, pending[0]), overlaps.data());
       end = done + 1;
       for (size_t i = 0; i < rest.size(); ++i) {
         const float overlap = overlaps.data()[i];
@@ -166,7 +166,8 @@ struct BoxWithNMSLimit : BoxConvention {
       ctx.MakeOutput(output, {DType::kInt32, shape});
       return ctx.Output<int32_t>(output);
     };
-    const auto scores = MakeFloats(ctx, 0, {total}), boxes = MakeFloats(ctx, 1, {total, 4});
+    const auto scores = MakeFloats(ctx, 0, {total}),
+               boxes = MakeFloats(ctx, 1, {total, box_size()});
     const auto labels = MakeFloats(ctx, 2, {total});
     const auto splits = ctx.output_count() > 3 ? MakeFloats(ctx, 3, {images}) : std::span<float>();
     const auto rows = integers(4, {total}), sizes = integers(5, {images, classes});
@@ -175,7 +176,8 @@ struct BoxWithNMSLimit : BoxConvention {
       if (!splits.empty()) splits[image] = static_cast<float>(counts.data()[image]);
       for (const Detection& detection : found.span().subspan(i, counts.data()[image])) {
         scores[i] = detection.score;
-        std::copy_n(Corners(candidates(image), detection), 4, boxes.data() + 4 * i);
+        std::copy_n(Corners(candidates(image), detection), box_size(),
+                    boxes.data() + box_size() * i);
         labels[i] = static_cast<float>(detection.label - (output_has_background ? 0 : 1));
         if (!rows.empty()) rows[i] = detection.row;
         if (!sizes.empty()) ++sizes[image * classes + detection.label];
@@ -192,6 +194,7 @@ DOPPIO_OPERATOR(BoxWithNMSLimit)
         "Turns scored boxes into detections: suppresses overlapping boxes within each class but "
         "the background, and keeps each image's best. They come by image, class and falling score.")
     .With(DeclareBoxConvention<Op>)
+    .Arg("rotated", &Op::rotated, kRotatedDoc)
     .Arg("score_thresh", &Op::score_thresh, "A detection's score must exceed this.")
     .Arg("nms", &Op::nms, "The greatest intersection over union.")
     .Arg("detections_per_im", &Op::detections_per_im, "The most in one image; 0 for no limit.")
@@ -205,10 +208,10 @@ DOPPIO_OPERATOR(BoxWithNMSLimit)
     .Arg("output_classes_include_bg_cls", &Op::output_has_background,
          "Classes count from 1, not from 0.")
     .Input("scores", types::kFloat, "[R, K], for K classes with the background.")
-    .Input("boxes", types::kFloat, "[R, 4 * K].")
+    .Input("boxes", types::kFloat, "[R, 4 * K], or [R, 5 * K] if rotated.")
     .OptionalInput("batch_splits", types::kFloat | types::kInt32, "The rows of each image.")
     .Output("scores", "The detections' scores.")
-    .Output("boxes", "Their boxes, as [D, 4].")
+    .Output("boxes", "Their boxes, as [D, 4] or [D, 5].")
     .Output("classes", "Their classes, as floats.")
     .OptionalOutput("batch_splits", "The number of detections in each image.")
     .OptionalOutput("keeps", "Each one's row, counted from its image's first.")

@@ -6,13 +6,15 @@
 
 namespace doppio {
 
-void Rois::Check(const Shape& shape) {
-  DOPPIO_CHECK(shape.rank() == 2 && (shape[1] == 4 || shape[1] == 5),
-               "expected regions of the shape [R, 4] or [R, 5] but got ", shape);
+void Rois::Check(const Shape& shape, int64_t box_size) {
+  DOPPIO_CHECK(shape.rank() == 2 && (shape[1] == box_size || shape[1] == box_size + 1),
+               "expected regions of the shape [R, ", box_size, "] or [R, ", box_size + 1,
+               "] but got ", shape);
 }
 
-Rois::Rois(const Tensor& rois) : values_(rois.values<float>().data()) {
-  Check(rois.shape());
+Rois::Rois(const Tensor& rois, int64_t box_size)
+    : values_(rois.values<float>().data()), box_size_(box_size) {
+  Check(rois.shape(), box_size);
   count_ = rois.dim(0);
   columns_ = rois.dim(1);
 }
@@ -42,22 +44,36 @@ Ranking::Ranking(std::span<const float> scores, int64_t limit)
   kernels::FindLargest(scores, positions_.span());
 }
 
-void BoxList::Append(const Box& box) {
+void BoxList::Append(const float* box) {
+  if (convention_.rotated) {
+    rotated_.data()[size_++] = RotatedBox(box);
+    return;
+  }
   int64_t row = 0;
-  for (const float value : {box.x1, box.y1, box.x2, box.y2, convention_.Area(box)}) {
+  for (const float value : {box[0], box[1], box[2], box[3], convention_.Area(BoxAt(box))}) {
     rows_.data()[row++ * capacity_ + size_] = value;
   }
   ++size_;
 }
 
-bool BoxList::AppendIfApart(const Box& box, float limit) {
-  if (kernels::OverlapsAny(box, convention_.Area(box), Table(), limit)) return false;
-  Append(box);
-  return true;
+bool BoxList::AppendIfApart(const float* box, float limit) {
+  const bool overlaps =
+      convention_.rotated
+          ? std::any_of(rotated_.data(), rotated_.data() + size_,
+                        [own = RotatedBox(box), limit](const RotatedBox& other) {
+                          return !(own.Overlap(other) <= limit);
+                        })
+          : kernels::OverlapsAny(BoxAt(box), convention_.Area(BoxAt(box)), Table(), limit);
+  if (!overlaps) Append(box);
+  return !overlaps;
 }
 
-void BoxList::Overlaps(const Box& box, float* overlaps) const {
-  kernels::Overlaps(box, convention_.Area(box), Table(), overlaps);
+void BoxList::Overlaps(const float* box, float* overlaps) const {
+  if (!convention_.rotated) {
+    return kernels::Overlaps(BoxAt(box), convention_.Area(BoxAt(box)), Table(), overlaps);
+  }
+  const RotatedBox own(box);
+  for (int64_t i = 0; i < size_; ++i) overlaps[i] = own.Overlap(rotated_.data()[i]);
 }
 
 }  // namespace doppio

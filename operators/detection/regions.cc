@@ -4,6 +4,7 @@
 
 #include "doppio/traits.h"
 #include "kernels/common/window.h"
+#include "kernels/transpose/transpose.h"
 #include "operators/detection/boxes.h"
 
 namespace doppio {
@@ -17,6 +18,7 @@ struct RegionGrid {
   Order order = Order::kNchw;
   float spatial_scale = 1;
   int64_t pooled_h = 1, pooled_w = 1;
+  int64_t box_size = 4;
 
   void Validate() const {
     DOPPIO_CHECK(spatial_scale > 0, "spatial_scale must be positive but is ", spatial_scale);
@@ -29,7 +31,7 @@ struct RegionGrid {
     const Shape& x = ctx.InputShape(0);
     DOPPIO_CHECK(x.rank() == 4 && std::ranges::min(SpatialDims(x, order)) > 0,
                  "expected maps with 4 dimensions and at least one pixel but got ", x);
-    Rois::Check(ctx.InputShape(1));
+    Rois::Check(ctx.InputShape(1), box_size);
     const int64_t rois = ctx.InputShape(1)[0];
     return order == Order::kNchw ? Shape{rois, x[1], pooled_h, pooled_w}
                                  : Shape{rois, pooled_h, pooled_w, x[3]};
@@ -127,6 +129,104 @@ struct RoIAlign : RegionGrid {
       if (order == Order::kNhwc) return kernels::SampleInterleaved(x + input, region, y + output);
       const Scratch<float> lines(pooled_h * (region.width + kernels::kLinePadding));
       kernels::SamplePlanar(x + input, region, lines.data(), y + output);
+    });
+  }
+};
+
+// A rotated grid is not separable, so each bin lists its pixels, as if the map were one long row.
+struct RoIAlignRotated : RoIAlign {
+  void Configure(Setup&) { box_size = 5; }
+
+  // Adds the four pixels around a point, unless it lies outside the map.
+  static kernels::Tap* AddTaps(RotatedBox::Point point, int64_t height, int64_t width, float weight,
+                               kernels::Tap* taps) {
+    const auto bottom = static_cast<double>(height - 1), right = static_cast<double>(width - 1);
+    if (!(point.y >= -1 && point.y <= bottom + 1 && point.x >= -1 && point.x <= right + 1))
+      return taps;
+    const double y = std::clamp(point.y, 0.0, bottom), x = std::clamp(point.x, 0.0, right);
+    const auto h = static_cast<int64_t>(y), w = static_cast<int64_t>(x);
+    const auto down = static_cast<float>(y - static_cast<double>(h));
+    const auto across = static_cast<float>(x - static_cast<double>(w));
+    const int64_t first = h * width + w, below = down > 0 ? width : 0, beside = across > 0 ? 1 : 0;
+    *taps++ = {first, weight * (1 - down) * (1 - across)};
+    *taps++ = {first + beside, weight * (1 - down) * across};
+    *taps++ = {first + below, weight * down * (1 - across)};
+    *taps++ = {first + below + beside, weight * down * across};
+    return taps;
+  }
+
+  // Calls `sample(bins)` with the taps of one region.
+  template <class F>
+  void Cut(const float* roi, int64_t height, int64_t width, const F& sample) const {
+    const float shift = aligned ? 0.5F : 0;
+    float box[] = {roi[0] * spatial_scale - shift, roi[1] * spatial_scale - shift,
+                   roi[2] * spatial_scale, roi[3] * spatial_scale, roi[4]};
+    if (!aligned) box[2] = std::max(box[2], 1.0F), box[3] = std::max(box[3], 1.0F);
+    const float bin_w = box[2] / static_cast<float>(pooled_w),
+                bin_h = box[3] / static_cast<float>(pooled_h);
+    const float across = sampling_ratio > 0 ? static_cast<float>(sampling_ratio) : std::ceil(bin_w);
+    const float down = sampling_ratio > 0 ? static_cast<float>(sampling_ratio) : std::ceil(bin_h);
+    const int64_t bins = pooled_h * pooled_w;
+    DOPPIO_CHECK(box[2] >= 0 && box[3] >= 0 &&
+                     std::max(across, 1.0F) * std::max(down, 1.0F) * static_cast<float>(bins) <=
+                         64 * kMostSamples,
+                 "cannot sample a region that is ", box[2], " wide and ", box[3], " high");
+    const auto columns = static_cast<int64_t>(across), rows = static_cast<int64_t>(down);
+    const Scratch<int64_t> starts(bins + 1);
+    const Scratch<kernels::Tap> taps(4 * bins * rows * columns);
+    const RotatedBox frame(box);
+    kernels::Tap* end = taps.data();
+    for (int64_t bin = 0; bin < bins; ++bin) {
+      starts.data()[bin] = end - taps.data();
+      const int64_t top = bin / pooled_w * rows, left = bin % pooled_w * columns;
+      for (int64_t h = top; h < top + rows; ++h) {
+        const double v = (static_cast<double>(h) + 0.5) * (bin_h / down) - box[3] / 2;
+        for (int64_t w = left; w < left + columns; ++w) {
+          const double u = (static_cast<double>(w) + 0.5) * (bin_w / across) - box[2] / 2;
+          end = AddTaps(frame.At(u, v), height, width, 1 / (across * down), end);
+        }
+      }
+    }
+    starts.data()[bins] = end - taps.data();
+    sample(kernels::Bins{starts.span(), taps.data()});
+  }
+
+  void Run(OpContext& ctx) const {
+    if (ctx.OutputShape(0).size() == 0) return;
+    const Shape& shape = ctx.InputShape(0);
+    const int64_t height = SpatialDims(shape, order)[0], width = SpatialDims(shape, order)[1];
+    const int64_t channels = Channels(shape, order), pixels = height * width,
+                  bins = pooled_h * pooled_w;
+    const Rois rois(ctx.Input(1), box_size);
+    const float* x = ctx.Input<float>(0).data();
+    // Planar maps are interleaved first, unless the regions read only a small part of them.
+    const bool planar = order == Order::kNchw && 16 * rois.count() * bins < shape[0] * pixels;
+    const bool transposes = order == Order::kNchw && !planar;
+    const Scratch<float> interleaved(transposes ? shape.size() : 0);
+    for (int64_t at = 0; transposes && at < shape.size(); at += channels * pixels) {
+      kernels::TransposeMatrix(x + at, pixels, channels, pixels, interleaved.data() + at, channels);
+    }
+    if (transposes) x = interleaved.data();
+    static constexpr int64_t kOneRow[] = {0, 1};
+    static constexpr kernels::Tap kWholeRow{0, 1};
+    ctx.ParallelFor(rois.count(), GrainForBytes(64 * bins * channels), [&](Range part) {
+      const Scratch<float> sums(transposes ? bins * channels : 0);
+      for (int64_t i = part.begin; i < part.end; ++i) {
+        const float* const map = x + rois.image(i, shape[0]) * channels * pixels;
+        float* y = ctx.Output<float>(0).data() + i * bins * channels;
+        Cut(rois.values(i), height, width, [&](const kernels::Bins& cut) {
+          for (int64_t k = 0; planar && k < channels * bins; ++k) {
+            const float* const plane = map + k / bins * pixels;
+            float sum = 0;
+            for (const kernels::Tap& tap : cut[k % bins]) sum += plane[tap.index] * tap.weight;
+            y[k] = sum;
+          }
+          if (planar) return;
+          kernels::SampleInterleaved(map, {{kOneRow, &kWholeRow}, cut, 1, pixels, channels},
+                                     transposes ? sums.data() : y);
+          if (transposes) kernels::TransposeMatrix(sums.data(), channels, bins, channels, y, bins);
+        });
+      }
     });
   }
 };
@@ -234,13 +334,13 @@ void DeclareGrid(const Declaration<Op>& op, TypeSet maps) {
       .Arg("pooled_h", &RegionGrid::pooled_h, "The number of bins from top to bottom.")
       .Arg("pooled_w", &RegionGrid::pooled_w, "The number of bins from left to right.")
       .Input("X", maps, "A batch of maps, with 4 dimensions.")
-      .Input("rois", types::kFloat, "Rows of (x1, y1, x2, y2), or with the image's index first.")
+      .Input("rois", types::kFloat, "A box in each row, perhaps after the index of its image.")
       .Output("Y", "A map of bins for each region.");
 }
 
 template <class Op>
 void DeclareAlign(const Declaration<Op>& op) {
-  DeclareGrid(op, std::is_same_v<Op, RoIAlign> ? types::kFloat : types::kQuantizedUint8);
+  DeclareGrid(op, std::is_same_v<Op, Int8RoIAlign> ? types::kQuantizedUint8 : types::kFloat);
   op.States([](Op& self) { return traits::InOrder(self.order); })
       .Arg("sampling_ratio", &RoIAlign::sampling_ratio,
            "Samples along each side of a bin. Unless positive, the bin's length rounded up.")
@@ -251,6 +351,11 @@ void DeclareAlign(const Declaration<Op>& op) {
 DOPPIO_OPERATOR(RoIAlign)
     .Doc("Cuts each region into bins, and averages bilinear samples of the map in each.")
     .With(DeclareAlign<RoIAlign>);
+
+DOPPIO_OPERATOR(RoIAlignRotated)
+    .Doc("RoIAlign for rotated regions.")
+    .Doc(kRotatedDoc)
+    .With(DeclareAlign<RoIAlignRotated>);
 
 DOPPIO_OPERATOR_AS(Int8RoIAlign, Int8RoIAlign{{{Order::kNhwc}}})
     .Doc("RoIAlign for quantized maps. It samples in floating point and rounds once.")

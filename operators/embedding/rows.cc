@@ -45,6 +45,12 @@ TensorType WithRows(TensorType type, int64_t rows) {
   return type;
 }
 
+void CheckRows(const Tensor& indices, int64_t limit, std::span<int64_t> rows) {
+  IntegerList(indices).Visit([=](auto list) {
+    for (int64_t i = 0; i < std::ssize(list); ++i) rows[i] = CheckedIndex(list, i, limit);
+  });
+}
+
 void TakeRows(const WorkContext& ctx, const Tensor& from, int64_t width,
               std::span<const int64_t> rows, std::span<std::byte> to) {
   if (to.empty()) return;

@@ -19,6 +19,9 @@ int64_t RowCount(const CallContext& ctx, int input);
 // The type with `rows` for its first dimension.
 TensorType WithRows(TensorType type, int64_t rows);
 
+// Writes the indices to `rows`, and throws unless each is in [0, limit).
+void CheckRows(const Tensor& indices, int64_t limit, std::span<int64_t> rows);
+
 // Copies the listed rows of `from`, each of `width` elements, to `to`. They must be in range.
 void TakeRows(const WorkContext& ctx, const Tensor& from, int64_t width,
               std::span<const int64_t> rows, std::span<std::byte> to);

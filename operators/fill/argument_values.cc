@@ -77,4 +77,18 @@ DType ArgumentDType(const Argument& arg) {
   return DTypeFromNumber(arg.i);
 }
 
+Tensor FillValue(const std::optional<Argument>& value_arg, const std::optional<Argument>& dtype_arg,
+                 DType dtype) {
+  if (dtype_arg) {
+    dtype = ArgumentDType(*dtype_arg);
+  } else if (dtype == DType::kUndefined) {
+    dtype = value_arg && value_arg->kind == Argument::Kind::kInt ? DType::kInt64 : DType::kFloat;
+  }
+  const Argument zero =
+      dtype == DType::kString ? Argument::String("value", "") : Argument::Int("value", 0);
+  Tensor value = ArgumentValues(value_arg.value_or(zero), dtype);
+  DOPPIO_CHECK(value.size() == 1, "value must be one element but has ", value.size());
+  return value;
+}
+
 }  // namespace doppio

@@ -15,15 +15,8 @@ struct ConstantFill : FillShape {
 
   void Configure(Setup& setup) {
     CheckShapeArguments(setup.spec());
-    if (dtype_arg) {
-      dtype = ArgumentDType(*dtype_arg);
-    } else if (dtype == DType::kUndefined) {
-      dtype = value_arg && value_arg->kind == Argument::Kind::kInt ? DType::kInt64 : DType::kFloat;
-    }
-    const Argument zero =
-        dtype == DType::kString ? Argument::String("value", "") : Argument::Int("value", 0);
-    value = ArgumentValues(value_arg.value_or(zero), dtype);
-    DOPPIO_CHECK(value.size() == 1, "value must be one element but has ", value.size());
+    value = FillValue(value_arg, dtype_arg, dtype);
+    dtype = value.dtype();
   }
 
   void Infer(InferContext& ctx) const {

@@ -22,6 +22,7 @@ struct Extent {
 struct Resizing {
   Extent height, width;
   int64_t channels = 1;
+  Extent depth{1, 1};  // Consecutive images that form one volume.
 };
 
 struct Resize {
@@ -86,11 +87,12 @@ struct ResizeNearest : Resize {
     const std::span<std::byte> y = ctx.OutputBytes(0);
     if (y.empty()) return;
     const Resizing& resizing = ctx.State<Resizing>();
-    const Extent &height = resizing.height, &width = resizing.width;
+    const Extent &depth = resizing.depth, &height = resizing.height, &width = resizing.width;
     const DType dtype = ctx.InputType(0).dtype;
     const int64_t pixel = resizing.channels * static_cast<int64_t>(SizeOf(dtype));
     const int64_t row_bytes = width.output * pixel;
-    if (dtype == DType::kFloat && resizing.channels == 1 && height.doubles() && width.doubles()) {
+    if (dtype == DType::kFloat && resizing.channels == 1 && height.doubles() && width.doubles() &&
+        depth.scale == 1) {
       const std::span<const float> x = ctx.Input<float>(0);
       ctx.ParallelFor(std::ssize(x) / width.input, GrainForBytes(3 * row_bytes), [&](Range part) {
         kernels::DoubleRows(part.Of(x, width.input), width.input,
@@ -103,8 +105,12 @@ struct ResizeNearest : Resize {
 
     ctx.ParallelFor(std::ssize(y) / row_bytes, GrainForBytes(2 * row_bytes), [&](Range part) {
       int64_t previous = -1, image = part.begin / height.output, h = part.begin % height.output;
-      for (int64_t row = part.begin; row < part.end; ++row) {
-        const int64_t source = image * height.input + Nearest(height, h);
+      for (int64_t row = part.begin, first = 0; row < part.end; ++row) {
+        if (h == 0 || row == part.begin) {
+          first = (image / depth.output * depth.input + Nearest(depth, image % depth.output)) *
+                  height.input;
+        }
+        const int64_t source = first + Nearest(height, h);
         const std::byte* from = ctx.Input(0).bytes().data() + source * width.input * pixel;
         std::byte* to = y.data() + row * row_bytes;
         if (source == previous) {
@@ -120,6 +126,29 @@ struct ResizeNearest : Resize {
     });
   }
 };
+
+struct ResizeNearest3D : ResizeNearest {
+  float temporal_scale = 1;
+
+  void Infer(InferContext& ctx) const {
+    const Shape& x = ctx.InputShape(0);
+    DOPPIO_CHECK(x.rank() == 5 && order == Order::kNchw, "expected NCTHW but got ", x);
+    const Resizing& to =
+        ctx.State<Resizing>() = {Scale(x[3], height_scale, 0), Scale(x[4], width_scale, 0), 1,
+                                 Scale(x[2], temporal_scale, 0)};
+    ctx.SetOutput(0, DType::kFloat,
+                  {x[0], x[1], to.depth.output, to.height.output, to.width.output});
+  }
+};
+
+DOPPIO_OPERATOR(ResizeNearest3D)
+    .Doc("Scales videos. Along each axis, output i is input floor(i / scale).")
+    .With(DeclareOrder<ResizeNearest3D>)
+    .Arg("temporal_scale", &ResizeNearest3D::temporal_scale, "The factor for the frames.")
+    .Arg("height_scale", &ResizeNearest3D::height_scale, "The factor for the height.")
+    .Arg("width_scale", &ResizeNearest3D::width_scale, "The factor for the width.")
+    .Input("X", types::kFloat, "[N, C, T, H, W].")
+    .Output("Y", "The scaled videos.");
 
 struct UpsampleNearest : ResizeNearest {
   int64_t scale = 2;

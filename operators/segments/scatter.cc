@@ -18,12 +18,6 @@ void StartFromData(const OpContext& ctx) {
     CopyElements(data.dtype(), data.bytes().data(), 0, data.size(), y, 0);
 }
 
-void CheckRows(const Tensor& indices, int64_t limit, std::span<int64_t> rows) {
-  IntegerList(indices).Visit([=](auto list) {
-    for (int64_t i = 0; i < std::ssize(list); ++i) rows[i] = CheckedIndex(list, i, limit);
-  });
-}
-
 // Throws unless the input has a row of the data for each index.
 void CheckUpdates(const InferContext& ctx, int indices, int updates) {
   const TensorType &data = ctx.InputType(0), &rows = ctx.InputType(updates);

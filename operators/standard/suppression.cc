@@ -70,7 +70,9 @@ struct NonMaxSuppression {
     BoxList chosen(std::ssize(kept), {.legacy_plus_one = false});
     for (const int32_t position : ranking.positions()) {
       const int32_t place = places.data()[position];
-      if (!chosen.AppendIfApart(Read(boxes + int64_t{4} * place), ctx.Input<float>(3)[0])) continue;
+      const auto [x1, y1, x2, y2] = Read(boxes + int64_t{4} * place);
+      const float corners[] = {x1, y1, x2, y2};
+      if (!chosen.AppendIfApart(corners, ctx.Input<float>(3)[0])) continue;
       kept[chosen.size() - 1] = place;
       if (chosen.size() == std::ssize(kept)) break;
     }

@@ -184,7 +184,6 @@ TEST(BoxWithNmsLimitTest, RejectsBadInputs) {
   Detections().Input<float>("batch", {1}, {2}).ExpectError("sums to 2 but there are 3 rows");
   Detections().Input<int32_t>("batch", {2}, {-1, 4}).ExpectError("holds -1");
   Detections().Arg("cls_agnostic_bbox_reg", 0).ExpectError("need boxes of the shape [3, 12]");
-  Detections().Arg("rotated", 1).ExpectLoadError("rotated boxes are not supported");
 }
 
 TEST(PyramidTest, CollectsAndDistributes) {

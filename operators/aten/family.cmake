@@ -1,0 +1,1 @@
+set(needs elementwise embedding image reduce segments shape standard)

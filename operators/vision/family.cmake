@@ -1,0 +1,1 @@
+set(needs conv elementwise embedding matmul)
