@@ -1,6 +1,7 @@
 #include "core/tensor/vocabulary.h"
 
 #include <algorithm>
+#include <bit>
 #include <functional>
 #include <mutex>
 #include <utility>
@@ -8,25 +9,23 @@
 namespace doppio {
 namespace {
 
-// Fibonacci hashing, after folding the high half into the low one.
-uint64_t Hash(int64_t key) {
-  return (static_cast<uint64_t>(key) ^ static_cast<uint64_t>(key) >> 32) * 0x9e3779b97f4a7c15 >> 30;
-}
+uint64_t Hash(int64_t key) { return static_cast<uint64_t>(key); }
 uint64_t Hash(const std::string& key) { return std::hash<std::string>()(key); }
 
 }  // namespace
 
 template <class Key>
 uint32_t& Vocabulary::Table<Key>::Slot(const Key& key) {
-  for (uint64_t at = Hash(key);; ++at) {
+  // Fibonacci hashing: the product's top bits, which spread consecutive keys evenly.
+  const int shift = 64 - std::countr_zero(slots.size());
+  for (uint64_t at = Hash(key) * 0x9e3779b97f4a7c15 >> shift;; ++at) {
     uint32_t& id = slots[at & (slots.size() - 1)];
     if (id == 0 || keys[id - 1] == key) return id;
   }
 }
 
 template <class Key>
-int64_t Vocabulary::Table<Key>::Insert(const Key& key, int64_t max_elements) {
-  if (const uint32_t id = Slot(key)) return id;
+int64_t Vocabulary::Table<Key>::Add(const Key& key, int64_t max_elements) {
   DOPPIO_CHECK(std::ssize(keys) + 1 < max_elements, "the index is full: it has ", keys.size(),
                " keys, and max_elements is ", max_elements);
   // At most a quarter of the slots are used, so a lookup seldom probes twice.
@@ -85,7 +84,8 @@ void Vocabulary::Lookup(const Tensor& keys, std::span<int64_t> ids) {
     }
     const std::unique_lock lock(mutex_);
     for (size_t i = 0; i < values.size(); ++i) {
-      ids[i] = frozen_ ? table.Slot(values[i]) : table.Insert(values[i], max_elements_);
+      ids[i] = table.Slot(values[i]);
+      if (ids[i] == 0 && !frozen_) ids[i] = table.Add(values[i], max_elements_);
     }
   });
 }
@@ -98,8 +98,9 @@ void Vocabulary::Load(const Tensor& keys, size_t skip) {
                  values.size() - skip, " keys, but max_elements is ", max_elements_);
     T loaded;
     for (size_t i = skip; i < values.size(); ++i) {
-      const auto id = static_cast<size_t>(loaded.Insert(values[i], INT64_MAX));
-      DOPPIO_CHECK(id + skip == i + 1, "key ", i, " repeats key ", id + skip - 1);
+      const uint32_t id = loaded.Slot(values[i]);
+      DOPPIO_CHECK(id == 0, "key ", i, " repeats key ", id + skip - 1);
+      loaded.Add(values[i], INT64_MAX);
     }
     const std::unique_lock lock(mutex_);
     table = std::move(loaded);

@@ -37,8 +37,8 @@ class DOPPIO_API Vocabulary {
   struct Table {
     // The slot that holds the key's id, or the empty one where it belongs.
     uint32_t& Slot(const Key& key);
-    // Returns the key's id, which is new unless it had one.
-    int64_t Insert(const Key& key, int64_t max_elements);
+    // Adds a key that is not there yet, and returns its id.
+    int64_t Add(const Key& key, int64_t max_elements);
 
     std::vector<Key> keys;
     std::vector<uint32_t> slots = std::vector<uint32_t>(16);  // Ids; 0 is empty.
