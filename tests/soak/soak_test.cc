@@ -99,7 +99,7 @@ TEST(SoakTest, ARequestOnANewThreadLeavesNoMemoryBehind) {
 }
 
 TEST(SoakTest, IndexesPastTwoToThe31) {
-  if (!kFullLength) GTEST_SKIP() << "it needs DOPPIO_SOAK and 14 GB";
+  if (!kFullLength) GTEST_SKIP() << "it needs DOPPIO_SOAK and 15 GB";
   constexpr int64_t kSize = (int64_t{1} << 31) + 1001;
   const auto source = [](int64_t i) { return i % 251; };
   Tensor x(DType::kFloat, {kSize});
