@@ -14,7 +14,8 @@ def words(g: Case) -> str:
 
 @case("StringStartsWith StringEndsWith StringEquals", "small")
 def match(g: Case, op: str, _: None) -> None:
-    g.op(op, words(g), **{PATTERNS[op]: "1,"})
+    g.op(op, words(g))
+    g.ops[-1].args[PATTERNS[op]] = "1,"
 
 
 @case("StringPrefix StringSuffix", "small")
