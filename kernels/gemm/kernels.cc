@@ -15,6 +15,9 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
+
+const SparseKernels& SparseEntry();  // In sparse_kernels.cc.
+
 namespace {
 
 // A walk over the upcoming weights, one step for each row of the panel that a tile reads.
@@ -61,6 +64,11 @@ void MultiplyTiles(const PanelProduct& p, int64_t row, int64_t end, Lookahead& l
       const Vector bias = p.bias != nullptr ? hn::Load(d, p.bias + v * kLanes) : hn::Zero(d);
       HWY_UNROLL(8)
       for (int r = 0; r < kRows; ++r) sums[r][v] = bias;
+    }
+
+    if (p.prefetches_to) {
+      HWY_UNROLL(8)
+      for (int r = 0; r < kRows; ++r) PrefetchRow<kVectors>(p.to, row + r);
     }
 
     const float* b = p.b;
@@ -186,7 +194,7 @@ void MultiplyPanel(const PanelProduct& p) {
   kTiles[kind][height - 1](p, in_taller, rows, lookahead);
 }
 
-void MultiplySparse(const PanelProduct& p) {
+void MultiplyListed(const PanelProduct& p) {
   Lookahead unused{};
   kSparseTiles[p.width / kLanes - 1][p.a.count - 1](p, 0, p.a.count, unused);
 }
@@ -202,7 +210,7 @@ bool AllFinite(std::span<const float> values) {
   return hn::AllTrue(d, hn::Lt(largest, exponent));
 }
 
-constexpr GemmKernels kEntry{kLanes, kTileVectors, MultiplyPanel, MultiplySparse, AllFinite};
+constexpr GemmKernels kEntry{kLanes, kTileVectors, MultiplyPanel, MultiplyListed, AllFinite, SparseEntry};
 
 }  // namespace
 

@@ -54,11 +54,14 @@ struct PanelProduct {
   // panel lies this far behind `b`. Both are as wide as can be; `width` and `columns` count both.
   int64_t next_panel = 0;
   const int64_t* to_rows = nullptr;  // Optional; the row of `to` that each row of `a` goes to.
+  bool prefetches_to = false;  // The destination is too large to be in the nearest caches.
 };
 
-// How many entries past its end `multiply_sparse` reads of its list, to prefetch those rows of `b`.
+// How many entries past its end `multiply_listed` reads of its list, to prefetch those rows of `b`.
 inline constexpr int64_t kSparseLookahead = 12;
 inline constexpr int64_t kMostSparseRows = 2;
+
+struct SparseKernels;
 
 // The micro-kernels of one instruction set. Packed weights suit only the entry that packed them.
 struct GemmKernels {
@@ -68,8 +71,9 @@ struct GemmKernels {
   void (*multiply)(const PanelProduct& product);
   // The same with only those columns of `a`, and rows of `b`, that `a.runs` lists. The panel has
   // whole vectors.
-  void (*multiply_sparse)(const PanelProduct& product);
+  void (*multiply_listed)(const PanelProduct& product);
   bool (*all_finite)(std::span<const float> values);
+  const SparseKernels& (*sparse)();
 };
 
 // The entry for the SIMD target in use.

@@ -6,6 +6,7 @@
 
 #include "core/cpu/tuning.h"
 #include "kernels/common/work_grid.h"
+#include "kernels/gemm/sparse_kernels.h"
 #include "kernels/transpose/transpose.h"
 
 namespace doppio {
@@ -52,8 +53,47 @@ class BlockedProduct {
     if (a_.count <= kLowBlock) return a_.count;
     // If the weights stay in the L2 cache as a whole, low blocks, which fit L1, cost no traffic.
     const cpu::Tuning& tuning = cpu::ThisTuning();
-    if (b_.size() * 4 <= tuning.l2_tile_bytes) return kLowBlock;
+    if (b_.size() * 4 <= tuning.l2_tile_bytes && !sparse_) return kLowBlock;
     return EvenPiece(a_.count, cpu::CountThatFits(tuning.l2_panel_bytes, kPieceDepth * 4, 24));
+  }
+
+  // Whether the rows have so many zeros that it pays to leave them out, judging by a few rows.
+  bool IsSparse() const {
+    constexpr int64_t kSamples = 4, kFewestRows = 12, kLeastRun = 32;
+    if (!b_.finite || a_.count < kFewestRows || a_.run_length < kLeastRun || b_.panels.count() < 2) {
+      return false;
+    }
+    const kernels::SparseKernels& sparse = entry_.sparse();
+    const int64_t length = std::min(a_.run_length, kPieceDepth / 2), run = a_.runs[a_.runs.size() / 2];
+    int64_t nonzeros = 0;
+    for (int64_t i = 0; i < kSamples; ++i) {
+      const float* const row = a_[(2 * i + 1) * a_.count / (2 * kSamples)] + run;
+      nonzeros += sparse.count_nonzeros({row + (a_.run_length - length) * i / (kSamples - 1), static_cast<size_t>(length)});
+    }
+    return static_cast<float>(nonzeros) < sparse.most_density * static_cast<float>(kSamples * length);
+  }
+
+  // Multiplies `a` with the panel i and the next, if those suit that, leaving out its zeros.
+  bool MultiplyPair(int64_t i, const Rows& a, int64_t k, const Destination& to) const {
+    if (i + 1 == panels_.end) return false;
+    const kernels::PanelProduct left = ProductWith(i, a, k, to), right = ProductWith(i + 1, a, k, to);
+    const int64_t width = left.width + right.width, lanes = entry_.lanes;
+    if (Locate(i).first != Locate(i + 1).first || right.width < (entry_.vectors - 1) * lanes) return false;
+    const bool more = i + 3 < panels_.end, deeper = k + a.depth() < b_.depth;
+    const int64_t next = more ? i + 2 : panels_.begin, next_k = more ? k : deeper ? k + a.depth() : 0;
+    const Scratch<float> sums(a.count * width);
+    entry_.sparse().multiply(
+        {.a = left.a,
+         .b = {left.b, right.b},
+         .vectors = {left.width / lanes, right.width / lanes},
+         .bias = left.bias,
+         .columns = left.columns + right.columns,
+         .to = left.to,
+         .upcoming = {Piece(next, next_k, 1).data(), Piece(next + 1, next_k, 1).data()},
+         .sums = sums.data(),
+         .slice_depth =
+         std::min<int64_t>(cpu::CountThatFits(cpu::ThisTuning().l1_panel_bytes, 4 * width, 16), 64)});
+    return true;
   }
 
   void SumInParts(Range rows, const Destination& to) const {
@@ -118,7 +158,7 @@ class BlockedProduct {
       kernels::PanelProduct p = ProductWith(i, a, k, to);
       p.a.data += a.runs[0];
       p.a.runs = {used.data(), static_cast<size_t>(count)};
-      entry_.multiply_sparse(p);
+      entry_.multiply_listed(p);
     }
     return true;
   }
@@ -130,7 +170,12 @@ class BlockedProduct {
     const bool pairs = a.count == 1 && b_.groups == 1 && entry_.lanes < 16;
     const int64_t widest = entry_.lanes * entry_.vectors;
     for (int64_t i = panels_.begin; i < panels_.end; ++i) {
+      if (sparse_ && MultiplyPair(i, a, k, to)) {
+        ++i;
+        continue;
+      }
       kernels::PanelProduct p = ProductWith(i, a, k, to);
+      p.prefetches_to = k == 0 && a_.count * to.stride * 4 > cpu::ThisTuning().l2_panel_bytes;
       if (pairs && i + 1 < panels_.end && b_.panels[i + 1].width == widest) {
         p.next_panel = widest * b_.depth;
         p.width += widest;
@@ -181,6 +226,7 @@ class BlockedProduct {
   const int64_t a_group_stride_;
   const int64_t piece_length_, piece_runs_, pieces_per_run_, pieces_;
   const int64_t first_column_ = FirstColumn(panels_.begin);
+  const bool sparse_ = IsSparse();
 };
 
 bool IsSmall(int64_t rows, const PackedView& b) {

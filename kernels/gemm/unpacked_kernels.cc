@@ -18,6 +18,7 @@ namespace doppio::kernels::HWY_NAMESPACE {
 namespace {
 
 constexpr int kMostRows = kTileRows.back();
+constexpr int64_t kAhead = 128;  // How many columns `prefetches_rows` looks ahead.
 
 // A rectangle of the output, in whole register tiles but for the product's last vector.
 struct Tiles {
@@ -48,6 +49,11 @@ void MultiplyTiles(const GatheredProduct& p, Tiles tiles, Lookahead& lookahead) 
         HWY_UNROLL(8)
         for (int v = 0; v < kVectors; ++v) sums[r][v] = bias;
       }
+      if (p.prefetches_rows) {
+        HWY_UNROLL(8)
+        for (int r = 0; r < kRows; ++r) PrefetchRow<kVectors>(p.to.At(0, column + kAhead), row + r);
+      }
+      const bool prefetches_b = p.prefetches_rows && row == 0;
       int64_t k = 0;
       for (const int64_t b_row : p.b_rows) {
         Vector x[kVectors];
@@ -55,6 +61,10 @@ void MultiplyTiles(const GatheredProduct& p, Tiles tiles, Lookahead& lookahead) 
         for (int v = 0; v < kVectors; ++v) {
           x[v] = kPartialLoads ? LoadFirst(d, b + b_row, in_last)
                                : hn::LoadU(d, b + b_row + v * kLanes);
+        }
+        if (prefetches_b) {
+          HWY_UNROLL(4)
+          for (int at = 0; at < kVectors * kLanes * 4; at += kLineBytes) PrefetchAhead(b + b_row, 4 * kAhead + at);
         }
         // A single row consumes `b` so quickly that it must fetch as much as it reads.
         HWY_UNROLL(4)

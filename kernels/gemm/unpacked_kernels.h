@@ -21,6 +21,8 @@ struct GatheredProduct {
   const float* bias = nullptr;  // Optional.
   Destination to{};
   std::span<const float> upcoming{};  // To bring into the cache meanwhile.
+  // The rows of `b` and `to` are too many and too far away for the processor to prefetch them.
+  bool prefetches_rows = false;
 };
 
 // y[r * y_stride + c * y_step] = the sum over k of a[r * a_stride + k] * b[k * columns + c], with

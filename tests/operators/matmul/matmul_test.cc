@@ -82,11 +82,10 @@ TEST(FCTest, RowsDependNeitherOnTheBatchNorOnTheThreads) {
 }
 
 TEST(FCTest, LeavesOutZeroInputsOnlyIfTheWeightsAreFinite) {
-  for (const int64_t rows : {1, 2}) {
-    const Sizes s{rows, 700, 300};
+  for (const Sizes s : {Sizes{1, 700, 300}, {2, 700, 300}, {19, 600, 230}, {30, 70, 90}}) {
     Tensor x = RandomTensor({DType::kFloat, {s.m, s.k}}, -2, 1);
     for (float& value : x.mutable_values<float>()) value = std::max(value, 0.0f);
-    x.mutable_values<float>()[0] = x.mutable_values<float>()[(rows - 1) * s.k] = 0;
+    x.mutable_values<float>()[0] = x.mutable_values<float>()[(s.m - 1) * s.k] = 0;
     for (const float corner : {1.0f, kInf}) {
       Tensor w = RandomTensor({DType::kFloat, {s.n, s.k}}, -1, 1, 2);
       w.mutable_values<float>()[0] = corner;
