@@ -108,6 +108,18 @@ def _argument(value: Any) -> str:
     return f"f: {value!r}" if isinstance(value, float) else f"i: {int(value)}"
 
 
+def window_of(op: Op) -> dict[str, list[int]]:
+    """A convolution's or a pool's arguments for each axis, under ONNX's names."""
+    a = op.args
+    kernels = a.get("kernels", [a.get("kernel", 1)] * 2)
+    return {
+        "kernel_shape": kernels,
+        "strides": a.get("strides", [a.get("stride", 1)] * len(kernels)),
+        "pads": a.get("pads", [a.get("pad", 0)] * 2 * len(kernels)),
+        "dilations": a.get("dilations", [1] * len(kernels)),
+    }
+
+
 def raw(tensor: Tensor) -> np.ndarray:
     return tensor.values if isinstance(tensor, Quantized) else tensor
 

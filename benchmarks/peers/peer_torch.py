@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from graph import Graph, Op, Quantized, Tensor
+from graph import Graph, Op, Quantized, Tensor, window_of
 from timing import Unsupported, Variant, median_us, repeated, serve
 
 Q = torch.ops.quantized
@@ -45,6 +45,11 @@ def scales(x: torch.Tensor, axis: int | None) -> torch.Tensor:
 def bind(op: Op, known: dict[str, torch.Tensor]) -> Callable[..., torch.Tensor]:
     """The ATen call for one operator, with what can be prepared ahead of the run prepared."""
     a = op.args
+    if op.type in ("Conv", "ConvTranspose"):
+        kernels, strides, pads, dilations = window_of(op).values()
+        rank, transposed = len(kernels), op.type == "ConvTranspose"
+        settings = (strides, pads[:rank], dilations, transposed, [0] * rank, a.get("group", 1))
+        return lambda x, w: torch.convolution(x, w, None, *settings)
     if op.type == "Int8FC":
         packed = Q.linear_prepack(signed(known[op.inputs[1]]), known[op.inputs[2]].dequantize())
         return lambda x, *_: Q.linear(x, packed, a["Y_scale"], a["Y_zero_point"])
@@ -100,10 +105,10 @@ def bind(op: Op, known: dict[str, torch.Tensor]) -> Callable[..., torch.Tensor]:
         "Sigmoid": torch.sigmoid,
         "Sum": lambda first, *rest: sum(rest, first),
         "Concat": lambda *xs: (torch.stack if a.get("add_axis") else torch.cat)(xs, a["axis"]),
-        "BatchMatMul": lambda x, y: torch.bmm(x, y.transpose(1, 2)),
+        "BatchMatMul": lambda x, y: torch.bmm(x, y.transpose(1, 2) if a.get("trans_b") else y),
         "Flatten": lambda x: x.flatten(1),
         "BatchGather": lambda x, i: x.index_select(1, i),
-        "Conv": lambda x, w: F.conv2d(x, w, None, a["stride"], a["pad"]),
+        "Softmax": lambda x: x.softmax(1),
         "SpatialBN": lambda x, s, b, mean, var: F.batch_norm(x, mean, var, s, b),
         "MaxPool": lambda x: F.max_pool2d(x, a["kernel"], a["stride"], a["pad"]),
         "AveragePool": lambda x: F.adaptive_avg_pool2d(x, 1),

@@ -68,8 +68,11 @@ def time_peer(peer: subprocess.Popen[str], folder: Path) -> float | None:
     print(folder, file=peer.stdin, flush=True)
     answer = peer.stdout.readline()
     # OpenMP's threads would spin for a while, on the cores that the next side needs.
-    peer.send_signal(signal.SIGSTOP)
+    if answer:
+        peer.send_signal(signal.SIGSTOP)
     if not answer:
+        if peer.wait() < 0:  # It crashed on this net, and the caller starts another.
+            return None
         sys.exit("a peer stopped: run setup, then try --verbose")
     return min(json.loads(answer).values(), default=None)
 

@@ -300,9 +300,3 @@ WORKLOADS: dict[str, Callable[..., object]] = {
     "cnn/resnet50": resnet50,
     "cnn/int8_mobilenet": int8_mobilenet,
 }
-
-
-def build(name: str, seed: int) -> Graph:
-    graph = Builder(seed)
-    WORKLOADS[name](graph)
-    return graph
