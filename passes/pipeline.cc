@@ -32,6 +32,8 @@ constexpr Stage kPipeline[] = {
 
     "MeasureConvWeights",
     "AbsorbTranspositionsIntoConv",
+    "AbsorbNormalizationIntoConv",
+    "ChainConvolutions",
     "PackBatchMatMulWeights",
     "FuseElementwise",
     "FuseQuantizedPipelines",

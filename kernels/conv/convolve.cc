@@ -9,8 +9,6 @@
 namespace doppio {
 namespace {
 
-using kernels::Destination;
-
 // Transposes what needs it as a whole.
 void ConvolveAtOnce(const WorkContext* ctx, const ConvLayer& layer, ConvInput x,
                     const ConvOutput& y) {
@@ -78,6 +76,19 @@ ConvLayer ConvLayer::Band(int64_t images, Range rows) const {
   return band;
 }
 
+ConvInput ConvLayer::InputAt(ConvInput x, int64_t image, int64_t row) const {
+  const int64_t size = shape.geometry.input_size(), pixel = size / shape.outer().input * row;
+  x.data += x.order == Order::kNchw ? image * shape.in_channels() * x.stride + pixel
+                                    : (image * size + pixel) * x.stride;
+  return x;
+}
+
+ConvOutput ConvLayer::OutputAt(const ConvOutput& y, int64_t image, int64_t row) const {
+  const int64_t size = shape.geometry.output_size(), pixel = size / shape.outer().output * row;
+  return {y.order, y.order == Order::kNchw ? y.to.At(image * shape.out_channels(), pixel)
+                                           : y.to.At(image * size + pixel, 0)};
+}
+
 void ChangeOrder(const WorkContext* ctx, const ConvInput& from, int64_t batch, int64_t channels,
                  int64_t pixels, float* to, int64_t to_stride) {
   const WorkGrid grid{batch * pixels, 1, 64, 24 * Real(batch * pixels * channels)};
@@ -129,17 +140,10 @@ void Convolve(const WorkContext* ctx, const ConvLayer& layer, const ConvInput& x
     for (int64_t i = some.begin; i < some.end; ++i) {
       const int64_t image = i / per_image * images, row = i % per_image * rows;
       const Range part{row, std::min(row + rows, axis.output)};
-      const int64_t from = per_image > 1 ? layer.InputRows(part).begin * in_row : 0;
-      const int64_t to = row * out_row;
-      ConvInput band_x = x;
-      band_x.data += x.order == Order::kNchw ? image * shape.in_channels() * x.stride + from
-                                             : (image * axis.input * in_row + from) * x.stride;
-      const Destination band_y = y.order == Order::kNchw
-                                     ? y.to.At(image * shape.out_channels(), to)
-                                     : y.to.At(image * axis.output * out_row + to, 0);
+      const int64_t from = per_image > 1 ? layer.InputRows(part).begin : 0;
       ConvLayer band = per_image > 1 ? layer.Band(1, part) : layer;
       band.shape.batch = std::min(images, shape.batch - image);
-      ConvolveAtOnce(inner, band, band_x, {y.order, band_y});
+      ConvolveAtOnce(inner, band, layer.InputAt(x, image, from), layer.OutputAt(y, image, row));
     }
   });
 }

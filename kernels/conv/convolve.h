@@ -20,6 +20,9 @@ struct ConvShape {
   int64_t in_channels() const { return filter.groups * filter.inputs; }
   int64_t out_channels() const { return filter.groups * filter.outputs; }
   int64_t out_pixels() const { return batch * geometry.output_size(); }
+  Shape OutputShape(Order order) const {
+    return geometry.OutputShape(batch, out_channels(), order);
+  }
   // The outermost spatial axis, which bands are cut along. A position on it is called a row.
   const WindowAxis& outer() const { return geometry.axes[kMaxSpatialRank - geometry.rank]; }
 };
@@ -77,6 +80,9 @@ struct ConvLayer {
   Range InputRows(Range rows) const;
   // The layer that computes those rows of `images` images from InputRows(rows).
   ConvLayer Band(int64_t images, Range rows) const;
+  // The maps from a row of an image on.
+  ConvInput InputAt(ConvInput x, int64_t image, int64_t row) const;
+  ConvOutput OutputAt(const ConvOutput& y, int64_t image, int64_t row) const;
 };
 
 // Runs on the threads of `ctx` or, if that is null, on this one. The maps are not empty and do not

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "kernels/conv/algorithm.h"
@@ -50,35 +51,49 @@ void ConvolveLines(const ConvTask& task, Range lines) {
   }
 }
 
-bool IsCommon3x3(const WindowGeometry& geometry) {
+bool HasCommonWindow(const WindowGeometry& geometry) {
   const auto& [d, h, w] = geometry.axes;
-  return d == WindowAxis() && w.input > 0 && h.kernel == 3 && w.kernel == 3 && w.dilation == 1 &&
-         w.stride <= 2;
+  const bool common =
+      w.kernel == 3 ? h.kernel == 3 : (w.kernel == 5 || w.kernel == 7) && h.kernel <= 7;
+  return common && d == WindowAxis() && w.input > 0 && w.dilation == 1 && w.stride <= 2;
 }
 
-void ConvolveLines3x3(const ConvTask& task, Range lines) {
+void ConvolveCommonLines(const ConvTask& task, Range lines) {
   const ConvShape& shape = task.shape;
   const PackedView& weights = task.filter->panels();
   const WindowAxis &h = shape.geometry.height(), &w = shape.geometry.width();
   const int64_t line_size = w.input * shape.in_channels();
   const Scratch<float> zeros(line_size);
   bool zeroed = false;
-  kernels::DepthwiseLine line{.inputs = w.input,
-                              .outputs = w.output,
-                              .stride = w.stride,
-                              .pad = w.pad_begin,
-                              .channels = shape.in_channels(),
-                              .weights = weights.values,
-                              .bias = weights.bias};
-  for (int64_t i = lines.begin; i < lines.end; ++i) {
-    for (int tap = 0; tap < 3; ++tap) {
-      const int64_t y = h.Start(i % h.output) + tap * h.dilation;
-      const bool inside = y >= 0 && y < h.input;
-      if (!inside && !std::exchange(zeroed, true)) std::ranges::fill(zeros.span(), 0.0f);
-      line.lines[tap] = inside ? task.x + (i / h.output * h.input + y) * line_size : zeros.data();
+  kernels::DepthwiseLines line{.lines = {},
+                               .height = h.kernel,
+                               .width = w.kernel,
+                               .inputs = w.input,
+                               .outputs = w.output,
+                               .stride = w.stride,
+                               .pad = w.pad_begin,
+                               .channels = shape.in_channels(),
+                               .weights = weights.values,
+                               .bias = weights.bias};
+  // Neighbouring lines share their inputs, which stay in the L1 cache if the lines are short.
+  constexpr int64_t kMostLines = 16;
+  std::array<const float*, 7 * kMostLines> inputs;
+  const int64_t most = EvenPiece(lines.size(), std::clamp<int64_t>(256 / w.input, 1, kMostLines));
+  for (int64_t first = lines.begin; first < lines.end; first += most) {
+    const int64_t count = std::min(most, lines.end - first);
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t image = (first + i) / h.output, top = h.Start((first + i) % h.output);
+      for (int64_t tap = 0; tap < h.kernel; ++tap) {
+        const int64_t y = top + tap * h.dilation;
+        const bool inside = y >= 0 && y < h.input;
+        if (!inside && !std::exchange(zeroed, true)) std::ranges::fill(zeros.span(), 0.0f);
+        inputs[i * h.kernel + tap] =
+            inside ? task.x + (image * h.input + y) * line_size : zeros.data();
+      }
     }
-    line.to = task.to.At(i * w.output, 0);
-    task.filter->entry().depthwise_line(line);
+    line.lines = std::span(inputs).first(count * h.kernel);
+    line.to = task.to.At(first * w.output, 0);
+    task.filter->entry().depthwise_lines(line);
   }
 }
 
@@ -86,8 +101,8 @@ ConvPlan Plan(const ConvShape& shape, const ConvSetting&) {
   if (!shape.filter.is_depthwise()) return {};
   const WindowAxis& w = shape.geometry.width();
   const double taps = Real(shape.filter.taps), vectors = Vectors(shape.in_channels());
-  if (IsCommon3x3(shape.geometry)) {
-    return {.cycles = Real(shape.out_pixels()) * vectors * (7 + 20 / Real(w.output))};
+  if (HasCommonWindow(shape.geometry)) {
+    return {.cycles = Real(shape.out_pixels()) * vectors * (1 + 0.65 * taps + 20 / Real(w.output))};
   }
   // The pixels at the ends of a line are computed one by one.
   const double ends =
@@ -103,7 +118,8 @@ WorkGrid Grid(const ConvTask& task) {
 }
 
 void Compute(const ConvTask& task, Range lines, Range) {
-  IsCommon3x3(task.shape.geometry) ? ConvolveLines3x3(task, lines) : ConvolveLines(task, lines);
+  HasCommonWindow(task.shape.geometry) ? ConvolveCommonLines(task, lines)
+                                       : ConvolveLines(task, lines);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "kernels/conv/kernels.h"
 
 #include <algorithm>
+#include <array>
 #include <type_traits>
 
 #include "doppio/detail/simd_targets.h"
@@ -121,67 +122,125 @@ void ConvolvePixels(const DepthwiseRun& run, int64_t pixel, int64_t begin, int64
   }
 }
 
-// Slides one vector of channels along a line. The weights stay in registers, and each column of the
-// input is loaded once, for all the outputs that it reaches.
+// Slides one vector of channels along the lines. The weights stay in registers, and each column of
+// the input is loaded once, for all the outputs that it reaches.
 template <int kStride, bool kPartial>
-HWY_INLINE void SlideWindow(const DepthwiseLine& line, int64_t c) {
+HWY_INLINE void SlideWindow(const DepthwiseLines& line, int64_t c) {
   const Floats d;
   const int64_t channels = line.channels, count = channels - c;
   const auto inputs = static_cast<uint64_t>(line.inputs);
-  const Destination to = line.to.At(0, c);
-  const Vector low = hn::Set(d, to.bounds.low), high = hn::Set(d, to.bounds.high);
+  const Vector low = hn::Set(d, line.to.bounds.low), high = hn::Set(d, line.to.bounds.high);
   const Vector bias = line.bias != nullptr ? hn::Load(d, line.bias + c) : hn::Zero(d);
-  const float* const lines[3] = {line.lines[0] + c, line.lines[1] + c, line.lines[2] + c};
+  const int64_t outputs = line.outputs;
   Vector weights[9], column[3];
   HWY_UNROLL(9)
   for (int tap = 0; tap < 9; ++tap) weights[tap] = hn::Load(d, line.weights + c * 9 + tap * kLanes);
-
-  int64_t x = -line.pad;
-  const auto advance = [&]() HWY_ATTR {
-    HWY_UNROLL(3)
-    for (int i = 0; i < 3; ++i) {
-      column[i] = HWY_LIKELY(static_cast<uint64_t>(x) < inputs)
-                      ? LoadLanes<kPartial>(lines[i] + x * channels, count)
-                      : hn::Zero(d);
-    }
-    ++x;
-  };
   const auto plus_column = [&](Vector sum, int tap) HWY_ATTR {
     HWY_UNROLL(3)
     for (int i = 0; i < 3; ++i) sum = hn::MulAdd(column[i], weights[3 * i + tap], sum);
     return sum;
   };
 
-  // The sums of the windows that have seen one column, and two.
-  advance();
-  Vector one = plus_column(bias, 0), two = one;
-  if constexpr (kStride == 1) {
+  Destination to = line.to.At(0, c);
+  for (size_t first = 0; first < line.lines.size(); first += 3) {
+    const float* const lines[3] = {line.lines[first], line.lines[first + 1], line.lines[first + 2]};
+    int64_t x = -line.pad;
+    const auto advance = [&]() HWY_ATTR {
+      HWY_UNROLL(3)
+      for (int i = 0; i < 3; ++i) {
+        column[i] = HWY_LIKELY(static_cast<uint64_t>(x) < inputs)
+                        ? LoadLanes<kPartial>(lines[i] + (x * channels + c), count)
+                        : hn::Zero(d);
+      }
+      ++x;
+    };
+    // The sums of the windows that have seen one column, and two.
     advance();
-    two = plus_column(one, 1);
-    one = plus_column(bias, 0);
-  }
-  for (int64_t pixel = 0, outputs = line.outputs; pixel < outputs; ++pixel) {
-    if constexpr (kStride == 2) {
+    Vector one = plus_column(bias, 0), two = one;
+    if constexpr (kStride == 1) {
       advance();
       two = plus_column(one, 1);
+      one = plus_column(bias, 0);
     }
-    advance();
-    Finish<kPartial>(plus_column(two, 2), to.addend, pixel * to.addend_stride, low, high,
-                     to.y + pixel * to.stride, count);
-    if constexpr (kStride == 1) two = plus_column(one, 1);
-    one = plus_column(bias, 0);
+    for (int64_t pixel = 0; pixel < outputs; ++pixel) {
+      if constexpr (kStride == 2) {
+        advance();
+        two = plus_column(one, 1);
+      }
+      advance();
+      Finish<kPartial>(plus_column(two, 2), to.addend, pixel * to.addend_stride, low, high,
+                       to.y + pixel * to.stride, count);
+      if constexpr (kStride == 1) two = plus_column(one, 1);
+      one = plus_column(bias, 0);
+    }
+    to = to.At(outputs, 0);
   }
 }
 
-template <int kStride>
-HWY_FLATTEN void SlideWindows(const DepthwiseLine& line) {
-  int64_t c = 0;
-  for (; c + kLanes <= line.channels; c += kLanes) SlideWindow<kStride, false>(line, c);
-  if (c < line.channels) SlideWindow<kStride, true>(line, c);
+// A larger window's weights do not fit the registers. They are loaded line by line, each for
+// several outputs, which also share the loads of the input.
+template <int kWidth, int kStride, bool kPartial>
+HWY_INLINE void ConvolveStrips(const DepthwiseLines& line, int64_t c) {
+  constexpr int kPixels = kLanes == 16 || HWY_ARCH_ARM ? 7 : 4,
+                kSpan = (kPixels - 1) * kStride + kWidth;
+  const Floats d;
+  const int64_t channels = line.channels, count = channels - c;
+  const Vector low = hn::Set(d, line.to.bounds.low), high = hn::Set(d, line.to.bounds.high);
+  const Vector bias = line.bias != nullptr ? hn::Load(d, line.bias + c) : hn::Zero(d);
+  Destination to = line.to.At(0, c);
+  for (int64_t first = 0; first < std::ssize(line.lines);
+       first += line.height, to = to.At(line.outputs, 0)) {
+    for (int64_t pixel = 0; pixel < line.outputs; pixel += kPixels) {
+      Vector sums[kPixels];
+      HWY_UNROLL(8)
+      for (int p = 0; p < kPixels; ++p) sums[p] = bias;
+      const int64_t left = pixel * kStride - line.pad;
+      const float* taps = line.weights + c * line.height * kWidth;
+      for (int64_t i = 0; i < line.height; ++i, taps += kWidth * kLanes) {
+        const float* const from = line.lines[first + i] + c;
+        Vector weights[kWidth];
+        HWY_UNROLL(8)
+        for (int k = 0; k < kWidth; ++k) weights[k] = hn::Load(d, taps + k * kLanes);
+        HWY_UNROLL(32)
+        for (int j = 0; j < kSpan; ++j) {
+          if (static_cast<uint64_t>(left + j) >= static_cast<uint64_t>(line.inputs)) continue;
+          const Vector x = LoadLanes<kPartial>(from + (left + j) * channels, count);
+          HWY_UNROLL(8)
+          for (int p = 0; p < kPixels; ++p) {
+            const int k = j - p * kStride;
+            if (k >= 0 && k < kWidth) sums[p] = hn::MulAdd(x, weights[k], sums[p]);
+          }
+        }
+      }
+      HWY_UNROLL(8)
+      for (int p = 0; p < kPixels; ++p) {
+        if (pixel + p >= line.outputs) break;
+        Finish<kPartial>(sums[p], to.addend, (pixel + p) * to.addend_stride, low, high,
+                         to.y + (pixel + p) * to.stride, count);
+      }
+    }
+  }
 }
 
-void ConvolveDepthwiseLine(const DepthwiseLine& line) {
-  line.stride == 1 ? SlideWindows<1>(line) : SlideWindows<2>(line);
+template <int kWidth, int kStride>
+HWY_FLATTEN void ConvolveAllChannels(const DepthwiseLines& lines) {
+  const auto convolve = [&](auto partial, int64_t c) HWY_ATTR {
+    if constexpr (kWidth == 3) {
+      SlideWindow<kStride, decltype(partial)::value>(lines, c);
+    } else {
+      ConvolveStrips<kWidth, kStride, decltype(partial)::value>(lines, c);
+    }
+  };
+  int64_t c = 0;
+  for (; c + kLanes <= lines.channels; c += kLanes) convolve(std::false_type(), c);
+  if (c < lines.channels) convolve(std::true_type(), c);
+}
+
+void ConvolveDepthwiseLines(const DepthwiseLines& lines) {
+  static constexpr std::array kByWidthAndStride{
+      ConvolveAllChannels<3, 1>, ConvolveAllChannels<3, 2>, ConvolveAllChannels<5, 1>,
+      ConvolveAllChannels<5, 2>, ConvolveAllChannels<7, 1>, ConvolveAllChannels<7, 2>};
+  kByWidthAndStride[lines.width - 3 + lines.stride - 1](lines);
 }
 
 void ConvolveDepthwiseRun(const DepthwiseRun& run) {
@@ -198,7 +257,7 @@ void ConvolveDepthwiseRun(const DepthwiseRun& run) {
 }
 
 constexpr ConvKernels kEntry{FinishRows, SampleLines, ZipLines, ConvolveDepthwiseRun,
-                             ConvolveDepthwiseLine};
+                             ConvolveDepthwiseLines};
 
 }  // namespace
 

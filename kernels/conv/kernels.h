@@ -30,9 +30,11 @@ struct DepthwiseRun {
   Destination to{};
 };
 
-// One output line of a depthwise 3x3 convolution without dilation along the line.
-struct DepthwiseLine {
-  const float* lines[3] = {};  // Of `inputs` pixels each.
+// Some output lines of a depthwise convolution whose window is 3, 5 or 7 taps wide, without
+// dilation along the lines.
+struct DepthwiseLines {
+  std::span<const float* const> lines;  // For each, `height` lines of `inputs` pixels.
+  int64_t height = 0, width = 0;        // Of the window. A width of 3 needs a height of 3.
   int64_t inputs = 0, outputs = 0;
   int64_t stride = 1, pad = 0;  // The stride is 1 or 2.
   int64_t channels = 0;
@@ -52,7 +54,7 @@ struct ConvKernels {
   void (*zip_lines)(const float* even, const float* odd, int64_t from_stride, int64_t lines,
                     int64_t size, float* to, int64_t to_stride);
   void (*depthwise_run)(const DepthwiseRun& run);
-  void (*depthwise_line)(const DepthwiseLine& line);
+  void (*depthwise_lines)(const DepthwiseLines& lines);
 };
 
 // The entry for the SIMD target in use.

@@ -61,7 +61,11 @@ struct Blocking {
     const cpu::Tuning& tuning = cpu::ThisTuning();
     const int64_t bytes = 4 * (shape.filter.inputs * copies + shape.filter.outputs);
     const int64_t most = std::max<int64_t>(tuning.l2_tile_bytes / bytes, 192);
-    const int64_t wanted = std::min(std::max<int64_t>(tuning.l1_panel_bytes / bytes, 1024), most);
+    // Without a copy there is nothing to keep, and long rows are prefetched best.
+    const int64_t wanted =
+        variant == kNoCopy && shape.filter.inputs <= 128
+            ? std::max<int64_t>(most, 1024)
+            : std::min(std::max<int64_t>(tuning.l1_panel_bytes / bytes, 1024), most);
     columns = w.output <= 2 * wanted ? w.output : EvenPiece(w.output, wanted);
     if (columns < w.output) columns = RoundUp(columns, 64);
     const int64_t pitch = columns + w.halo;
@@ -221,7 +225,8 @@ class PlanarConvolution : Blocking {
            .columns = is_dense() ? positions : RoundUp(positions, entry_.lanes),
            .b_has_slack = copying_,
            .bias = k == 0 && bias != nullptr ? bias + outputs.begin : nullptr,
-           .to = sum});
+           .to = sum,
+           .prefetches_rows = streams_});
     }
     for (int64_t i = 0; i < block.planes.size() && !is_dense(); ++i) {
       for (int64_t output = 0; output < outputs.size(); ++output) {
@@ -240,6 +245,10 @@ class PlanarConvolution : Blocking {
   const kernels::UnpackedKernels& entry_ = kernels::CurrentUnpackedKernels();
   const float* const weights_ = task_.filter->ByOutput();
   const bool copying_;
+  const bool streams_ = !copying_ &&
+                        4 * task_.shape.out_pixels() *
+                                (task_.shape.in_channels() + task_.shape.out_channels()) >
+                            cpu::ThisTuning().resident_bytes;
   const int64_t pitch_, plane_pitch_, copy_pitch_, channel_pitch_;
   // What a register tile reads of this many taps stays in the L1 cache for the tiles below it.
   const int64_t piece_ = EvenPiece(filter_.depth(), w.halo > 0 ? 256 : 128);
@@ -261,7 +270,7 @@ double Cycles(const ConvShape& shape, const ConvSetting& setting, int variant) {
     block += Real(b.copies * b.planes) *
              (25 + Real(filter.inputs * height) * (2 + per_vector * Vectors(pitch)));
   } else {
-    block *= 1.05;
+    block *= shape.filter.outputs > 24 && shape.filter.inputs > 96 ? 1.15 : 1.05;
   }
   if (!b.is_dense())
     block += outputs * Real(b.planes) * (25 + Real(b.lines) * (2 + 2.5 * Vectors(b.columns)));

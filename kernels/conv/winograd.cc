@@ -31,24 +31,23 @@ class GroupOfTiles : WinogradTiling {
         weights_(WinogradWeights(task, *this)),
         entry_(task.filter->winograd_entry()),
         group_(group),
-        inputs_(task.shape.filter.inputs),
         channels_(task.shape.in_channels()),
-        x_(task.x + group * inputs_),
+        x_(task.x + group * inputs),
         row_stride_(RoundUp(depth, kGap) + (depth % 256 == 0 ? kGap : 0)) {}
 
   void Compute(Range range, Range panels) const {
     const int64_t most = EvenPiece(range.size(), BlockTiles(weights_.panels.width()));
     const Scratch<Tile> all_tiles(most);
-    const Scratch<float> zeros(inputs_), transformed(planes * PlaneStride(most, row_stride_));
+    const Scratch<float> gathered(gathers() ? planes * RoundUp(depth, kGap) : 0);
+    const Scratch<float> transformed(planes * PlaneStride(most, row_stride_));
     const Scratch<float> products(planes * PlaneStride(most, weights_.panels[0].width));
-    std::ranges::fill(zeros.span(), 0.0f);
     for (int64_t first = range.begin; first < range.end; first += most) {
       const std::span<Tile> block = all_tiles.span().first(std::min(most, range.end - first));
       const int64_t plane_stride = PlaneStride(std::ssize(block), row_stride_);
       for (int64_t i = 0; i < std::ssize(block); ++i) {
         Tile& tile = block[i] = TileAt(first + i);
-        const float energy =
-            TransformInput(tile, zeros.data(), transformed.data() + i * row_stride_, plane_stride);
+        const float energy = TransformInput(tile, gathered.span(),
+                                            transformed.data() + i * row_stride_, plane_stride);
         tile.direct = !IsAccurate(tile, energy);
         if (!tile.direct) continue;
         ConvolveBoxByTaps(task_, {tile.image, tile.image + 1}, BoxOf(tile), group_, panels);
@@ -83,36 +82,68 @@ class GroupOfTiles : WinogradTiling {
     return x_ + (((image * d.input + z) * h.input + y) * w.input + x) * channels_;
   }
 
-  // Returns the sum of the squares of the tile's inputs.
-  float TransformInput(const Tile& tile, const float* zeros, float* to,
-                       int64_t plane_stride) const {
-    std::array<const float*, kernels::kMostWinogradPoints * kernels::kMostWinogradPoints> pixels;
-    const auto within = [](int64_t at, const WindowAxis& axis) {
-      return at >= 0 && at < axis.input;
+  // Which of a phase's points, of which the first is at `first`, lie inside the input.
+  static Range Inside(const WinogradAxis& axis, int64_t first) {
+    const auto points_below = [&](int64_t position) {
+      const int64_t distance = std::max<int64_t>(position - first, 0);
+      if (distance == 0 || distance > (axis.points - 1) * axis.stride)
+        return distance == 0 ? 0 : int64_t{axis.points};
+      return axis.stride == 1 ? distance : DivideUp(distance, axis.stride);
     };
+    return {points_below(0), points_below(axis.input)};
+  }
+
+  // Returns the sum of the squares of the tile's inputs. Phases that would each fill only a part of
+  // a vector are first put side by side in `gathered`, if that is not empty.
+  float TransformInput(const Tile& tile, std::span<float> gathered, float* to,
+                       int64_t plane_stride) const {
     const int64_t front = d.Start(tile.z), top = h.Start(tile.y), left = w.Start(tile.x);
+    kernels::WinogradInput input{h.points,
+                                 w.points,
+                                 {},
+                                 {},
+                                 nullptr,
+                                 h.stride * w.input * channels_,
+                                 w.stride * channels_,
+                                 inputs,
+                                 to,
+                                 plane_stride};
+    const int64_t pitch = std::ssize(gathered) / planes;
+    std::ranges::fill(gathered, 0.0f);
     float energy = 0;
+    int64_t channel = 0;
     for (int64_t z = front; z < front + d.kernel; ++z) {
-      for (int64_t y0 = top; y0 < top + h.phases; ++y0) {
-        for (int64_t x0 = left; x0 < left + w.phases; ++x0, to += inputs_) {
-          const bool whole = x0 >= 0 && x0 + (w.points - 1) * w.stride < w.input;
-          const float** pixel = pixels.data();
-          for (int64_t i = 0, y = y0; i < h.points; ++i, y += h.stride, pixel += w.points) {
-            if (!within(z, d) || !within(y, h)) {
-              std::fill_n(pixel, w.points, zeros);
-              continue;
-            }
-            const float* const line = PixelAt(tile.image, z, y, 0);
-            for (int64_t j = 0, x = x0; j < w.points; ++j, x += w.stride) {
-              pixel[j] = whole || within(x, w) ? line + x * channels_ : zeros;
-            }
+      for (int64_t y = top; y < top + h.phases; ++y) {
+        const Range rows = input.inner_rows = z >= 0 && z < d.input ? Inside(h, y) : Range{};
+        for (int64_t x = left; x < left + w.phases; ++x, channel += inputs) {
+          const Range columns = input.inner_columns = rows.size() > 0 ? Inside(w, x) : Range{};
+          input.from = columns.size() > 0 ? PixelAt(tile.image, z, y + rows.begin * h.stride,
+                                                    x + columns.begin * w.stride)
+                                          : x_;
+          if (gathered.empty()) {
+            input.to = to + channel;
+            energy += entry_.transform_input(input);
+          } else if (columns.size() > 0) {
+            task_.filter->entry().sample_lines(
+                {rows.size(), columns.size(), inputs, 1, input.row_step, input.column_step,
+                 w.points * pitch, pitch},
+                input.from,
+                gathered.data() + (rows.begin * w.points + columns.begin) * pitch + channel);
           }
-          energy += entry_.transform_input(
-              {h.points, w.points, pixels.data(), inputs_, to, plane_stride});
         }
       }
     }
-    return energy;
+    if (gathered.empty()) return energy;
+    return entry_.transform_input({h.points,
+                                   w.points,
+                                   {0, h.points},
+                                   {0, w.points},
+                                   gathered.data(),
+                                   w.points * pitch,
+                                   pitch,
+                                   pitch,
+                                   to,
+                                   plane_stride});
   }
 
   // Whether the input has a value above `limit` in the windows of a box of outputs.
@@ -125,7 +156,7 @@ class GroupOfTiles : WinogradTiling {
     for (int64_t z = zs.begin; z < zs.end; ++z) {
       for (int64_t y = ys.begin; y < ys.end; ++y) {
         for (int64_t x = xs.begin; x < xs.end; ++x) {
-          if (entry_.any_exceeds(PixelAt(image, z, y, x), inputs_, limit)) return true;
+          if (entry_.any_exceeds(PixelAt(image, z, y, x), inputs, limit)) return true;
         }
       }
     }
@@ -145,7 +176,7 @@ class GroupOfTiles : WinogradTiling {
       for (int64_t left = box[2].begin; left < box[2].end; left += w.taps) {
         const float* shared =
             PixelAt(tile.image, last_tap(d, tile.z), last_tap(h, top), last_tap(w, left));
-        if (entry_.any_exceeds(shared, inputs_, limit)) continue;
+        if (entry_.any_exceeds(shared, inputs, limit)) continue;
         for (int64_t y = top; y < std::min(top + h.taps, box[1].end); ++y) {
           for (int64_t x = left; x < std::min(left + w.taps, box[2].end); ++x) {
             if (!AnyExceeds(tile.image, {{box[0], {y, y + 1}, {x, x + 1}}}, limit)) return false;
@@ -200,7 +231,7 @@ class GroupOfTiles : WinogradTiling {
   const ConvTask& task_;
   const PackedView& weights_;
   const kernels::WinogradKernels& entry_;
-  const int64_t group_, inputs_, channels_;
+  const int64_t group_, channels_;
   const float* const x_;
   const int64_t row_stride_;
   const float share_ = kLeastShareOfEnergy / static_cast<float>(depth);

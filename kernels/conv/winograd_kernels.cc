@@ -100,19 +100,23 @@ void InputColumns(const WinogradInput& in, int64_t begin, int64_t end, HalfDone&
   Vector squares[kSums];
   HWY_UNROLL(4)
   for (int i = 0; i < kSums; ++i) squares[i] = i == 0 ? hn::Load(d, energy) : hn::Zero(d);
-  const int columns = in.columns;
-  for (int column = 0; column < columns; ++column) {
-    const float* from[kPoints];
-    HWY_UNROLL(8)
-    for (int i = 0; i < kPoints; ++i) from[i] = in.pixels[i * columns + column];
+  const Range rows = in.inner_rows, columns = in.inner_columns;
+  const int64_t row_step = in.row_step;
+  for (int64_t column = 0; column < in.columns; ++column) {
+    const bool inside = column >= columns.begin && column < columns.end;
+    const int64_t first = (column - columns.begin) * in.column_step - rows.begin * row_step;
     for (int64_t c = begin, vector = 0; c < end; c += kLanes, ++vector) {
       Vector x[kPoints], v[kPoints];
-      if (HWY_LIKELY(c + kLanes <= end)) {
+      if (HWY_LIKELY(inside && rows.size() == kPoints && c + kLanes <= end)) {
         HWY_UNROLL(8)
-        for (int i = 0; i < kPoints; ++i) x[i] = hn::LoadU(d, from[i] + c);
+        for (int i = 0; i < kPoints; ++i) x[i] = hn::LoadU(d, in.from + (first + i * row_step + c));
       } else {
         HWY_UNROLL(8)
-        for (int i = 0; i < kPoints; ++i) x[i] = LoadFirst(d, from[i] + c, end - c);
+        for (int i = 0; i < kPoints; ++i) {
+          x[i] = inside && i >= rows.begin && i < rows.end
+                     ? LoadFirst(d, in.from + (first + i * row_step + c), end - c)
+                     : hn::Zero(d);
+        }
       }
       TransformInputs(x, v);
       HWY_UNROLL(8)

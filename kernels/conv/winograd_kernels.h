@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "doppio/detail/range.h"
 #include "kernels/gemm/kernels.h"
 
 // Winograd's transforms. Along each axis they interpolate at 1, 4, 6 or 8 points: the first ones of
@@ -14,8 +15,11 @@ inline constexpr int kMostWinogradPoints = 8;
 inline constexpr double kWinogradPoints[] = {0, 1, -1, 2, -2, 0.5, -0.5};
 
 struct WinogradInput {
-  int rows = 0, columns = 0;             // The points along each axis.
-  const float* const* pixels = nullptr;  // Row by row.
+  int rows = 0, columns = 0;  // The points along each axis.
+  // The pixels that are not padding, from the first of them on, and the steps between them.
+  Range inner_rows, inner_columns;
+  const float* from = nullptr;
+  int64_t row_step = 0, column_step = 0;
   int64_t channels = 0;
   float* to = nullptr;  // Each plane is written up to a whole vector.
   int64_t plane_stride = 0;

@@ -72,8 +72,11 @@ double Cycles(const ConvShape& shape, const ConvSetting& setting, const Winograd
       Real(filter.groups * blocks) * planes *
       ProductCycles(DivideUp(tiling.tiles, blocks), tiling.depth, filter.outputs);
   const double bytes = 4 * planes * Real(filter.groups * tiling.depth * panels.width());
-  const double transforms = phases * (60 + planes * (2 + 4.5 * Vectors(filter.inputs))) + 80 +
-                            Real(panels.count()) * 60 + planes * 3.5 * Vectors(filter.outputs);
+  const double inward = tiling.gathers()
+                            ? phases * (50 + 2.5 * planes) + planes * 5 * Vectors(tiling.depth)
+                            : phases * (80 + planes * (0.5 + 5 * Vectors(filter.inputs)));
+  const double transforms =
+      150 + inward + Real(panels.count()) * 60 + planes * 4 * Vectors(filter.outputs);
   return WithWeights(products, bytes, Real(blocks), setting) +
          Real(filter.groups * tiling.tiles) * transforms;
 }
@@ -85,7 +88,8 @@ int64_t WinogradTiling::BlockTiles(int64_t width) const {
   const int64_t weight_bytes = 4 * planes * depth * width;
   // Weights that stay in the L2 cache are cheap to read again, and leave little room. Those that
   // are far larger cost more than it does to let the planes spill into the next cache.
-  if (weight_bytes <= tuning.l2_tile_bytes) return 24;
+  if (weight_bytes <= tuning.l2_tile_bytes) return 12;
+  if (weight_bytes <= 2 * tuning.l2_panel_bytes) return 18;
   return weight_bytes <= 16 * tuning.l2_panel_bytes ? 30 : 64;
 }
 
@@ -104,7 +108,10 @@ ConvPlan PlanWinograd(const ConvShape& shape, const ConvSetting& setting) {
     }
     const double cycles = Cycles(shape, setting, tiling);
     if (cycles >= best.cycles) continue;
-    best = {.variant = points, .cycles = cycles, .least_pixels = int64_t{24} * h.tile * w.tile};
+    best = {
+        .variant = points,
+        .cycles = cycles,
+        .least_pixels = tiling.BlockTiles(Panels(shape.filter.outputs).width()) * h.tile * w.tile};
     if (shape.geometry.rank < 3) {
       const WinogradAxis& outer = shape.geometry.rank == 2 ? h : w;
       best.row_unit = outer.tile;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "core/cpu/processor.h"
 #include "kernels/conv/algorithm.h"
 
 namespace doppio {
@@ -29,6 +30,7 @@ struct WinogradTiling {
       : d(shape.geometry.depth()),
         h(shape.geometry.height(), points),
         w(shape.geometry.width(), points),
+        inputs(shape.filter.inputs),
         planes(int64_t{h.points} * w.points),
         depth(d.kernel * h.phases * w.phases * shape.filter.inputs),
         tiles(shape.batch * d.output * h.tiles * w.tiles) {}
@@ -36,9 +38,14 @@ struct WinogradTiling {
   // The most tiles that share one pass over a group's transformed weights, of `width` columns.
   int64_t BlockTiles(int64_t width) const;
 
+  // Whether the phases are so narrow that they are transformed together.
+  bool gathers() const {
+    return depth > inputs && 2 * inputs <= cpu::ThisProcessor().vector_bytes / 4;
+  }
+
   WindowAxis d;
   WinogradAxis h, w;
-  int64_t planes, depth, tiles;
+  int64_t inputs, planes, depth, tiles;
 };
 
 ConvPlan PlanWinograd(const ConvShape& shape, const ConvSetting& setting);

@@ -60,7 +60,8 @@ HWY_INLINE void Finish(Vector v, const float* addend, int64_t addend_at, Vector 
 // Fetches what finishing that row will read or, if nothing, write.
 template <int kVectors>
 HWY_INLINE void PrefetchRow(const Destination& to, int64_t row) {
-  const float* const first = to.addend != nullptr ? to.addend + row * to.addend_stride : to.y + row * to.stride;
+  const float* const first =
+      to.addend != nullptr ? to.addend + row * to.addend_stride : to.y + row * to.stride;
   HWY_UNROLL(8)
   for (int64_t at = 0; at < kVectors * kLanes * 4; at += kLineBytes) PrefetchAhead(first, at);
 }

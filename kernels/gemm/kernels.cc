@@ -210,7 +210,8 @@ bool AllFinite(std::span<const float> values) {
   return hn::AllTrue(d, hn::Lt(largest, exponent));
 }
 
-constexpr GemmKernels kEntry{kLanes, kTileVectors, MultiplyPanel, MultiplyListed, AllFinite, SparseEntry};
+constexpr GemmKernels kEntry{kLanes,         kTileVectors, MultiplyPanel,
+                             MultiplyListed, AllFinite,    SparseEntry};
 
 }  // namespace
 

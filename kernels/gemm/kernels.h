@@ -54,7 +54,7 @@ struct PanelProduct {
   // panel lies this far behind `b`. Both are as wide as can be; `width` and `columns` count both.
   int64_t next_panel = 0;
   const int64_t* to_rows = nullptr;  // Optional; the row of `to` that each row of `a` goes to.
-  bool prefetches_to = false;  // The destination is too large to be in the nearest caches.
+  bool prefetches_to = false;        // The destination is too large to be in the nearest caches.
 };
 
 // How many entries past its end `multiply_listed` reads of its list, to prefetch those rows of `b`.

@@ -60,27 +60,35 @@ class BlockedProduct {
   // Whether the rows have so many zeros that it pays to leave them out, judging by a few rows.
   bool IsSparse() const {
     constexpr int64_t kSamples = 4, kFewestRows = 12, kLeastRun = 32;
-    if (!b_.finite || a_.count < kFewestRows || a_.run_length < kLeastRun || b_.panels.count() < 2) {
+    if (!b_.finite || a_.count < kFewestRows || a_.run_length < kLeastRun ||
+        b_.panels.count() < 2) {
       return false;
     }
     const kernels::SparseKernels& sparse = entry_.sparse();
-    const int64_t length = std::min(a_.run_length, kPieceDepth / 2), run = a_.runs[a_.runs.size() / 2];
+    const int64_t length = std::min(a_.run_length, kPieceDepth / 2),
+                  run = a_.runs[a_.runs.size() / 2];
     int64_t nonzeros = 0;
     for (int64_t i = 0; i < kSamples; ++i) {
       const float* const row = a_[(2 * i + 1) * a_.count / (2 * kSamples)] + run;
-      nonzeros += sparse.count_nonzeros({row + (a_.run_length - length) * i / (kSamples - 1), static_cast<size_t>(length)});
+      nonzeros += sparse.count_nonzeros(
+          {row + (a_.run_length - length) * i / (kSamples - 1), static_cast<size_t>(length)});
     }
-    return static_cast<float>(nonzeros) < sparse.most_density * static_cast<float>(kSamples * length);
+    return static_cast<float>(nonzeros) <
+           sparse.most_density * static_cast<float>(kSamples * length);
   }
 
   // Multiplies `a` with the panel i and the next, if those suit that, leaving out its zeros.
   bool MultiplyPair(int64_t i, const Rows& a, int64_t k, const Destination& to) const {
     if (i + 1 == panels_.end) return false;
-    const kernels::PanelProduct left = ProductWith(i, a, k, to), right = ProductWith(i + 1, a, k, to);
+    const kernels::PanelProduct left = ProductWith(i, a, k, to),
+                                right = ProductWith(i + 1, a, k, to);
     const int64_t width = left.width + right.width, lanes = entry_.lanes;
-    if (Locate(i).first != Locate(i + 1).first || right.width < (entry_.vectors - 1) * lanes) return false;
+    if (Locate(i).first != Locate(i + 1).first || right.width < (entry_.vectors - 1) * lanes)
+      return false;
     const bool more = i + 3 < panels_.end, deeper = k + a.depth() < b_.depth;
-    const int64_t next = more ? i + 2 : panels_.begin, next_k = more ? k : deeper ? k + a.depth() : 0;
+    const int64_t next = more ? i + 2 : panels_.begin, next_k = more     ? k
+                                                                : deeper ? k + a.depth()
+                                                                         : 0;
     const Scratch<float> sums(a.count * width);
     entry_.sparse().multiply(
         {.a = left.a,
@@ -91,8 +99,8 @@ class BlockedProduct {
          .to = left.to,
          .upcoming = {Piece(next, next_k, 1).data(), Piece(next + 1, next_k, 1).data()},
          .sums = sums.data(),
-         .slice_depth =
-         std::min<int64_t>(cpu::CountThatFits(cpu::ThisTuning().l1_panel_bytes, 4 * width, 16), 64)});
+         .slice_depth = std::min<int64_t>(
+             cpu::CountThatFits(cpu::ThisTuning().l1_panel_bytes, 4 * width, 16), 64)});
     return true;
   }
 

@@ -28,7 +28,8 @@ HWY_INLINE uint64_t NonzeroBits(const float* values, int64_t count) {
     HWY_UNROLL(16)
     for (int i = 0; i < 64; i += kLanes) bits |= bits_of(hn::LoadU(d, values + i)) << i;
   } else {
-    for (int i = 0; i < count; i += kLanes) bits |= bits_of(LoadFirst(d, values + i, count - i)) << i;
+    for (int i = 0; i < count; i += kLanes)
+      bits |= bits_of(LoadFirst(d, values + i, count - i)) << i;
   }
   return bits;
 }
@@ -56,7 +57,8 @@ void MultiplySlice(const SparsePairProduct& p, const Slice slice) {
   const Floats d;
   const int64_t rows = p.a.count, in_last = p.columns - (kVectors - 1) * kLanes;
   // Each row fetches its share of the next slice's weights.
-  const int64_t share = std::min((slice.size * kPanelBytes / kLineBytes + rows - 1) / rows, int64_t{16}) * kLineBytes;
+  const int64_t share =
+      std::min((slice.size * kPanelBytes / kLineBytes + rows - 1) / rows, int64_t{16}) * kLineBytes;
   const int64_t fetched = slice.size * kPanelBytes;
   uint64_t next_bits = NonzeroBits(p.a[0] + slice.a_offset, slice.size);
   for (int64_t row = 0; row < rows; ++row) {
@@ -124,7 +126,10 @@ void MultiplySparsePair(const SparsePairProduct& p) {
 }
 
 // Narrower vectors have too few accumulators in two panels to hide a multiply-add's latency.
-constexpr SparseKernels kEntry{kLanes == 16 ? 0.7f : kLanes == 8 ? 0.5f : 0, CountNonzeros, MultiplySparsePair};
+constexpr SparseKernels kEntry{kLanes == 16  ? 0.7f
+                               : kLanes == 8 ? 0.5f
+                                             : 0,
+                               CountNonzeros, MultiplySparsePair};
 
 }  // namespace
 

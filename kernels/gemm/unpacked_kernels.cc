@@ -64,7 +64,8 @@ void MultiplyTiles(const GatheredProduct& p, Tiles tiles, Lookahead& lookahead) 
         }
         if (prefetches_b) {
           HWY_UNROLL(4)
-          for (int at = 0; at < kVectors * kLanes * 4; at += kLineBytes) PrefetchAhead(b + b_row, 4 * kAhead + at);
+          for (int at = 0; at < kVectors * kLanes * 4; at += kLineBytes)
+            PrefetchAhead(b + b_row, 4 * kAhead + at);
         }
         // A single row consumes `b` so quickly that it must fetch as much as it reads.
         HWY_UNROLL(4)

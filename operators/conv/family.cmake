@@ -1,1 +1,2 @@
 set(needs matmul)
+set(kernels pool)

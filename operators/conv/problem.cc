@@ -33,7 +33,12 @@ std::optional<traits::ChannelsLast> Convolution::ChannelsLastForm(const Node& no
 }
 
 Filter::Filter(const CallContext& ctx, const Convolution& op, bool transposed)
-    : shape(ctx.InputShape(Convolution::kWeights)) {
+    : Filter(ctx.InputShape(Convolution::kWeights),
+             ctx.input_count() > Convolution::kBias ? &ctx.InputShape(Convolution::kBias) : nullptr,
+             op, transposed) {}
+
+Filter::Filter(const Shape& weights, const Shape* bias, const Convolution& op, bool transposed)
+    : shape(weights) {
   groups = op.window.group;
   const int rank = shape.rank() - 2;
   DOPPIO_CHECK(rank >= 1 && rank <= kMaxSpatialRank && shape.size() > 0,
@@ -42,13 +47,13 @@ Filter::Filter(const CallContext& ctx, const Convolution& op, bool transposed)
                op.declared_rank + 2, " dimensions but its shape is ", shape);
   DOPPIO_CHECK(shape[0] % groups == 0, "the first dimension of W, whose shape is ", shape,
                ", must be a multiple of group ", groups);
-  kernel = SpatialDims(ctx.InputShape(Convolution::kWeights), op.weights_order);
+  kernel = SpatialDims(weights, op.weights_order);
   taps = Shape(kernel).size();
   outputs = shape[0] / groups;
   inputs = Channels(shape, op.weights_order);
   if (transposed) std::swap(inputs, outputs);
-  if (ctx.input_count() > Convolution::kBias) {
-    const Shape& b = ctx.InputShape(Convolution::kBias);
+  if (bias != nullptr) {
+    const Shape& b = *bias;
     DOPPIO_CHECK(b.rank() == 1 && b[0] == outputs * groups, "b must have the shape [",
                  outputs * groups, "], one value for each output channel, but it has ", b);
   }

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include "doppio/traits.h"
+#include "kernels/common/window.h"
+
+// Traits of operators whose work a neighbouring convolution can take over.
+
+namespace doppio::traits {
+
+// The operator has one input and one output, which is the maximum of each window.
+struct TakesMaxima {
+  Window window;
+};
+
+// The operator computes max(x * scale + shift, floor) along the last axis of its first input.
+struct NormalizesLastAxis {
+  std::vector<float> scale, shift;
+  float floor;
+};
+
+}  // namespace doppio::traits

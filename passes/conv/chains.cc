@@ -1,0 +1,128 @@
+// Joins convolutions with their neighbours, so that the maps between them stay in the cache.
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "core/cpu/tuning.h"
+#include "core/registry/passes.h"
+#include "kernels/conv/chain.h"
+#include "operators/common/feature_map_traits.h"
+#include "operators/conv/conv_chain.h"
+#include "passes/absorb.h"
+
+namespace doppio {
+namespace {
+
+// The weights' shape, if the node is a Conv of NHWC maps in two dimensions whose weights and bias
+// are constant and well formed.
+const Shape* PlainWeights(const Node* node) {
+  const Conv* conv = node != nullptr ? node->As<Conv>() : nullptr;
+  if (conv == nullptr || conv->window.order != Order::kNhwc || conv->constant_bytes == 0)
+    return nullptr;
+  const Shape* weights = Conv::ConstantWeights(*node);
+  const bool plain = weights != nullptr && weights->rank() == 4 && conv->SpatialRank(*node) == 2 &&
+                     (*weights)[0] % conv->window.group == 0 &&
+                     !ConstantFloats(*node, Conv::kWeights).empty() &&
+                     (node->inputs.size() <= Conv::kBias ||
+                      (std::ssize(ConstantFloats(*node, Conv::kBias)) == (*weights)[0] &&
+                       node->inputs[Conv::kBias]->tensor()->rank() == 1));
+  return plain ? weights : nullptr;
+}
+
+int64_t InChannels(const Node& node) {
+  const Conv& conv = *node.As<Conv>();
+  return Channels(*Conv::ConstantWeights(node), conv.weights_order) * conv.window.group;
+}
+
+// DenseNet has a normalization and a Relu before each convolution.
+void AbsorbNormalizationIntoConv(Graph& graph) {
+  for (Node* node : graph.Nodes()) {
+    if (PlainWeights(node) == nullptr || node->As<Conv>()->reads_nchw) continue;
+    Value* const x = node->inputs[Conv::kX];
+    auto form = TraitOf<traits::NormalizesLastAxis>(x->producer);
+    if (!form || graph.SoleReader(x) != node || std::ssize(form->scale) != InChannels(*node))
+      continue;
+    Conv& conv = *node->As<Conv>();
+    conv.input_scale = std::move(form->scale);
+    conv.input_shift = std::move(form->shift);
+    conv.input_bounds.low = form->floor;
+    graph.SetInput(node, Conv::kX, x->producer->inputs[0]);
+    graph.TakeOver(node, x->producer);
+  }
+}
+DOPPIO_PASS(AbsorbNormalizationIntoConv);
+
+// About what the weights take in the cache. Winograd's transform makes them four times as large.
+int64_t CachedBytes(const Node& node) {
+  const Shape& weights = *Conv::ConstantWeights(node);
+  const int64_t inputs = Channels(weights, node.As<Conv>()->weights_order);
+  return weights.size() * (inputs > 1 && weights.size() > weights[0] * inputs ? 16 : 4);
+}
+
+// The layers that can follow `first` in one chain.
+std::vector<Node*> Followers(const Graph& graph, Node* first) {
+  std::vector<Node*> followers;
+  int64_t bytes = CachedBytes(*first);
+  for (Node* last = first;
+       last->inputs.size() <= Conv::kResidual && !last->As<Conv>()->writes_nchw;) {
+    Node* const next = graph.SoleReader(last->outputs[0]);
+    if (const auto maxima = TraitOf<traits::TakesMaxima>(next)) {
+      if (maxima->window.order == Order::kNhwc && !maxima->window.global_pooling)
+        followers.push_back(next);
+      break;
+    }
+    const int64_t channels = (*Conv::ConstantWeights(*last))[0];
+    const Shape* weights = PlainWeights(next);
+    if (weights == nullptr || next->inputs[Conv::kX] != last->outputs[0] ||
+        InChannels(*next) != channels || next->As<Conv>()->reads_nchw ||
+        !next->As<Conv>()->input_scale.empty()) {
+      break;
+    }
+    // All weights must stay in the cache. A chain ends at a bottleneck, whose map is the smallest.
+    bytes += CachedBytes(*next);
+    const bool bottleneck = channels < InChannels(*last) && channels < (*weights)[0];
+    if (bottleneck || bytes > cpu::ThisTuning().l2_tile_bytes ||
+        followers.size() + 2 == kMostChainStages)
+      break;
+    followers.push_back(last = next);
+  }
+  return followers;
+}
+
+void ChainConvolutions(Graph& graph) {
+  for (Node* node : graph.Nodes()) {
+    if (PlainWeights(node) == nullptr) continue;
+    const std::vector<Node*> followers = Followers(graph, node);
+    if (followers.empty()) continue;
+    ConvChain chain{*node->As<Conv>()};
+    std::vector<Value*> inputs = node->inputs;
+    for (Node* next : followers) {
+      ConvChain::Follower& follower = chain.followers.emplace_back();
+      follower.description = graph.Describe(*next);
+      if (const Conv* conv = next->As<Conv>()) {
+        follower.op = *conv;
+        follower.weights = *next->inputs[Conv::kWeights]->tensor();
+        if (next->inputs.size() > Conv::kBias) follower.bias = *next->inputs[Conv::kBias]->tensor();
+        if (next->inputs.size() > Conv::kResidual) {
+          if (inputs.size() == Conv::kBias) {
+            const std::vector<float> zeros((*Conv::ConstantWeights(*node))[0]);
+            inputs.push_back(AddVector(graph, *node, "/bias", zeros));
+          }
+          inputs.push_back(next->inputs[Conv::kResidual]);
+        }
+      } else {
+        follower.op.window = TraitOf<traits::TakesMaxima>(next)->window;
+        node->traits &= ~uint32_t{kStridedOutput};
+      }
+      graph.AbsorbReader(node, next);
+    }
+    graph.SetInputs(node, std::move(inputs));
+    node->op = internal::Box(new ConvChain(std::move(chain)));
+    node->schema = FindSchema("ConvChain");
+  }
+}
+DOPPIO_PASS(ChainConvolutions);
+
+}  // namespace
+}  // namespace doppio

@@ -1,0 +1,98 @@
+#include <gtest/gtest.h>
+
+#include <string>
+
+#include "doppio/testing/op_tester.h"
+
+namespace doppio {
+namespace {
+
+// A net of NCHW layers, each of which reads the one before.
+class Layers {
+ public:
+  explicit Layers(const Shape& x) : x_(x), channels_(x[1]) {}
+
+  Layers& Conv(int64_t outputs, int64_t kernel, int64_t stride = 1, int64_t group = 1) {
+    const std::string w = Constant({outputs, channels_ / group, kernel, kernel}, -0.3, 0.3);
+    channels_ = outputs;
+    return Op("Conv", Text(w, Constant({outputs}, -1, 1)),
+              Text(Window(kernel, stride), Int("group", group)));
+  }
+  Layers& Depthwise(int64_t kernel, int64_t stride) {
+    return Conv(channels_, kernel, stride, channels_);
+  }
+  Layers& MaxPool(int64_t kernel, int64_t stride) {
+    return Op("MaxPool", "", Window(kernel, stride));
+  }
+  Layers& Normalize() {
+    std::string tables;
+    for (int i = 0; i < 4; ++i) tables += Constant({channels_}, 0.5, 1.5);
+    return Op("SpatialBN", tables, Int("is_test", 1));
+  }
+  Layers& Relu() { return Op("Relu", "", ""); }
+  Layers& Add(int layer) { return Op("Add", Text(" input: 't", layer, "'"), ""); }
+
+  // The number of steps after rewriting.
+  size_t ExpectSameResults() const {
+    return ExpectRewriteKeepsResults(
+        text_, weights_, {{"t0", RandomTensor({DType::kFloat, x_}, -1, 1)}}, {5e-4, 1e-4});
+  }
+
+ private:
+  static std::string Int(const char* name, int64_t value) {
+    return Text(" arg { name: '", name, "' i: ", value, " }");
+  }
+  static std::string Window(int64_t kernel, int64_t stride) {
+    return Int("kernel", kernel) + Int("stride", stride) + Int("pad", (kernel - 1) / 2);
+  }
+  std::string Constant(const Shape& shape, double low, double high) {
+    const std::string name = Text("w", weights_.size());
+    weights_[name] = RandomTensor({DType::kFloat, shape}, low, high, weights_.size() + 2);
+    return Text(" input: '", name, "'");
+  }
+  Layers& Op(const char* type, const std::string& inputs, const std::string& args) {
+    text_ += Text("op { type: '", type, "' input: 't", count_, "'", inputs, " output: 't",
+                  count_ + 1, "'", args, " }\n");
+    ++count_;
+    return *this;
+  }
+
+  Shape x_;
+  int64_t channels_;
+  std::string text_;
+  TensorMap weights_;
+  int count_ = 0;
+};
+
+// The smaller maps run layer by layer, and the larger ones a few rows at a time.
+TEST(ConvChainTest, JoinsExpansionDepthwiseAndProjection) {
+  for (const Shape& x : {Shape{2, 8, 9, 7}, {2, 8, 91, 70}}) {
+    EXPECT_EQ(Layers(x).Conv(48, 1).Relu().Depthwise(3, 2).Relu().Conv(10, 1).ExpectSameResults(),
+              1);
+    EXPECT_EQ(Layers(x).Conv(40, 1).Depthwise(5, 1).Depthwise(7, 2).ExpectSameResults(), 1);
+  }
+}
+
+TEST(ConvChainTest, AddsAResidualToTheLastLayer) {
+  for (const Shape& x : {Shape{1, 20, 6, 5}, {1, 20, 83, 77}}) {
+    EXPECT_EQ(Layers(x)
+                  .Conv(8, 1)
+                  .Conv(48, 1)
+                  .Relu()
+                  .Depthwise(3, 1)
+                  .Conv(8, 1)
+                  .Add(1)
+                  .Relu()
+                  .ExpectSameResults(),
+              3);
+  }
+}
+
+TEST(ConvChainTest, HandsWholeWinogradTilesOn) {
+  EXPECT_EQ(
+      Layers({1, 16, 131, 120}).Conv(16, 3).Relu().Conv(16, 5, 2).Conv(16, 3).ExpectSameResults(),
+      1);
+}
+
+}  // namespace
+}  // namespace doppio
