@@ -7,7 +7,9 @@ add_executable(doppio_program ${sources})
 set_target_properties(doppio_program PROPERTIES OUTPUT_NAME doppio PDB_NAME doppio_program)
 doppio_compiler_options(doppio_program)
 target_include_directories(doppio_program PRIVATE ${PROJECT_SOURCE_DIR})
-set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS DOPPIO_VERSION="${PROJECT_VERSION}")
+if(NOT BUILD_SHARED_LIBS AND NOT WIN32)
+  set_target_properties(doppio_program PROPERTIES ENABLE_EXPORTS ON) # For plug-ins to call.
+endif()
 target_link_libraries(doppio_program PRIVATE doppio::doppio gflags nlohmann_json::nlohmann_json)
 
 if(DOPPIO_MPI)

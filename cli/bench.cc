@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "cli/input_shapes.h"
 #include "cli/model_flags.h"
 #include "cli/profile_report.h"
 #include "cli/ranks.h"
@@ -23,6 +24,13 @@ int Bench(Operands operands) {
   JoinRanks();
   Job job = JobFromFlags(operands[0]);
   const Predictor predictor(std::move(job.model), job.options);
+  // Made-up inputs beside given ones would not match their batch, and could hide a missing weight.
+  if (job.inputs.empty()) {
+    AddRandomInputs(predictor.signature(), job.inputs);
+    for (const auto& [name, tensor] : job.inputs) {
+      if (Rank() == 0 && !FLAGS_json) Print(Text("random input ", Quoted(name), ' ', tensor.type(), '\n'));
+    }
+  }
   Workspace workspace = FedWorkspace(predictor, job.inputs);
   const RunOptions options;
   const Timing timing = Measure(FLAGS_seconds, [&] { predictor.Run(workspace, options); });
@@ -72,7 +80,7 @@ const bool kRegistered = Register({
     .name = "bench",
     .operands = "NET",
     .summary = "Times a net.",
-    .details = "The inputs are fed once, and every run recomputes all that depends on them.",
+    .details = "The inputs are fed once, and every run recomputes all that depends on them. Without any, they are random, for a batch of one, as far as the model tells their shapes.",
     .example = "doppio bench net.pbtxt --input=input.safetensors --threads=1 --json",
     .flags = ModelAndBackendFlags({"seconds", "profile", "trace", "json"}),
     .run = Bench,

@@ -1,4 +1,7 @@
 #include <algorithm>
+#include <map>
+#include <span>
+#include <utility>
 
 #include "cli/inspection.h"
 #include "cli/ranks.h"
@@ -51,7 +54,23 @@ std::string Count(double count, const char* unit) {
 }
 
 std::string Describe(const BlobInfo& blob) {
-  return Text(Quoted(blob.name), " ", blob.type ? ToString(*blob.type) : "(type unknown)");
+  const std::string ids = blob.spec.ids ? Text(", ids 0 to ", blob.spec.ids->end - 1) : "";
+  return Text(Quoted(blob.name), " ", blob.type ? Text(*blob.type, ids) : ToString(blob.spec),
+              blob.source.empty() ? "" : ", from " + blob.source);
+}
+
+// How many weights come from each file, and from each kind of operator in the init net.
+std::string Sources(const std::vector<BlobInfo>& weights) {
+  constexpr size_t kMostShown = 4;
+  std::map<std::string, std::vector<std::string>> names;
+  for (const BlobInfo& weight : weights) names[weight.source].push_back(Quoted(weight.name));
+  std::string text;
+  for (const auto& [source, all] : names) {
+    const std::span shown = std::span(all).first(std::min(all.size(), kMostShown));
+    text += Text("  ", all.size(), " from ", source, ": ", Join(shown),
+                 shown.size() < all.size() ? ", ...\n" : "\n");
+  }
+  return text;
 }
 
 std::string Section(const char* title, const std::vector<BlobInfo>& blobs) {
@@ -134,11 +153,11 @@ std::string ForPeople(const NetReport& report, const std::string& path,
   const char* const bound = report.complete ? "" : "at least ";
   text += Text("Operators: ", report.operators.size(), "\nWeights: ", report.weights.size(),
                ", of ", Count(static_cast<double>(report.weight_bytes), "B"),
-               checksums.empty() ? "" : "; checksums " + checksums, "\nActivations: ", bound,
+               checksums.empty() ? "" : "; checksums " + checksums, '\n', Sources(report.weights), "Activations: ", bound,
                Count(static_cast<double>(report.peak_activation_bytes), "B"),
                " at the peak\nMultiply-adds: ", bound, Count(report.multiply_adds, ""), '\n');
   if (std::ranges::any_of(report.inputs, [](const BlobInfo& input) { return !input.type; })) {
-    text += "To check shapes too, give the inputs with --input or --input_shapes.\n";
+    text += "To check all shapes, give the inputs with --input or --input_shapes.\n";
   }
   if (!report.unsupported.empty()) text += Text("Unsupported: ", Join(report.unsupported), '\n');
   return text + Partitions(report) + Problems(report, path);
@@ -151,7 +170,19 @@ Json JsonBlobs(const std::vector<BlobInfo>& blobs) {
       json["dtype"] = ToString(blob.type->dtype);
       json["shape"] = std::vector(blob.type->shape.begin(), blob.type->shape.end());
       json["quantized"] = static_cast<bool>(blob.type->quantization);
+    } else if (blob.spec.dtype != DType::kUndefined) {
+      json["dtype"] = ToString(blob.spec.dtype);
+      json["quantized"] = blob.spec.quantized;
     }
+    if (!blob.type && blob.spec.shape) {
+      Json& dims = json["shape"] = Json::array();
+      for (const int64_t dim : *blob.spec.shape) dims.push_back(dim < 0 ? Json() : Json(dim));
+    }
+    for (const DType dtype : blob.spec.other_dtypes) {
+      if (!blob.type) json["other_dtypes"].push_back(ToString(dtype));
+    }
+    if (blob.spec.ids) json["id_limit"] = blob.spec.ids->end;
+    if (!blob.source.empty()) json["source"] = blob.source;
     return json;
   });
 }
@@ -188,11 +219,16 @@ Json ForScripts(const NetReport& report, const std::string& checksums) {
 
 int Check(Operands operands) {
   // Reading the weights, as opposed to mapping them, verifies what checksums they have.
-  Job job = JobFromFlags(operands[0]);
-  const std::string checksums = !io::IsFile(ForRank(FLAGS_weights))    ? ""
-                                : HasChecksums(ForRank(FLAGS_weights)) ? "verified"
-                                                                       : "absent";
-  const NetReport report = CheckNet(std::move(job.model), InspectOptionsOf(job));
+  ModelFile file = ReadModelFile(ForRank(operands[0]));
+  const bool is_plan = file.plan != nullptr;
+  Job job = is_plan ? PlanJobFromFlags(file) : JobFromFlags(std::exchange(file, {}));
+  std::string checksums;
+  for (const std::string& path : PathsFromFlags().weights) {
+    if (io::IsFile(path) && checksums != "absent") {
+      checksums = HasChecksums(path) ? "verified" : "absent";
+    }
+  }
+  const NetReport report = is_plan ? CheckPlan(file, job.model, InspectOptionsOf(job)) : CheckNet(std::move(job.model), InspectOptionsOf(job));
   if (FLAGS_json) {
     PrintJson(ForScripts(report, checksums));
   } else {
@@ -211,7 +247,7 @@ std::vector<std::string> Flags() {
 const bool kRegistered = Register({
     .name = "check",
     .operands = "NET",
-    .summary = "Says what a net needs and gives, and lists all its problems.",
+    .summary = "Says what a net or a plan needs and gives, and lists all its problems.",
     .details = "Only the init net runs. The exit status is 1 if there are errors.",
     .example = "doppio check predict_net.pb --init_net=init_net.pb --input_shapes=data=1x3x224x224",
     .flags = Flags(),

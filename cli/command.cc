@@ -37,6 +37,21 @@ std::vector<Flag> FlagsOf(const Command& command) {
   return flags;
 }
 
+// A script whose variable is unset passes an empty value, which must not count as no flag at all.
+void SetFlag(const Flag& flag, const std::string& value) {
+  const gflags::CommandLineFlagInfo& info = flag.info;
+  DOPPIO_CHECK(!value.empty(), "--", info.name, " is empty; give it a value, or leave it out");
+  DOPPIO_CHECK(!flag.is_list || Text(',', value, ',').find(",,") == std::string::npos, "--",
+               info.name, " has an empty item in ", Quoted(value));
+  const bool adds = flag.is_list && !info.is_default;
+  const std::string whole = adds ? Text(info.current_value, ',', value) : value;
+  DOPPIO_CHECK(!gflags::SetCommandLineOption(info.name.c_str(), whole.c_str()).empty(), "--",
+               info.name, " takes a value of type ", info.type, ", but got ", Quoted(value));
+  const std::string now = gflags::GetCommandLineFlagInfoOrDie(info.name.c_str()).current_value;
+  DOPPIO_CHECK(flag.is_list || info.is_default || now == info.current_value, "--", info.name,
+               " is given twice, as ", Quoted(info.current_value), " and as ", Quoted(now));
+}
+
 // Applies the flag at the front of `arguments`, and removes it with its value.
 void TakeFlag(const Command& command, Operands& arguments) {
   const std::string& argument = arguments.front();
@@ -60,9 +75,7 @@ void TakeFlag(const Command& command, Operands& arguments) {
       value = arguments.front();
       arguments = arguments.subspan(1);
     }
-    if (is_list && !info.is_default) value = Text(info.current_value, ',', value);
-    DOPPIO_CHECK(!gflags::SetCommandLineOption(info.name.c_str(), value.c_str()).empty(), "--",
-                 name, " takes a value of type ", info.type, ", but got ", Quoted(value));
+    SetFlag({info, is_list}, value);
     return;
   }
   const std::string nearest = Nearest(name, known);

@@ -64,4 +64,28 @@ std::pair<std::string, Tensor> RandomInput(const std::string& item, uint64_t see
   }
 }
 
+void AddRandomInputs(const Signature& signature, TensorMap& inputs) {
+  for (const TensorSpec& spec : signature.inputs) {
+    if (inputs.contains(spec.name)) continue;
+    std::vector<std::string> dims;
+    bool known = spec.shape && spec.dtype != DType::kString;
+    for (int axis = 0; known && axis < spec.shape->rank(); ++axis) {
+      const int64_t dim = (*spec.shape)[axis];
+      known = dim >= 0 || axis == 0;
+      dims.push_back(Text(dim >= 0 ? dim : 1));
+    }
+    if (!known) {
+      FailAs(ErrorKind::kInvalidInput, "the input ", Quoted(spec.name), " has not been fed, and ",
+             "the model tells only that it is ", spec, "; give it with --input or --input_shapes");
+    }
+    std::vector<std::string> fields;
+    if (spec.dtype != DType::kUndefined) {
+      fields.push_back(spec.quantized ? "quint8" : ToString(spec.dtype));
+    }
+    if (!dims.empty()) fields.push_back(Join(dims, "x"));
+    if (spec.ids) fields.push_back(Text("0..", spec.ids->end - 1));
+    inputs.emplace(spec.name, MakeRandom(fields, inputs.size()));
+  }
+}
+
 }  // namespace doppio::tools

@@ -3,11 +3,16 @@
 #include <string>
 #include <utility>
 
-#include "doppio/tensor.h"
+#include "doppio/detail/blob_map.h"
+#include "doppio/signature.h"
 
 namespace doppio::tools {
 
 // A random tensor and its name, from one item of --input_shapes: NAME=[TYPE:]2x3[:LOW..HIGH].
 std::pair<std::string, Tensor> RandomInput(const std::string& item, uint64_t seed);
+
+// Adds a random tensor for each of the signature's inputs that `inputs` lacks: a batch of one, with
+// ids that the tables have. Throws for an input whose shape the signature leaves open.
+void AddRandomInputs(const Signature& signature, TensorMap& inputs);
 
 }  // namespace doppio::tools

@@ -11,6 +11,8 @@
 #include "core/platform/platform.h"
 #include "doppio/detail/simd.h"
 #include "doppio/error.h"
+#include "doppio/plugin.h"
+#include "doppio/version.h"
 
 DEFINE_string(plugin, "", "Shared libraries that declare more operators.");
 DEFINE_string(simd, "",
@@ -50,13 +52,7 @@ void ApplySimdFlag() {
 
 void ApplyCommonFlags() {
   ApplySimdFlag();
-#ifdef DOPPIO_SHARED
-  for (const std::string& path : SplitList(FLAGS_plugin)) platform::LoadPlugin(path);
-#else
-  // A plugin would bring a second copy of the library, and register its operators there.
-  DOPPIO_CHECK(FLAGS_plugin.empty(), "cannot load the plugin ", FLAGS_plugin,
-               ": this doppio is linked statically; build one with `cmake --preset shared`");
-#endif
+  for (const std::string& path : SplitList(FLAGS_plugin)) LoadPlugin(path);
 }
 
 int Dispatch(Operands arguments) {

@@ -2,14 +2,22 @@
 
 #include "cli/input_shapes.h"
 #include "cli/ranks.h"
-#include "doppio/net_file.h"
+#include "cli/text_tensors.h"
+#include "core/io/paths.h"
+#include "core/loading/load_plan.h"
 #include "doppio/tensor_file.h"
 
 DEFINE_string(init_net, "", "A text or binary net that runs once, and makes the weights.");
-DEFINE_string(weights, "", "A safetensors file or a minidb of constants.");
+DEFINE_string(weights, "",
+              "Safetensors files or minidbs of constants. They take priority over the init net.");
+DEFINE_bool(partial_weights, false,
+            "Let the init net's random fills stand in for weights that --weights lacks.");
+DEFINE_string(expected_inputs, "",
+              "The names of all the inputs. A model that needs any other blob, such as a missing "
+              "weight, then fails to load.");
 DEFINE_string(input, "",
-              "The inputs: safetensors files, or NAME=FILE.npy. They replace blobs of the same "
-              "names from the init net or the weights.");
+              "The inputs: safetensors files, minidbs, NAME=FILE.npy, or NAME=FILE.txt with a string "
+              "on each line. They replace blobs of the same names from the init net or the weights.");
 DEFINE_string(input_shapes, "",
               "Random inputs, each as NAME=[TYPE:]2x3[:LOW..HIGH]. TYPE is float by default, and "
               "quint8 is quantized. Without a range, floats lie in -1..1, bytes in 0..255, and "
@@ -36,13 +44,31 @@ TensorMap ReadInput(const std::string& item) {
   const size_t equals = item.find('=');
   if (equals == std::string::npos || item.ends_with(".safetensors")) return ReadTensors(item);
   DOPPIO_CHECK(equals > 0, "expected --input=NAME=FILE.npy but got ", Quoted(item));
-  return {{item.substr(0, equals), ReadNpy(item.substr(equals + 1))}};
+  const std::string path = item.substr(equals + 1);
+  return {{item.substr(0, equals), IsTextPath(path) ? ReadLines(path) : ReadNpy(path)}};
+}
+
+// The inputs and the options, without a model.
+Job StartJob() {
+  Job job;
+  job.inputs = InputsFromFlags();
+  for (const auto& [name, tensor] : job.inputs) job.options.inputs.push_back(name);
+  for (std::string& name : SplitList(FLAGS_expected_inputs)) {
+    job.options.expected_inputs.push_back({std::move(name)});
+  }
+  job.options.outputs = SplitList(FLAGS_fetch);
+  job.options.workspace = WorkspaceOptionsFromFlags();
+  job.options.backend = {FLAGS_backend, SplitList(FLAGS_keep_back), FLAGS_min_subgraph};
+  job.options.partial_weights = FLAGS_partial_weights;
+  DOPPIO_CHECK(!FLAGS_backend.empty() || (!IsSet("keep_back") && !IsSet("min_subgraph")),
+               "--keep_back and --min_subgraph need a --backend");
+  return job;
 }
 
 }  // namespace
 
 std::vector<std::string> ModelFlags(const std::vector<std::string>& more) {
-  std::vector<std::string> flags = {"init_net", "weights", "input...", "input_shapes...",
+  std::vector<std::string> flags = {"init_net", "weights...", "partial_weights", "input...", "input_shapes...", "expected_inputs...",
                                     "fetch..."};
   flags.insert(flags.end(), more.begin(), more.end());
   flags.insert(flags.end(), {"threads", "seed", "mmap", "allow_outside_root"});
@@ -77,8 +103,10 @@ TensorMap InputsFromFlags() {
   return inputs;
 }
 
-BlobMap WeightsFromFlags() {
-  return FLAGS_weights.empty() ? BlobMap() : ReadBlobs(ForRank(FLAGS_weights), {.map = FLAGS_mmap});
+ModelPaths PathsFromFlags() {
+  const std::string weights = ForRank(FLAGS_weights);
+  return {.init_net = ForRank(FLAGS_init_net),  // A file's own name may hold a comma.
+          .weights = io::IsFile(weights) ? std::vector{weights} : SplitList(weights)};
 }
 
 Job JobFromFlags(const std::string& net_path) {
@@ -86,23 +114,16 @@ Job JobFromFlags(const std::string& net_path) {
 }
 
 Job JobFromFlags(ModelFile file) {
-  Job job;
-  job.inputs = InputsFromFlags();
-  for (const auto& [name, tensor] : job.inputs) job.options.inputs.push_back(name);
-  job.options.outputs = SplitList(FLAGS_fetch);
-  job.options.workspace = WorkspaceOptionsFromFlags();
-  job.options.backend = {FLAGS_backend, SplitList(FLAGS_keep_back), FLAGS_min_subgraph};
-  DOPPIO_CHECK(!FLAGS_backend.empty() || (!IsSet("keep_back") && !IsSet("min_subgraph")),
-               "--keep_back and --min_subgraph need a --backend");
-  if (!FLAGS_init_net.empty()) {
-    DOPPIO_CHECK(file.init_net.ops.empty(), file.net.source,
-                 " has an init net of its own, and so takes no --init_net");
-    file.init_net = ReadNet(ForRank(FLAGS_init_net));
-  }
-  BlobMap weights = WeightsFromFlags();
-  weights.merge(file.weights);
-  file.weights = std::move(weights);
-  job.model = MakeModel(std::move(file), job.options);
+  Job job = StartJob();
+  job.model = LoadModel(std::move(file), PathsFromFlags(), job.options);
+  return job;
+}
+
+Job PlanJobFromFlags(ModelFile& file) {
+  DOPPIO_CHECK(FLAGS_backend.empty() && FLAGS_expected_inputs.empty(),
+               "--backend and --expected_inputs take a net, not a plan");
+  Job job = StartJob();
+  job.model = LoadPlanWeights(file, PathsFromFlags(), job.options);
   return job;
 }
 
@@ -112,12 +133,13 @@ Workspace FedWorkspace(const Predictor& predictor, const TensorMap& inputs) {
   return workspace;
 }
 
-BlobMap RunPlanFromFlags(const ModelFile& file) {
-  DOPPIO_CHECK(FLAGS_backend.empty(), "--backend takes a net, not a plan");
-  Workspace workspace(WorkspaceOptionsFromFlags());
-  for (const auto& [name, blob] : WeightsFromFlags()) workspace.CreateBlob(name) = blob;
-  if (!FLAGS_init_net.empty()) workspace.RunNetOnce(ReadNet(ForRank(FLAGS_init_net)));
-  for (const auto& [name, tensor] : InputsFromFlags()) workspace.Feed(name, tensor);
+BlobMap RunPlanFromFlags(ModelFile file) {
+  Job job = PlanJobFromFlags(file);
+  // The init net has drawn from the first stream, and the plan must not repeat its numbers.
+  if (!FLAGS_init_net.empty()) job.options.workspace.stream = ~job.options.workspace.stream;
+  Workspace workspace(job.options.workspace);
+  for (auto& [name, blob] : job.model.weights) workspace.CreateBlob(name) = std::move(blob);
+  for (const auto& [name, tensor] : job.inputs) workspace.Feed(name, tensor);
   RunPlan(file, workspace);
 
   BlobMap results;

@@ -8,9 +8,6 @@
 
 // The flags that say which model to run, on what, and how.
 
-DECLARE_string(init_net);
-DECLARE_string(weights);
-
 namespace doppio::tools {
 
 // For Command::flags: all of them, followed by `more`.
@@ -22,8 +19,8 @@ std::vector<std::string> ModelAndBackendFlags(std::vector<std::string> more);
 WorkspaceOptions WorkspaceOptionsFromFlags();
 // From --input and --input_shapes.
 TensorMap InputsFromFlags();
-// From --weights.
-BlobMap WeightsFromFlags();
+// From --init_net and --weights.
+ModelPaths PathsFromFlags();
 
 struct Job {
   Model model;
@@ -34,11 +31,13 @@ struct Job {
 // Reads all the files, and runs the init net.
 Job JobFromFlags(const std::string& net_path);
 Job JobFromFlags(ModelFile file);
+// The same for a plan. The job's model has no net.
+Job PlanJobFromFlags(ModelFile& file);
 
 Workspace FedWorkspace(const Predictor& predictor, const TensorMap& inputs);
 
 // Runs a plan after the init net, and returns the blobs that --fetch asks for. By default those are
 // its nets' external outputs or, without any, all its tensors.
-BlobMap RunPlanFromFlags(const ModelFile& file);
+BlobMap RunPlanFromFlags(ModelFile file);
 
 }  // namespace doppio::tools

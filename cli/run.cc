@@ -3,6 +3,7 @@
 
 #include "cli/model_flags.h"
 #include "cli/ranks.h"
+#include "cli/text_tensors.h"
 #include "core/io/element.h"
 #include "core/platform/platform.h"
 #include "doppio/tensor_file.h"
@@ -48,7 +49,7 @@ std::string Summary(const std::string& name, const Blob& blob) {
 }
 
 BlobMap Outputs(ModelFile file) {
-  if (file.plan) return RunPlanFromFlags(file);
+  if (file.plan) return RunPlanFromFlags(std::move(file));
   Job job = JobFromFlags(std::move(file));
   const Predictor predictor(std::move(job.model), job.options);
   Workspace workspace = FedWorkspace(predictor, job.inputs);
@@ -65,7 +66,8 @@ BlobMap Outputs(ModelFile file) {
 int Run(Operands operands) {
   platform::GrowHeapInHugePages();  // Not in `bench`, which shows what a host would get.
   JoinRanks();
-  const FileFormat format = TensorFormatOfPath(ForRank(FLAGS_output));
+  const std::string path = ForRank(FLAGS_output);
+  const FileFormat format = IsTextPath(path) ? FileFormat::kText : TensorFormatOfPath(path);
   const BlobMap outputs = Outputs(ReadModelFile(ForRank(operands[0])));
   if (FLAGS_output.empty()) {
     const std::string rank = RankCount() > 1 ? Text(" on rank ", Rank()) : "";
@@ -73,7 +75,7 @@ int Run(Operands operands) {
     for (const auto& [name, blob] : outputs) text += Summary(name + rank, blob);
     Print(text);
   } else if (RankWrites(FLAGS_output)) {
-    WriteBlobs(ForRank(FLAGS_output), outputs, format);
+    format == FileFormat::kText ? WriteLines(path, outputs) : WriteBlobs(path, outputs, format);
   }
   return 0;
 }
@@ -82,9 +84,7 @@ const bool kRegistered = Register({
     .name = "run",
     .operands = "NET",
     .summary = "Runs a net or a plan, and prints or saves its outputs.",
-    .details = "NET is a text or binary net or plan, or a predictor exported to a minidb. The "
-               "output is a .safetensors, .npy or .minidb file. Without "
-               "--output, a summary is printed. Under mpirun every rank runs the net, and {rank} "
+    .details = "NET is a text or binary net or plan, or a predictor exported to a minidb. The output is a .safetensors, .npy or .minidb file, or for strings a .txt file. Without --output, a summary is printed. Under mpirun every rank runs the net, and {rank} "
                "in a file's name stands for its number.",
     .example = "doppio run predict_net.pb --init_net=init_net.pb --input=data=image.npy",
     .flags = ModelAndBackendFlags({"output"}),

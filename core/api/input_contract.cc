@@ -9,6 +9,8 @@
 
 namespace doppio::internal {
 
+namespace {
+
 bool Fits(const TensorType& type, const TensorSpec& spec) {
   if (spec.dtype != DType::kUndefined && type.dtype != spec.dtype &&
       std::ranges::count(spec.other_dtypes, type.dtype) == 0) {
@@ -19,12 +21,19 @@ bool Fits(const TensorType& type, const TensorSpec& spec) {
   });
 }
 
+}  // namespace
+
 InputContract::InputContract(const NetSpec& net, const std::vector<TensorSpec>& stated) {
   static std::atomic<uint64_t> count{0};  // A count that orders nothing.
   id_ = count.fetch_add(1, std::memory_order_relaxed) + 1;
   AddUses(net);
   for (const TensorSpec& spec : stated) {
-    if (spec.dtype != DType::kUndefined || spec.shape) types_[spec.name] = spec;
+    if (spec.dtype == DType::kUndefined && !spec.shape) continue;
+    TensorSpec& held = types_[spec.name];
+    if (spec.shape) held.shape = spec.shape;
+    if (spec.dtype == DType::kUndefined) continue;
+    held.dtype = spec.dtype;
+    held.other_dtypes = spec.other_dtypes;
   }
 }
 
@@ -41,11 +50,7 @@ void InputContract::AddUses(const NetSpec& net) {
 }
 
 void InputContract::Bind(const Net& net) {
-  for (const std::string& name : Program::Of(net).constants) {
-    // Folding makes constants too, whose names stay those of computed blobs.
-    Use& use = uses_[name];
-    if (use == Use::kRead) use = Use::kWeight;
-  }
+  for (const std::string& name : Program::Of(net).constants) uses_[name] = Use::kWeight;
   for (const std::string& name : net.outputs()) {
     Use& use = uses_.emplace(name, Use::kComputed).first->second;
     if (use == Use::kComputed) use = Use::kOutput;
@@ -76,9 +81,13 @@ FeedTracker::Role InputContract::RoleOf(const std::string& name) const {
   }
 }
 
-void InputContract::Check(const std::string& name, const TensorType& type) const {
+void InputContract::CheckName(const std::string& name) const {
   const FeedTracker::Role role = RoleOf(name);
   if (role == FeedTracker::Role::kRefused || role == FeedTracker::Role::kOutput) Refuse(name);
+}
+
+void InputContract::Check(const std::string& name, const TensorType& type) const {
+  CheckName(name);
   if (has_types()) CheckType(name, type);
 }
 

@@ -25,6 +25,7 @@ class InputContract {
 
   // All throw InvalidInput, and tell the other ranks of a net with collectives.
   void Check(const std::string& name, const TensorType& type) const;
+  void CheckName(const std::string& name) const;
   void CheckType(const std::string& name, const TensorType& type) const;
   [[noreturn]] void Refuse(const std::string& name) const;
 
@@ -39,8 +40,5 @@ class InputContract {
   uint32_t traits_ = 0;
   uint64_t id_;
 };
-
-// Whether a tensor has the dtype and the fixed dimensions that the spec states.
-bool Fits(const TensorType& type, const TensorSpec& spec);
 
 }  // namespace doppio::internal

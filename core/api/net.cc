@@ -13,6 +13,7 @@
 #include "core/executor/workspace_data.h"
 #include "core/graph/builder.h"
 #include "doppio/run_options.h"
+#include "core/base/error_kind.h"
 
 namespace doppio {
 namespace {
@@ -63,6 +64,7 @@ Net::Net(NetSpec spec, Options options) try {
   program->name = spec.name;
   CheckOffloadOptions(options.backend, spec);
   for (Graph& graph : BuildGraphs(std::move(spec), {options.fetch, std::move(options.constants)})) {
+    if (options.inspect) options.inspect(graph);
     AddPlan(*program, std::move(graph), options);
   }
   if (program->plans.size() > 1) {
@@ -72,8 +74,8 @@ Net::Net(NetSpec spec, Options options) try {
   }
   if (options.fetch) program->outputs = *options.fetch;
   program_ = std::move(program);
-} catch (const std::bad_alloc&) {
-  Fail("out of memory while compiling a net");
+} catch (...) {
+  RethrowAs(ErrorKind::kInvalidModel);
 }
 
 void Net::Run(Workspace& workspace) const { Run(workspace, RunOptions()); }
@@ -85,7 +87,7 @@ void Net::Run(Workspace& workspace, const RunOptions& options) const try {
   }
 } catch (const std::bad_alloc&) {
   internal::AlarmPeers(program_->traits);
-  Fail("out of memory while running the net ", Quoted(name()));
+  FailAs(ErrorKind::kOutOfResources, "out of memory while running the net ", Quoted(name()));
 } catch (...) {
   internal::AlarmPeers(program_->traits);
   throw;

@@ -1,7 +1,11 @@
 #include "doppio/predictor.h"
 
 #include <algorithm>
+#include <atomic>
+#include <map>
+#include <new>
 #include <optional>
+#include <string_view>
 
 #include "core/api/idle_workspaces.h"
 #include "core/api/input_contract.h"
@@ -9,16 +13,12 @@
 #include "core/base/error_kind.h"
 #include "core/base/mix.h"
 #include "core/executor/workspace_data.h"
+#include "core/signature/infer_signature.h"
 #include "core/threads/per_process.h"
 #include "doppio/graph.h"
-#include "doppio/net_file.h"
 
 namespace doppio {
 namespace {
-
-bool ReadsNothing(const NetSpec& net) {
-  return std::ranges::all_of(net.ops, [](const OpSpec& op) { return op.inputs.empty(); });
-}
 
 // What the options state comes last, and so takes priority.
 std::vector<TensorSpec> StatedInputs(const Model& model, const PredictorOptions& options) {
@@ -27,64 +27,68 @@ std::vector<TensorSpec> StatedInputs(const Model& model, const PredictorOptions&
   return stated;
 }
 
-Net Compile(Model model, const PredictorOptions& options) {
-  for (const std::string& name : options.inputs) model.weights.erase(name);
+// Also adds what can be told of the net's inputs and outputs to `found`.
+Net Compile(Model model, const PredictorOptions& options, Signature& found) {
+  const std::vector<TensorSpec> stated = StatedInputs(model, options);
   std::vector<std::string> outputs =
       options.outputs.empty() ? DefaultOutputs(model.net) : options.outputs;
-  // An input that the caller names may be fetched even if no operator reads it.
-  for (const std::string& name : options.inputs) model.net.external_inputs.push_back(name);
-  return Net(std::move(model.net), {std::move(outputs), std::move(model.weights), options.rewrite,
-                                    options.workspace.pool, options.backend});
+  std::vector<std::string> inputs = options.inputs, weights;
+  for (const TensorSpec& spec : options.expected_inputs) inputs.push_back(spec.name);
+  for (std::string& name : inputs) {
+    model.weights.erase(name);
+    // An input that the caller names may be fetched even if no operator reads it.
+    model.net.external_inputs.push_back(std::move(name));
+  }
+  if (!options.expected_inputs.empty()) {
+    for (const auto& [name, blob] : model.weights) weights.push_back(name);
+  }
+  const auto inspect = [&](const Graph& graph) {
+    const Signature part = InferSignature(graph, stated);
+    found.inputs.insert(found.inputs.end(), part.inputs.begin(), part.inputs.end());
+    found.outputs.insert(found.outputs.begin(), part.outputs.begin(), part.outputs.end());
+  };
+  Net net(std::move(model.net), {std::move(outputs), std::move(model.weights), options.rewrite,
+                                 options.workspace.pool, options.backend, inspect});
+  CheckExpectedInputs(net.inputs(), options.expected_inputs, weights);
+  return net;
+}
+
+// The first spec for each name, in the names' order.
+std::vector<TensorSpec> SpecsOf(const std::vector<std::string>& names,
+                                const std::vector<TensorSpec>& specs) {
+  std::map<std::string_view, const TensorSpec*> by_name;
+  for (const TensorSpec& spec : specs) by_name.emplace(spec.name, &spec);
+  std::vector<TensorSpec> ordered;
+  for (const std::string& name : names) {
+    const auto spec = by_name.find(name);
+    ordered.push_back(spec != by_name.end() ? *spec->second : TensorSpec{name});
+  }
+  return ordered;
 }
 
 }  // namespace
 
-Model MakeModel(NetSpec init_net, NetSpec predict_net, BlobMap weights,
-                const PredictorOptions& options) {
-  const bool takes_inputs = !init_net.external_inputs.empty() && !ReadsNothing(init_net);
-  const bool only_fills = !predict_net.ops.empty() && ReadsNothing(predict_net);
-  DOPPIO_CHECK(!(takes_inputs && only_fills && weights.empty()),
-               "the init net and the predict net seem to be swapped: the init net ",
-               Quoted(init_net.source), " has inputs, and the predict net ",
-               Quoted(predict_net.source), " only fills blobs");
-  Workspace workspace(options.workspace);
-  const Net init(std::move(init_net), {.rewrite = false, .pool = options.workspace.pool});
-  for (const auto* names : {&init.inputs(), &init.optional_inputs()}) {
-    for (const std::string& name : *names) {
-      if (auto weight = weights.extract(name)) {
-        workspace.CreateBlob(name) = std::move(weight.mapped());
-      }
-    }
-  }
-  for (const std::string& name : init.inputs()) {
-    DOPPIO_CHECK(workspace.HasBlob(name), "the init net reads ", Quoted(name),
-                 ", which it does not write and no weight supplies; are the init net and the "
-                 "predict net swapped?");
-  }
-  init.Run(workspace);
-
-  if (!predict_net.external_inputs.empty()) {
-    const std::string& first = predict_net.external_inputs[0];
-    const Blob* const placeholder = workspace.FindBlob(first);
-    if (placeholder != nullptr && placeholder->tensor().size() == 1 &&
-        std::ranges::find(init.inputs(), first) == init.inputs().end()) {
-      workspace.RemoveBlob(first);
-    }
-  }
-  for (auto& [name, blob] : Workspace::Data::Of(workspace).blobs) {
-    if (!blob.empty()) weights.try_emplace(name, std::move(blob));
-  }
-  for (const std::string& name : options.inputs) weights.erase(name);
-  return {std::move(predict_net), std::move(weights)};
-}
-
 struct Predictor::Data {
   Data(Model model, const PredictorOptions& given)
       : contract(model.net, StatedInputs(model, given)),
-        net(Compile(std::move(model), given)),
-        options(given.workspace) {
+        declared(model.declared),
+        net(Compile(std::move(model), given, signature)),
+        options(given.workspace),
+        inputs(net.inputs()) {
     if (!options.pool) options.pool = ThreadPool::Default();
     contract.Bind(net);
+    for (const TensorSpec& spec : given.expected_inputs) contract.CheckName(spec.name);
+    // A file that gives its inputs types gives them an order too.
+    std::map<std::string_view, size_t> places;
+    for (const TensorSpec& spec : declared.inputs) {
+      if (spec.dtype != DType::kUndefined) places.emplace(spec.name, places.size());
+    }
+    std::ranges::stable_sort(inputs, {}, [&](const std::string& name) {
+      const auto place = places.find(name);
+      return place != places.end() ? place->second : places.size();
+    });
+    AddDeclaredOutputs(declared.outputs, signature.outputs);
+    signature = {SpecsOf(inputs, signature.inputs), SpecsOf(net.outputs(), signature.outputs)};
   }
 
   uint64_t NewStream() {
@@ -92,8 +96,10 @@ struct Predictor::Data {
   }
 
   internal::InputContract contract;
+  Signature declared, signature;
   const Net net;
   WorkspaceOptions options;
+  std::vector<std::string> inputs;
   std::atomic<uint64_t> streams{0};           // A count that orders nothing.
   PerProcess<internal::IdleWorkspaces> idle;  // For Run(inputs).
 };
@@ -104,14 +110,17 @@ Predictor::Predictor(Model model, const PredictorOptions& options) try
   RethrowAs(ErrorKind::kInvalidModel);
 }
 
-Predictor Predictor::Load(const std::string& init_net_path, const std::string& predict_net_path,
-                          const PredictorOptions& options) {
-  NetSpec predict_net = ReadNet(predict_net_path);
-  NetSpec init_net = init_net_path.empty() ? NetSpec() : ReadNet(init_net_path);
-  return Predictor(MakeModel(std::move(init_net), std::move(predict_net), {}, options), options);
+Predictor Predictor::Load(const ModelPaths& paths, const PredictorOptions& options) {
+  return Predictor(LoadModel(paths, options), options);
 }
 
-const std::vector<std::string>& Predictor::inputs() const { return data_->net.inputs(); }
+Predictor Predictor::Load(const std::string& init_net_path, const std::string& predict_net_path,
+                          const PredictorOptions& options) {
+  return Load({.net = predict_net_path, .init_net = init_net_path}, options);
+}
+
+const Signature& Predictor::signature() const { return data_->signature; }
+const std::vector<std::string>& Predictor::inputs() const { return data_->inputs; }
 const std::vector<std::string>& Predictor::outputs() const { return data_->net.outputs(); }
 const Net& Predictor::net() const { return data_->net; }
 
@@ -139,7 +148,7 @@ void Predictor::Run(Workspace& workspace, const RunOptions& options) const {
   state.feeds.EndRequest(state, data_->contract);
 }
 
-TensorMap Predictor::Run(const TensorMap& inputs, const RunOptions& options) const {
+TensorMap Predictor::Run(const TensorMap& inputs, const RunOptions& options) const try {
   const std::shared_ptr<Data> data = data_;
   for (const auto& [name, tensor] : inputs) data->contract.Check(name, tensor.type());
   std::optional<Workspace> idle = data->idle->Take();
@@ -161,6 +170,8 @@ TensorMap Predictor::Run(const TensorMap& inputs, const RunOptions& options) con
   }
   data->idle->Return(std::move(workspace));
   return results;
+} catch (const std::bad_alloc&) {
+  throw OutOfResources("out of memory while running a request");
 }
 
 void Predictor::RunAsync(TensorMap inputs, RunOptions options, Callback done) const {

@@ -1,6 +1,7 @@
 #include <map>
 
 #include "doppio/backend.h"
+#include "core/base/error_kind.h"
 
 namespace doppio {
 namespace {
@@ -32,7 +33,7 @@ bool RegisterMissingBackend(std::string name, std::string how_to_get_it) {
 
 const Backend& GetBackend(std::string_view name) {
   if (const auto found = Backends().find(name); found != Backends().end()) {
-    DOPPIO_CHECK(found->second.backend, "this build lacks the backend ", Quoted(name), ": ",
+    DOPPIO_CHECK_AS(kUnsupported, found->second.backend, "this build lacks the backend ", Quoted(name), ": ",
                  found->second.how_to_get_it);
     return *found->second.backend;
   }

@@ -163,7 +163,7 @@ void PutBack(const Call& call, bool failed) {
 ErrorKind KindOfFailedCheck(const Call& call) {
   if ((call.step->traits & kHasPeers) != 0) return ErrorKind::kOther;
   const Plan* const plan = call.environment->plan;
-  const bool fed = plan != nullptr && !plan->entries.empty() &&
+  const bool fed = (plan != nullptr ? !plan->entries.empty() : call.environment->in_request) &&
                    std::ranges::any_of(Inputs(call), [](const Slot* input) {
                      return input->home != Home::kConstant;
                    });
@@ -279,7 +279,7 @@ void RethrowFrom(const Call& call) {
     cause = error.what();
   }
   const std::vector<Origin>& origins = call.step->origins;
-  if (!origins.empty() && origins[0].rethrow) origins[0].rethrow(call);
+  if (!origins.empty() && origins[0].translator) origins[0].translator->rethrow(call);
   constexpr size_t kMostShown = 6;
   std::vector<std::string> inputs;
   for (const Slot* input : Inputs(call).first(std::min(Inputs(call).size(), kMostShown))) {

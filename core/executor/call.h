@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "core/cpu/float_mode.h"
 #include "core/planner/plan.h"
@@ -33,6 +34,12 @@ struct RunEnvironment {
   uint64_t round = 1;   // Counts runs. A slot whose type changes records the round.
   uint64_t seed = 0;    // For operators without one of their own or from their net.
   uint64_t stream = 0;  // The workspace's, mixed with the count of its runs.
+  bool in_request = false;  // For a LoneCall that repeats a step of a run.
+};
+
+// Puts the errors of an operator that a pass has changed in the terms of the user's net.
+struct ErrorTranslator {
+  std::function<void(const Call&)> rethrow;  // Throws, while the operator's exception is handled.
 };
 
 // The options may be null. The result refers to them.

@@ -20,6 +20,8 @@ class LoneCall {
   void Run();
   // Throws the exception that is being handled as an error of this node.
   [[noreturn]] void Rethrow() const { RethrowFrom(call_); }
+  // Makes its failed checks the request's fault, and not the model's.
+  void BlameRequest() { environment_.in_request = true; }
 
   Slot& input(size_t i) const { return *call_.inputs[i]; }
   Slot& output(size_t i) const { return *call_.outputs[i]; }

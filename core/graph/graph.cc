@@ -124,7 +124,7 @@ Node* Graph::Insert(Node* place, const Node& origin, OpSpec spec, std::vector<Va
   made.spec.outputs.clear();
   for (const Value* input : inputs) made.spec.inputs.push_back(input->name);
   for (const Value* output : outputs) made.spec.outputs.push_back(output->name);
-  if (!origin.origins.empty()) made.origins.emplace_back(origin.origins[0]).rethrow = nullptr;
+  if (!origin.origins.empty()) made.origins.emplace_back(origin.origins[0]).translator = nullptr;
   LoadInsertedNode(made);
   made.inputs = std::move(inputs);
   made.outputs = std::move(outputs);

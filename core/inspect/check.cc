@@ -1,7 +1,11 @@
 #include <algorithm>
+#include <map>
 #include <set>
+#include <string_view>
 
+#include "core/inspect/nested_problems.h"
 #include "core/inspect/typed_graph.h"
+#include "core/signature/infer_signature.h"
 #include "doppio/rewrite.h"
 
 namespace doppio {
@@ -54,6 +58,17 @@ void FindMisspeltInputs(const Graph& graph, const std::vector<std::string>& unre
   }
 }
 
+// A failure whose message starts with the operator that it is about.
+Problem ProblemOf(const Graph& graph, const std::string& failure) {
+  Problem problem{.message = failure};
+  for (const Node* node : graph.Nodes()) {
+    if (!failure.starts_with(graph.Describe(*node))) continue;
+    problem.position = node->origins[0].position;
+    problem.line = node->spec.line;
+  }
+  return problem;
+}
+
 // Returns false if folding failed.
 bool FoldAndInfer(Graph& graph, std::vector<Problem>& problems) {
   std::string failure;
@@ -65,14 +80,38 @@ bool FoldAndInfer(Graph& graph, std::vector<Problem>& problems) {
   InferTypes(graph, &problems);
   if (failure.empty()) return true;
   if (std::ranges::count(problems, failure, &Problem::message) > 0) return false;
-  Problem problem{.message = failure};
-  for (const Node* node : graph.Nodes()) {
-    if (!failure.starts_with(graph.Describe(*node))) continue;
-    problem.position = node->origins[0].position;
-    problem.line = node->spec.line;
-  }
-  problems.push_back(std::move(problem));
+  problems.push_back(ProblemOf(graph, failure));
   return false;
+}
+
+void SetSpecs(std::vector<NetReport::BlobInfo>& blobs, const std::vector<TensorSpec>& specs) {
+  std::map<std::string_view, const TensorSpec*> by_name;
+  for (const TensorSpec& spec : specs) by_name.emplace(spec.name, &spec);
+  for (NetReport::BlobInfo& blob : blobs) {
+    if (const auto spec = by_name.find(blob.name); spec != by_name.end()) blob.spec = *spec->second;
+  }
+}
+
+// Adds the signature, and what would keep a Predictor from loading the model.
+void CheckContract(const Graph& graph, Signature declared, const InspectOptions& options,
+                   const std::vector<std::string>& unread, NetReport& report) {
+  const std::vector<TensorSpec>& expected = options.expected_inputs;
+  declared.inputs.insert(declared.inputs.end(), expected.begin(), expected.end());
+  std::vector<std::string> inputs;
+  for (const NetReport::BlobInfo& input : report.inputs) inputs.push_back(input.name);
+  try {
+    Signature signature = InferSignature(graph, declared.inputs);
+    AddDeclaredOutputs(declared.outputs, signature.outputs);
+    SetSpecs(report.inputs, signature.inputs);
+    SetSpecs(report.outputs, signature.outputs);
+    CheckExpectedInputs(inputs, expected, unread);
+  } catch (const Error& error) {
+    Problem problem = ProblemOf(graph, error.what());
+    const auto is_same = [&](const Problem& other) {
+      return other.kind != Problem::Kind::kNote && other.position == problem.position;
+    };
+    if (std::ranges::none_of(report.problems, is_same)) report.problems.push_back(std::move(problem));
+  }
 }
 
 }  // namespace
@@ -92,21 +131,24 @@ NetReport CheckNet(Model model, const InspectOptions& options) {
     for (const std::string& name : op.inputs) unread.erase(name);
   }
 
+  const Signature declared = model.declared;
+  auto sources = std::move(model.weight_sources);
   Graph graph = GraphToInspect(std::move(model), options, report.problems);
   FindMisspeltInputs(graph, {unread.begin(), unread.end()}, report.problems);
   for (Value* value : graph.Values()) {
     if (value->constant) {
       value->type = value->constant->tensor().type();
-      report.weights.push_back({value->name, value->type});
+      report.weights.push_back({value->name, value->type, {}, sources[value->name]});
       report.weight_bytes += BytesOf(*value);
     } else if (value->entry() && !value->optional) {
       report.inputs.push_back({value->name, value->type});
     }
   }
   const std::vector<Node*> nodes = graph.Nodes();
+  std::set<std::string> unsupported;
+  for (const Node* node : nodes) FindNestedProblems(*node, report.problems, unsupported);
   const bool folded = FoldAndInfer(graph, report.problems);
 
-  std::set<std::string> unsupported;
   for (const Node* node : nodes) {
     if (FindSchema(node->type()) == nullptr) unsupported.insert(node->type());
     report.operators.push_back({node->origins[0], {}});
@@ -120,6 +162,7 @@ NetReport CheckNet(Model model, const InspectOptions& options) {
   for (const Value* value : graph.Values()) {
     for (const std::string& name : value->fetched_as) report.outputs.push_back({name, value->type});
   }
+  CheckContract(graph, declared, options, {unread.begin(), unread.end()}, report);
   report.unsupported.assign(unsupported.begin(), unsupported.end());
   report.peak_activation_bytes = PeakActivationBytes(graph);
   if (!options.backend.name.empty() && folded) {

@@ -10,6 +10,7 @@ inline Graph GraphToInspect(Model model, const InspectOptions& options,
                             std::vector<Problem>& problems) {
   CheckOffloadOptions(options.backend, model.net);
   for (const auto& [name, type] : options.input_types) model.weights.erase(name);
+  for (const TensorSpec& spec : options.expected_inputs) model.weights.erase(spec.name);
   std::vector<std::string> outputs =
       options.outputs.empty() ? DefaultOutputs(model.net) : options.outputs;
   Graph graph(std::move(model.net), {std::move(outputs), std::move(model.weights), &problems});

@@ -1,6 +1,7 @@
 #include "core/io/file.h"
 #include "core/io/net_proto.h"
 #include "core/io/wire.h"
+#include "core/base/error_kind.h"
 
 // Common fields are read straight into the NetSpec. Protobuf parses the others.
 
@@ -132,7 +133,7 @@ void ReadOperator(Input data, OpSpec& op) {
 
 }  // namespace
 
-NetSpec ParseBinaryNet(Input content, std::string_view source) {
+NetSpec ParseBinaryNet(Input content, std::string_view source) try {
   std::vector<Input> operators;
   std::string rest;
   while (!content.empty()) {
@@ -150,6 +151,8 @@ NetSpec ParseBinaryNet(Input content, std::string_view source) {
   net.ops.reserve(operators.size());
   for (const Input& bytes : operators) ReadOperator(bytes, net.ops.emplace_back());
   return net;
+} catch (...) {
+  RethrowAs(ErrorKind::kInvalidModel);
 }
 
 }  // namespace doppio::io

@@ -8,6 +8,7 @@
 
 #include "core/platform/file.h"
 #include "doppio/error.h"
+#include "core/base/error_kind.h"
 
 // Parsers read files with system calls and not through a mapping, because touching a mapping of a
 // file that another program has just truncated kills the process. Large arrays go straight from the
@@ -100,7 +101,7 @@ auto ParseFile(const std::string& path, const F& parse) {
     return result;
   } catch (const Error&) {
     file.CheckUnchanged();
-    throw;
+    RethrowAs(ErrorKind::kInvalidModel);
   }
 }
 

@@ -95,12 +95,4 @@ ModelFile ReadModelFile(const std::string& path) {
   return io::ParseFile(path, [&](const io::Input& input) { return ParseModel(input, path); });
 }
 
-Model MakeModel(ModelFile file, PredictorOptions options) {
-  DOPPIO_CHECK(!file.plan, file.net.source, ": the file holds a plan, which can only be run");
-  for (std::string& name : file.inputs) {
-    if (std::ranges::count(options.inputs, name) == 0) options.inputs.push_back(std::move(name));
-  }
-  return MakeModel(std::move(file.init_net), std::move(file.net), std::move(file.weights), options);
-}
-
 }  // namespace doppio

@@ -11,6 +11,7 @@
 #include "core/io/signatures.h"
 #include "core/io/wire.h"
 #include "doppio/limits.h"
+#include "core/base/error_kind.h"
 
 namespace doppio::io {
 namespace {
@@ -209,8 +210,10 @@ Syntax Inspect(const Input& content) {
 
 }  // namespace
 
-Syntax DetectSyntax(const Input& content, std::string_view source) {
+Syntax DetectSyntax(const Input& content, std::string_view source) try {
   return Within(source, [&] { return Inspect(content); });
+} catch (...) {
+  RethrowAs(ErrorKind::kInvalidModel);
 }
 
 void ParseText(std::string_view content, std::string_view source, pb::Message& message,

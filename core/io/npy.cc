@@ -7,6 +7,7 @@
 #include "core/io/signatures.h"
 #include "core/platform/platform.h"
 #include "doppio/tensor_file.h"
+#include "core/base/error_kind.h"
 
 namespace doppio {
 namespace {
@@ -59,7 +60,7 @@ Header ParseHeader(std::string_view text) {
   for (const auto& [name, dtype] : kDTypes) {
     if (name == descr) header.type.dtype = dtype;
   }
-  DOPPIO_CHECK(header.type.dtype != DType::kUndefined, "the dtype ", Quoted(descr.substr(0, 20)),
+  DOPPIO_CHECK_AS(kUnsupported, header.type.dtype != DType::kUndefined, "the dtype ", Quoted(descr.substr(0, 20)),
                " is not supported; expected a float, a bool, a signed integer, uint8 or uint16");
   const std::string_view order = After(text, "fortran_order");
   header.fortran_order = order.starts_with("True");
@@ -149,7 +150,9 @@ Tensor io::ParseNpy(Input content) {
   return tensor;
 }
 
-Tensor ParseNpy(std::string_view content) { return io::ParseNpy(io::Input(content)); }
+Tensor ParseNpy(std::string_view content) try { return io::ParseNpy(io::Input(content)); } catch (...) {
+  RethrowAs(ErrorKind::kInvalidModel);
+}
 
 Tensor ReadNpy(const std::string& path) {
   return io::ParseFile(path, [&](const io::Input& file) {
@@ -157,7 +160,7 @@ Tensor ReadNpy(const std::string& path) {
   });
 }
 
-void WriteNpy(const std::string& path, const Tensor& tensor) {
+void WriteNpy(const std::string& path, const Tensor& tensor) try {
   const auto dtype =
       std::ranges::find(kDTypes, tensor.dtype(), [](auto row) { return row.second; });
   DOPPIO_CHECK(dtype != std::end(kDTypes) && !tensor.quantization(), path, ": .npy cannot hold ",
@@ -174,6 +177,8 @@ void WriteNpy(const std::string& path, const Tensor& tensor) {
   file.Write(start + text);
   file.Write(tensor.bytes());
   file.Commit();
+} catch (...) {
+  RethrowAs(ErrorKind::kUnsupported);
 }
 
 }  // namespace doppio

@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <system_error>
 
+#include "core/base/error_kind.h"
+
 namespace doppio::io {
 namespace {
 
@@ -26,7 +28,7 @@ auto OnPath(const std::string& path, const F& action) {
   try {
     return action();
   } catch (const std::system_error& error) {
-    Fail(path, ": ", error.code().message());
+    FailAs(ErrorKind::kIo, path, ": ", error.code().message());
   }
 }
 
@@ -45,7 +47,7 @@ std::string ResolvePath(const WorkspaceOptions& options, const std::string& path
   return OnPath(named, [&] {
     const fs::path top = fs::canonical(ToPath(root)), real = FollowLinks(ToPath(named));
     // A link that remains is a dangling one, and a write would follow it to anywhere.
-    DOPPIO_CHECK(std::ranges::mismatch(top, real).in1 == top.end() && !fs::is_symlink(real),
+    DOPPIO_CHECK_AS(kInvalidModel, std::ranges::mismatch(top, real).in1 == top.end() && !fs::is_symlink(real),
                  Quoted(path), " leads outside the root folder ", Quoted(FromPath(top)),
                  "; the host can allow that with allow_outside_root");
     return FromPath(real);

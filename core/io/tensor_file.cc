@@ -5,6 +5,7 @@
 #include "core/io/npy.h"
 #include "core/io/safetensors.h"
 #include "core/io/signatures.h"
+#include "core/base/error_kind.h"
 
 namespace doppio {
 namespace {
@@ -31,7 +32,7 @@ BlobMap ReadBlobs(const std::string& path, const ReadOptions& options) {
                        [&](const io::Input& file) { return ParseBlobs(file, path, options); });
 }
 
-TensorMap ReadTensors(const std::string& path, const ReadOptions& options) {
+TensorMap ReadTensors(const std::string& path, const ReadOptions& options) try {
   TensorMap tensors;
   for (const auto& [name, blob] : ReadBlobs(path, options)) {
     DOPPIO_CHECK(blob.is_tensor(), path, ": ", Quoted(name), " is ", blob.Describe(),
@@ -39,6 +40,8 @@ TensorMap ReadTensors(const std::string& path, const ReadOptions& options) {
     tensors[name] = blob.tensor();
   }
   return tensors;
+} catch (...) {
+  RethrowAs(ErrorKind::kInvalidModel);
 }
 
 BlobMap io::ParseAnyTensorFile(const Input& input, const std::string& source, Metadata* metadata) {
@@ -51,7 +54,7 @@ BlobMap ReadAnyTensorFile(const std::string& path) {
                        [&](const io::Input& file) { return io::ParseAnyTensorFile(file, path); });
 }
 
-void WriteBlobs(const std::string& path, const BlobMap& blobs, FileFormat format) {
+void WriteBlobs(const std::string& path, const BlobMap& blobs, FileFormat format) try {
   if (format == FileFormat::kUnknown) format = TensorFormatOfPath(path);
   if (format == FileFormat::kMinidb) return WriteMinidb(path, blobs);
   if (format != FileFormat::kNpy) return WriteSafetensors(path, blobs);
@@ -60,6 +63,8 @@ void WriteBlobs(const std::string& path, const BlobMap& blobs, FileFormat format
   DOPPIO_CHECK(blob.is_tensor(), path, ": .npy cannot hold ", Quoted(name), ", which is ",
                blob.Describe());
   io::Within(Quoted(name), [&path, &tensor = blob.tensor()] { WriteNpy(path, tensor); });
+} catch (...) {
+  RethrowAs(ErrorKind::kUnsupported);
 }
 
 }  // namespace doppio

@@ -2,6 +2,7 @@
 #include <iterator>
 
 #include "core/io/net_syntax.h"
+#include "core/base/error_kind.h"
 
 // Protobuf keeps a tree of locations for all the text that it parses at once. For a large net that
 // tree costs more than the parsing, unless the text comes in parts small enough for the cache.
@@ -69,7 +70,7 @@ NetSpec ParseInParts(std::string_view text, std::string_view source) {
 
 }  // namespace
 
-NetSpec ParseTextNet(std::string_view content, std::string_view source) {
+NetSpec ParseTextNet(std::string_view content, std::string_view source) try {
   try {
     return ParseInParts(content, source);
   } catch (const Error&) {
@@ -77,6 +78,8 @@ NetSpec ParseTextNet(std::string_view content, std::string_view source) {
     NetDef def;
     return ParsePart(content, {source}, def);
   }
+} catch (...) {
+  RethrowAs(ErrorKind::kInvalidModel);
 }
 
 }  // namespace doppio::io

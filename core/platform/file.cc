@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "doppio/error.h"
+#include "core/base/error_kind.h"
 
 namespace doppio::platform {
 namespace {
@@ -18,7 +19,7 @@ thread_local std::vector<std::shared_ptr<File>>* held_back = nullptr;
 
 File::File(std::string path, Use use) : path_(std::move(path)) {
   // The system would stop reading the name at a null, and open some other file.
-  DOPPIO_CHECK(!path_.empty() && path_.find('\0') == std::string::npos, "expected a path, got ",
+  DOPPIO_CHECK_AS(kIo, !path_.empty() && path_.find('\0') == std::string::npos, "expected a path, got ",
                Quoted(path_));
   Open(use);
   if (use == Use::kRead) opened_ = CurrentStatus();

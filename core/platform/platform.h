@@ -29,8 +29,6 @@ void PreferHugePages(const void* start, size_t bytes);
 // Has the allocator take the main thread's next 128 MB from huge pages, where it can. That spares
 // most of the page faults of loading a model. It acts on the whole process, so it is for programs.
 DOPPIO_API void GrowHeapInHugePages();
-// Gives the allocator's free memory back to the system, where it would otherwise keep it.
-void ReturnFreeMemory();
 
 // The content of a file or a pipe. Throws if the file is changed meanwhile.
 DOPPIO_API std::string ReadWholeFile(const std::string& path);

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "doppio/error.h"
+#include "core/base/error_kind.h"
 
 namespace doppio::platform {
 
@@ -12,7 +13,7 @@ TemporaryFolder::TemporaryFolder() {
   std::random_device random;
   const std::filesystem::path path =
       std::filesystem::temp_directory_path(error) / Text("doppio_", random(), "_", random());
-  DOPPIO_CHECK(!error && std::filesystem::create_directory(path, error),
+  DOPPIO_CHECK_AS(kIo, !error && std::filesystem::create_directory(path, error),
                "cannot make a temporary folder: ", error.message());
   std::filesystem::permissions(path, std::filesystem::perms::owner_all, error);
   const std::u8string text = path.generic_u8string();

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/base/edit_distance.h"
+#include "core/base/error_kind.h"
 
 namespace doppio {
 namespace {
@@ -140,7 +141,7 @@ void CheckUnknownArgument(const Schema& schema, const OpSpec& spec, const Argume
                Quoted(related[0]->name), " in `doppio ops ", schema.name, "`");
   const bool takes_floats =
       !schema.inputs.empty() && (schema.inputs[0].types.bits & types::kQuantized.bits) == 0;
-  DOPPIO_CHECK(!spec.engine.starts_with("DNNLOWP") || !takes_floats ||
+  DOPPIO_CHECK_AS(kUnsupported, !spec.engine.starts_with("DNNLOWP") || !takes_floats ||
                    schema.name.starts_with("Int8") || !Lists(kDnnlowpOptions, arg.name),
                "the argument ", Quoted(arg.name), " asks the engine DNNLOWP to quantize a float ",
                "operator, which is not supported; use the Int8 operators, or `doppio quantize`");

@@ -7,6 +7,7 @@
 #include "core/tensor/vocabulary.h"
 #include "doppio/detail/blob.h"
 #include "doppio/limits.h"
+#include "core/base/error_kind.h"
 
 namespace doppio {
 
@@ -15,7 +16,7 @@ Storage::Storage() {
   version.storage = count.fetch_add(1, std::memory_order_relaxed) + 1;
 }
 
-Tensor Tensor::Borrow(std::span<const std::byte> bytes, const TensorType& type) {
+Tensor Tensor::Borrow(std::span<const std::byte> bytes, const TensorType& type) try {
   DOPPIO_CHECK(type.dtype != DType::kUndefined, "a tensor needs a dtype");
   Validate(type);
   const size_t element = SizeOf(type.dtype);
@@ -30,6 +31,8 @@ Tensor Tensor::Borrow(std::span<const std::byte> bytes, const TensorType& type) 
   TensorBinder::Retype(tensor, type);
   tensor.data_ = bytes.empty() ? &kNoValues : bytes.data();
   return tensor;
+} catch (...) {
+  RethrowAs(ErrorKind::kInvalidInput);
 }
 
 Tensor Tensor::Adopt(std::span<const std::byte> bytes, const TensorType& type,

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "doppio/limits.h"
+#include "core/base/error_kind.h"
 
 namespace doppio {
 namespace {
@@ -55,7 +56,7 @@ void Validate(const TensorType& type) {
     if (dim > 0) bytes *= static_cast<double>(dim);
   }
   const int64_t limit = GetMemoryLimits().tensor_bytes;
-  DOPPIO_CHECK(bytes <= static_cast<double>(limit), "a tensor of ", type.dtype, type.shape,
+  DOPPIO_CHECK_AS(kOutOfResources, bytes <= static_cast<double>(limit), "a tensor of ", type.dtype, type.shape,
                " is past the limit of ", limit, " bytes for one tensor");
   if (type.quantization) ValidateQuantization(type);
 }

@@ -5,6 +5,7 @@
 
 #include "doppio/limits.h"
 #include "doppio/schema.h"
+#include "core/base/error_kind.h"
 
 namespace doppio::internal {
 namespace {
@@ -96,7 +97,7 @@ class StepLoader {
 }  // namespace
 
 std::vector<PlanStep> LoadPlan(const PlanDef& plan, const io::Provenance& from,
-                               Workspace& workspace, PlanNets& nets) {
+                               Workspace& workspace, PlanNets& nets) try {
   for (int i = 0; i < plan.network_size(); ++i) {
     const io::Provenance inner = from.OfField(plan, PlanDef::kNetworkFieldNumber, i);
     NetSpec net = io::ToSpec(plan.network(i), inner);
@@ -114,6 +115,8 @@ std::vector<PlanStep> LoadPlan(const PlanDef& plan, const io::Provenance& from,
                                 from.OfField(plan, PlanDef::kExecutionStepFieldNumber, i), 1));
   }
   return steps;
+} catch (...) {
+  RethrowAs(ErrorKind::kInvalidModel);
 }
 
 }  // namespace doppio::internal

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/base/error_kind.h"
+
 namespace doppio {
 namespace {
 
@@ -229,7 +231,7 @@ WindowGeometry Window::Forward(std::span<const int64_t> input,
 
 WindowGeometry Window::Transposed(std::span<const int64_t> input,
                                   std::span<const int64_t> weights) const {
-  DOPPIO_CHECK(legacy_pad < kCaffePooling, "a transposed window does not support legacy_pad ",
+  DOPPIO_CHECK_AS(kUnsupported, legacy_pad < kCaffePooling, "a transposed window does not support legacy_pad ",
                legacy_pad);
   return Measure(*this, input, weights, [&](WindowAxis& axis, size_t i) {
     DOPPIO_CHECK(axis.dilation == 1, "a transposed window needs a dilation of 1 but got ",

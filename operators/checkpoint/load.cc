@@ -4,6 +4,7 @@
 #include "doppio/tensor_file.h"
 #include "doppio/workspace.h"
 #include "operators/checkpoint/location.h"
+#include "core/base/error_kind.h"
 
 namespace doppio {
 namespace {
@@ -17,7 +18,7 @@ struct Load : DbLocation {
 
   void Configure(Setup& setup) {
     const OpSpec& spec = setup.spec();
-    DOPPIO_CHECK(spec.inputs.empty(), "database readers are not supported; name the file in db");
+    DOPPIO_CHECK_AS(kUnsupported, spec.inputs.empty(), "database readers are not supported; name the file in db");
     Format();
     if (dbs.empty()) dbs = {db};
     for (const std::string& path : dbs) DOPPIO_CHECK(!path.empty(), "db or dbs must name a file");

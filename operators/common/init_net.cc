@@ -6,6 +6,7 @@
 #include "core/io/element.h"
 #include "core/io/file.h"
 #include "doppio/model_file.h"
+#include "core/base/error_kind.h"
 
 namespace doppio {
 namespace {
@@ -91,7 +92,7 @@ OpSpec FillOf(const std::string& name, const Blob& blob) {
 
 }  // namespace
 
-NetSpec MakeInitNet(const BlobMap& blobs) {
+NetSpec MakeInitNet(const BlobMap& blobs) try {
   const cpu::FloatMode mode;
   NetSpec net{.name = "init"};
   for (const auto& entry : blobs) {
@@ -99,6 +100,8 @@ NetSpec MakeInitNet(const BlobMap& blobs) {
                                  [&] { return FillOf(entry.first, entry.second); }));
   }
   return net;
+} catch (...) {
+  RethrowAs(ErrorKind::kUnsupported);
 }
 
 }  // namespace doppio

@@ -221,7 +221,7 @@ void CompileSubgraphs(Graph& graph) {
     try {
       graph.SetInputs(node, op->CompileWithWeights(node->inputs));
     } catch (const Error& error) {
-      Fail(graph.Describe(*node), ": ", error.what());
+      FailAs(error.kind(), graph.Describe(*node), ": ", error.what());
     }
     node->unlisted_inputs = 0;
   }

@@ -2,6 +2,7 @@
 
 #include "kernels/common/window.h"
 #include "operators/pad/pad.h"
+#include "core/base/error_kind.h"
 
 namespace doppio {
 namespace {
@@ -39,7 +40,7 @@ struct PadImage {
 
   void Validate() const {
     DOPPIO_CHECK(legacy_pad == 0, "expected explicit pads but got the legacy_pad ", legacy_pad);
-    DOPPIO_CHECK(!global_pooling, "padding does not support global_pooling");
+    DOPPIO_CHECK_AS(kUnsupported, !global_pooling, "padding does not support global_pooling");
     op.Validate();
   }
 

@@ -24,7 +24,7 @@ struct AsGiven {
     node.schema = schema;
     node.op = schema->copy(op.get());
     node.origins = failed.step->origins;
-    node.origins[0].rethrow = nullptr;
+    node.origins[0].translator = nullptr;
     std::vector<Value> values(inputs.size() + static_cast<size_t>(failed.output_count));
     for (size_t i = 0; i < values.size(); ++i) {
       (i < inputs.size() ? node.inputs : node.outputs).push_back(&values[i]);
@@ -40,6 +40,7 @@ struct AsGiven {
     }
     ThreadPool no_workers(1);
     internal::LoneCall call(*failed.environment->header, node, no_workers);
+    if (failed.environment->plan != nullptr) call.BlameRequest();
     call.Infer();
     call.Rethrow();
   }
@@ -62,7 +63,7 @@ void ReportErrorsAsGiven(Node& node, const std::vector<size_t>& transposed) {
     if (input->tensor() != nullptr) value.type = input->tensor()->type();
   }
   for (const size_t i : transposed) given->inputs[i].transposed = true;
-  node.origins[0].rethrow = [given](const internal::Call& call) { given->Rethrow(call); };
+  node.origins[0].translator = std::make_shared<internal::ErrorTranslator>(internal::ErrorTranslator{[given](const internal::Call& call) { given->Rethrow(call); }});
 }
 
 }  // namespace doppio

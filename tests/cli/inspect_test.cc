@@ -22,12 +22,12 @@ op { type: "Int8Quantize" input: "r" output: "y" })");
 TEST_F(InspectTest, CheckDescribesASoundNet) {
   const std::string text = Succeeds("check " + model_ + "--input_shapes=x=4x3");
   ExpectContains(text, "Inputs:\n  \"x\" float[4, 3]\nOutputs:\n  \"y\" uint8[4, 5] (scale 1");
-  ExpectContains(text, "Weights: 2, of 80 B\nActivations: 208 B");
+  ExpectContains(text, "Activations: 208 B");
   ExpectContains(text, "the engine \"CUDNN\" is ignored");
   ExpectContains(text, "net.pbtxt:2: Relu (operator 1): the argument \"order\" is ignored");
   ExpectContains(Succeeds("check " + model_ + "--input_shapes=x=4x3 --json"),
                  R"("shape":[4,5],"quantized":false}],"multiply_adds":60.0})");
-  ExpectContains(Succeeds("check " + model_), "\"x\" (type unknown)");
+  ExpectContains(Succeeds("check " + model_), "\"x\" float[?, 3]");
 }
 
 TEST_F(InspectTest, CheckListsEveryProblemWithItsLine) {

@@ -146,6 +146,7 @@ TEST_P(RandomGraphTest, RewrittenPredictorMatchesListOrder) {
     for (int run = 0; run < 4; ++run) {
       for (int i = 0; i < 2; ++i) {
         const Numbers& values = blobs[Name(i)] = test.NewValues();
+        if (std::ranges::count(predictor.inputs(), Name(i)) == 0) continue;
         workspace.Feed(Name(i), Tensor::Borrow<int64_t>(values, {std::ssize(values)}));
       }
       const Blobs before = blobs;

@@ -5,7 +5,8 @@
 #include "doppio/doppio.h"
 #include "doppio/profiler.h"
 
-// The code of docs/embedding.md, which runs beside the nets of docs/writing-nets.md.
+// The code of docs/embedding.md and docs/models.md, which runs beside the nets of
+// docs/writing-nets.md.
 
 namespace {
 
@@ -17,6 +18,13 @@ doppio::Predictor LoadLayer() {
 std::vector<float> Copy(std::span<const float> values) { return {values.begin(), values.end()}; }
 
 const std::vector<float> kRight = {2, 6};
+
+TEST(ModelsTest, TheSignature) {
+  const auto predictor = doppio::Predictor::Load(
+      {.net = "layer.pbtxt", .init_net = "layer_init.pbtxt"}, {.expected_inputs = {{"x"}}});
+  const doppio::TensorSpec& x = predictor.signature().inputs[0];  // float[?, 3]
+  EXPECT_EQ(ToString(x), "float[?, 3]");
+}
 
 TEST(EmbeddingTest, OneCallPerRequest) {
   const doppio::Predictor predictor = LoadLayer();

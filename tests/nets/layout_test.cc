@@ -95,8 +95,8 @@ class MapNet {
     return ExpectRewriteKeepsResults(text_, weights_, inputs_, {1e-3, 1e-3});
   }
   void ExpectError(std::string_view text) const {
-    const Predictor predictor({ParseNet(text_), BlobMap(weights_.begin(), weights_.end())});
-    ExpectThrows([&] { predictor.Run(inputs_); }, text);
+    const Model model{ParseNet(text_), BlobMap(weights_.begin(), weights_.end())};
+    ExpectThrows([&] { Predictor(model).Run(inputs_); }, text);
   }
   int64_t Transpositions() const {
     NetSpec spec = ParseNet(text_);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,6 +13,7 @@
 
 namespace doppio {
 
+class Graph;
 class Workspace;
 struct RunOptions;
 
@@ -33,6 +35,8 @@ class DOPPIO_API Net {
     bool rewrite = true;
     std::shared_ptr<ThreadPool> pool{};  // For folding and packing; null for the default pool.
     OffloadOptions backend{};            // Naming one implies `rewrite`.
+    // Sees the checked graph before it is rewritten, and may throw to refuse it.
+    std::function<void(const Graph&)> inspect{};
   };
 
   explicit Net(NetSpec spec);

@@ -86,7 +86,7 @@ void* LoadPlugin(const std::string& path) {
   const std::string file = path.find('/') == std::string::npos ? "./" + path : path;
   if (void* const library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
   const std::string reason = dlerror();
-  Fail("cannot load the plugin ", path, ": ", reason);
+  FailAs(ErrorKind::kIo, "cannot load the plugin ", path, ": ", reason);
 }
 
 AnyFunction FindFunction(void* library, const char* name) {
@@ -94,12 +94,6 @@ AnyFunction FindFunction(void* library, const char* name) {
 }
 
 std::vector<std::string> Utf8Arguments(int argc, char** argv) { return {argv, argv + argc}; }
-
-void ReturnFreeMemory() {
-#ifdef __GLIBC__
-  malloc_trim(0);
-#endif
-}
 
 bool StandardErrorIsTerminal() { return isatty(STDERR_FILENO) == 1; }
 

@@ -45,7 +45,7 @@ void* LoadPlugin(const std::string& path) {
   const HMODULE library = LoadLibraryExW(file.c_str(), nullptr, LOAD_WITH_ALTERED_SEARCH_PATH);
   if (library != nullptr) return library;
   const std::string reason = LastFailure();
-  Fail("cannot load the plugin ", path, ": ", reason);
+  FailAs(ErrorKind::kIo, "cannot load the plugin ", path, ": ", reason);
 }
 
 AnyFunction FindFunction(void* library, const char* name) {
@@ -62,8 +62,6 @@ std::vector<std::string> Utf8Arguments(int, char**) {
   LocalFree(wide);
   return arguments;
 }
-
-void ReturnFreeMemory() { HeapCompact(GetProcessHeap(), 0); }
 
 bool StandardErrorIsTerminal() {
   DWORD mode = 0;

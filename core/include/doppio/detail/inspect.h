@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "doppio/graph.h"
-#include "doppio/predictor.h"
+#include "doppio/model_file.h"
 
 // What can be told about a model without running it.
 
@@ -17,12 +17,15 @@ struct InspectOptions {
   std::map<std::string, TensorType> input_types{};  // As far as they are known.
   std::vector<std::string> outputs{};               // As in PredictorOptions.
   OffloadOptions backend{};
+  std::vector<TensorSpec> expected_inputs{};
 };
 
 struct DOPPIO_API NetReport {
   struct BlobInfo {
     std::string name;
     std::optional<TensorType> type;
+    TensorSpec spec{};     // Of an input or an output: what holds for any request.
+    std::string source{};  // Of a weight, as in Model::weight_sources.
   };
   struct OperatorInfo {
     Origin origin;
@@ -47,6 +50,9 @@ struct DOPPIO_API NetReport {
 };
 
 DOPPIO_API NetReport CheckNet(Model model, const InspectOptions& options = {});
+// The same for all the nets of a plan together, and for its steps. `model` has its weights.
+DOPPIO_API NetReport CheckPlan(const ModelFile& file, const Model& model,
+                               const InspectOptions& options = {});
 
 // The net in Graphviz's language, as written or as it runs, with the types that can be inferred on
 // its edges. Operators with problems are drawn in red, and then the net cannot be rewritten.

@@ -1,0 +1,81 @@
+#include "core/loading/load_plan.h"
+
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "core/base/error_kind.h"
+#include "core/io/net_proto.h"
+#include "core/loading/assemble.h"
+#include "core/loading/init_net.h"
+
+namespace doppio {
+namespace {
+
+// Turns the fills into operators that leave their blobs alone. Removing them would shift the other
+// operators against their lines in the text.
+std::shared_ptr<const PlanDef> WithoutFills(const PlanDef& plan, const loading::NameSet& names) {
+  const auto changed = std::make_shared<PlanDef>(plan);
+  for (NetDef& net : *changed->mutable_network()) {
+    for (OperatorDef& op : *net.mutable_op()) {
+      if (op.output_size() != 1 || !names.contains(op.output(0))) continue;
+      op.set_type("Alias");
+      op.add_input(op.output(0));
+      op.clear_arg();
+    }
+  }
+  return changed;
+}
+
+}  // namespace
+
+std::vector<NetSpec> NetsOfPlan(const ModelFile& file) {
+  const PlanDef& plan = *file.plan;
+  const io::Provenance from{file.net.source, file.plan_locations.get()};
+  std::vector<NetSpec> nets;
+  for (int i = 0; i < plan.network_size(); ++i) {
+    nets.push_back(
+        io::ToSpec(plan.network(i), from.OfField(plan, PlanDef::kNetworkFieldNumber, i)));
+  }
+  return nets;
+}
+
+Model LoadPlanWeights(ModelFile& file, const ModelPaths& paths,
+                      const PredictorOptions& options) try {
+  const bool given = !paths.weights.empty();
+  if (!given && paths.init_net.empty()) return {};
+  ModelFile whole = file;
+  loading::WeightSources sources = loading::ReadParts(whole, paths, options);
+  // All nets as one, and those that only fill blobs, which are the plan's own init nets.
+  NetSpec fills{.source = file.net.source};
+  loading::NameSet reads;
+  for (const NetSpec& net : NetsOfPlan(file)) {
+    if (loading::ReadsNothing(net)) {
+      fills.ops.insert(fills.ops.end(), net.ops.begin(), net.ops.end());
+    } else if (whole.net.external_inputs.empty()) {
+      whole.net.external_inputs = net.external_inputs;
+    }
+    whole.net.ops.insert(whole.net.ops.end(), net.ops.begin(), net.ops.end());
+    loading::VisitOperators(
+        net, [&](const OpSpec& op) { reads.insert(op.inputs.begin(), op.inputs.end()); });
+  }
+  if (given) {
+    loading::NameSet replaced = loading::FilledBlobs(whole.net);
+    std::erase_if(replaced, [&](const std::string& name) { return !whole.weights.contains(name); });
+    if (!replaced.empty()) file.plan = WithoutFills(*file.plan, replaced);
+    loading::CheckShapesOfFills(fills, whole.weights);
+    sources.Trace(fills);
+  }
+  // Every blob of a plan may be fetched, so the check below covers all that any net reads.
+  PredictorOptions unchecked = options;
+  unchecked.partial_weights = true;
+  Model model = loading::Assemble(std::move(whole), sources, given, unchecked);
+  for (const std::string& name : options.inputs) reads.erase(name);
+  if (given && !options.partial_weights) sources.CheckComplete(reads);
+  model.net = {};
+  return model;
+} catch (...) {
+  RethrowAs(ErrorKind::kInvalidModel);
+}
+
+}  // namespace doppio

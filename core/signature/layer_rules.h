@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+
+#include "core/signature/partial_types.h"
+
+// What Caffe2's layers demand of inputs whose rank is unknown, which no trial of Infer can find out.
+
+namespace doppio::signature {
+
+// FC and its variants, with constant weights.
+struct FullyConnected {
+  int axis;
+  int64_t depth, columns;
+};
+std::optional<FullyConnected> AsFullyConnected(const Node& node);
+
+// For a convolution with constant weights, the rank and the channels of its input.
+std::optional<Shape> ConvolutionInput(const Node& node);
+
+// Gives the inputs of an embedding lookup their rank, and its indices their range.
+void DemandOfLookup(const Node& node, PartialTypes& types);
+
+// Gives the inputs of a Concat what follows from each other, and from `output` if that is not null.
+// False if the node is no Concat.
+bool DemandOfConcat(const Node& node, const Shape* output, PartialTypes& types);
+
+// Narrows the ids that a value may hold.
+void RestrictIds(PartialType& type, Range ids);
+
+}  // namespace doppio::signature

@@ -1,0 +1,98 @@
+#include <gtest/gtest.h>
+
+#include <map>
+
+#include "doppio/doppio.h"
+#include "doppio/testing/op_tester.h"
+#include "tests/nets/net_text.h"
+
+namespace doppio {
+namespace {
+
+using Shapes = std::map<std::string, Shape>;
+
+Predictor Load(const std::string& net, const Shapes& weights, const PredictorOptions& options = {}) {
+  BlobMap blobs;
+  for (const auto& [name, shape] : weights) blobs[name] = RandomTensor({DType::kFloat, shape}, 1, 2);
+  return Predictor(MakeModel({}, ParseNet(net), blobs, options), options);
+}
+
+std::string Describe(const Predictor& predictor) {
+  std::vector<std::string> specs;
+  for (const auto* list : {&predictor.signature().inputs, &predictor.signature().outputs}) {
+    for (const TensorSpec& spec : *list) specs.push_back(Text(spec.name, ' ', spec));
+  }
+  return Join(specs, "; ");
+}
+
+const std::string kConv = Op("Conv", "x k", "c", Arg("kernel", "i: 3"));
+const std::string kPool = Op("AveragePool", "c", "p", Arg("global_pooling", "i: 1"));
+
+TEST(SignatureTest, OfTheExampleRanker) {
+  const std::string path = DOPPIO_SOURCE_DIR "/examples/service/ranker";
+  EXPECT_EQ(Describe(Predictor::Load(path + "_init.pbtxt", path + ".pbtxt")),
+            "dense float[?, 13]; history_ids int64 or int32[?], ids 0 to 9999; history_lengths "
+            "int32[?]; item_ids int64 or int32[?], ids 0 to 9999; item_lengths int32[?]; scores "
+            "float[?, 1]");
+}
+
+TEST(SignatureTest, AConvolutionFixesOnlyTheChannels) {
+  const Shapes weights = {{"k", {8, 3, 3, 3}}, {"w", {5, 8}}, {"b", {5}}};
+  const std::string head = kConv + kPool + Op("FC", "p w b", "y");
+  EXPECT_EQ(Describe(Load(head, weights)), "x float[?, 3, ?, ?]; y float[?, 5]");
+  EXPECT_EQ(Describe(Load(Op("NHWC2NCHW", "image", "x") + head, weights)),
+            "image float[?, ?, ?, 3]; y float[?, 5]");
+  const PredictorOptions stated{.expected_inputs = {{.name = "x", .shape = Shape{-1, 3, 9, 7}}}};
+  EXPECT_EQ(Describe(Load(kConv, weights, stated)), "x float[?, 3, 9, 7]; c float[?, 8, 7, 5]");
+}
+
+TEST(SignatureTest, APlaceholderGivesAllButTheBatch) {
+  const Predictor predictor = Load(kConv, {{"k", {8, 3, 3, 3}}, {"x", {2, 3, 9, 7}}}, {.inputs = {"x"}});
+  EXPECT_EQ(Describe(predictor), "x float[?, 3, 9, 7]; c float[?, 8, 7, 5]");
+  EXPECT_EQ(predictor.Run({{"x", RandomTensor({DType::kFloat, {1, 3, 3, 3}}, 0, 1)}}).at("c").size(), 8);
+}
+
+TEST(SignatureTest, ALayersDemandReachesTheInputsBeforeIt) {
+  const Shapes weights = {{"mean", {4}}, {"table", {50, 6}}, {"small", {20, 1}}, {"w", {2, 11}}, {"b", {2}}};
+  EXPECT_EQ(Describe(Load(Op("Sub", "raw mean", "centred") + Op("Relu", "centred", "dense") +
+                              Op("SparseLengthsSum", "table ids n", "e") +
+                              Op("SparseLengthsSum", "small ids n", "f") +
+                              Op("Concat", "dense e f", "all sizes") + Op("FC", "all w b", "y"),
+                          weights, {.outputs = {"y"}})),
+            "raw float[?, 4]; ids int64 or int32[?], ids 0 to 19; n int32[?]; y float[?, 2]");
+  EXPECT_EQ(Describe(Load(Op("Cast", "any", "x", Arg("to", "i: 1")) + Op("FC", "x w b", "y"), weights)),
+            "any [?, 11]; y float[?, 2]");
+  EXPECT_EQ(Describe(Load(Op("Add", "a c", "y"), {})),
+            "a (type unknown); c (type unknown); y (type unknown)");
+}
+
+TEST(SignatureTest, AWeightThatFitsNoRequestFailsAtLoad) {
+  const Shapes right = {{"k", {8, 3, 3, 3}}, {"k2", {4, 8, 3, 3}}, {"scale", {4}}, {"four", {4}},
+                        {"w", {5, 4}},       {"b", {5}},           {"shift", {5}}, {"v", {2, 5}},
+                        {"two", {2}},        {"m", {2, 7}}};
+  const std::string net =
+      kConv + Op("Relu", "c", "c") + Op("Conv", "c k2", "d", Arg("kernel", "i: 3")) +
+      Op("SpatialBN", "d scale four four four", "c", Arg("is_test", "i: 1")) + kPool +
+      Op("FC", "p w b", "h") + Op("Add", "h shift", "h") + Op("FC", "h v two", "z") +
+      Op("MatMul", "z m", "y");
+  EXPECT_EQ(Describe(Load(net, right)), "x float[?, 3, ?, ?]; y float[?, 7]");
+  const Shapes wrong = {{"k2", {4, 9, 3, 3}}, {"scale", {3}}, {"w", {5, 6}}, {"b", {4}},
+                        {"shift", {6}},       {"v", {2, 10}}, {"m", {3, 7}}};
+  for (const auto& [name, shape] : wrong) {
+    Shapes weights = right;
+    weights[name] = shape;
+    EXPECT_THROW(Load(net, weights), InvalidModel) << name;
+    ExpectThrows([&] { Load(net, weights); }, Quoted(name));
+  }
+}
+
+TEST(SignatureTest, AWeightThatFitsOnlyOneSizeLoads) {
+  const Shapes weights = {{"k", {8, 3, 3, 3}}, {"w", {5, 8 * 35}}, {"b", {5}}, {"mask", {8, 5, 7}}};
+  const Tensor x = RandomTensor({DType::kFloat, {2, 3, 7, 9}}, 0, 1);
+  for (const std::string& last : {Op("FC", "c w b", "y"), Op("Mul", "c mask", "y", Arg("broadcast", "i: 1"))}) {
+    EXPECT_EQ(Load(kConv + last, weights).Run({{"x", x}}).at("y").dim(0), 2);
+  }
+}
+
+}  // namespace
+}  // namespace doppio
