@@ -3,7 +3,9 @@
 #include <httplib.h>
 
 #include <chrono>
+#include <condition_variable>
 #include <mutex>
+#include <string>
 
 #include "doppio/predictor.h"
 
@@ -12,7 +14,8 @@
 //   {"candidates": [{"dense": [13 numbers], "history": [ids], "item": [ids]}, ...]}
 //   {"scores": [0.51, ...]}
 //
-// A bad request gets status 400 and {"error": "..."}, and one that takes too long gets 503.
+// A failure gets {"error": "..."}, with the status 400 for a bad request, 413 for one over 1 MiB,
+// 500 for a fault of the model, 503 when the server is overloaded and 504 past the time limit.
 class RankingService {
  public:
   RankingService(doppio::Predictor model, std::chrono::milliseconds time_limit);
@@ -24,10 +27,14 @@ class RankingService {
 
  private:
   doppio::Predictor Model();
-  void Rank(const httplib::Request& request, httplib::Response& response);
+  // Waits for a core first, so that many connections do not make each other late.
+  doppio::TensorMap Run(const doppio::TensorMap& inputs);
+  void Rank(const std::string& body, httplib::Response& response);
 
   const std::chrono::milliseconds time_limit_;
   std::mutex mutex_;
+  std::condition_variable core_freed_;
+  unsigned free_cores_;      // Guarded by mutex_.
   doppio::Predictor model_;  // Guarded by mutex_.
   httplib::Server server_;
 };

@@ -3,8 +3,10 @@
 #include <gtest/gtest.h>
 
 #include <cstdio>
+#include <list>
 #include <thread>
 
+#include "doppio/limits.h"
 #include "doppio/net_file.h"
 
 namespace {
@@ -38,6 +40,7 @@ class RunningService {
  public:
   RunningService(const doppio::Predictor& model, std::chrono::milliseconds time_limit)
       : service(model, time_limit), port_(service.server().bind_to_any_port("127.0.0.1")) {
+    service.server().set_keep_alive_timeout(3600);
     thread_ = std::thread([this] { service.server().listen_after_bind(); });
   }
   ~RunningService() {
@@ -51,6 +54,8 @@ class RunningService {
         httplib::Client("127.0.0.1", port_).Post("/rank", body, "application/json");
     return result ? std::pair(result->status, result->body) : std::pair(0, std::string());
   }
+
+  int port() const { return port_; }
 
   RankingService service;
 
@@ -85,6 +90,7 @@ TEST(RankingServiceTest, RefusesBadRequestsAndGoesOn) {
   const auto [status, body] = running.Post(Request(10000));
   EXPECT_EQ(status, 400);
   EXPECT_NE(body.find("10000"), std::string::npos) << body;
+  EXPECT_EQ(body.find("pbtxt"), std::string::npos) << body;
   EXPECT_EQ(running.Post("{\"candidates\": [\xff").first, 400);
   EXPECT_EQ(running.Post(R"({"candidates": [{"dense": [1]}]})").first, 400);
   EXPECT_EQ(running.Post(R"({"candidates": []})").second, R"({"scores":[]})");
@@ -92,7 +98,54 @@ TEST(RankingServiceTest, RefusesBadRequestsAndGoesOn) {
 
 TEST(RankingServiceTest, GivesUpAtTheTimeLimit) {
   EXPECT_EQ(RunningService(LoadRanker(1), std::chrono::milliseconds(0)).Post(Request(1)).first,
-            503);
+            504);
+}
+
+TEST(RankingServiceTest, TellsItsOwnFailuresFromTheClients) {
+  RunningService running(LoadRanker(1), std::chrono::hours(1));
+  const doppio::MemoryLimits limits = doppio::GetMemoryLimits();
+  doppio::SetMemoryLimits({limits.tensor_bytes, doppio::MemoryInUse() + 1});
+  EXPECT_EQ(running.Post(Request(1)).first, 503);
+  doppio::SetMemoryLimits(limits);
+
+  running.service.Replace(doppio::Predictor::Load(
+      EXAMPLE_DIR "/ranker_init.pbtxt", EXAMPLE_DIR "/ranker.pbtxt", {.outputs = {"logits"}}));
+  EXPECT_EQ(running.Post(Request(1)).first, 500);
+}
+
+TEST(RankingServiceTest, IdleConnectionsDoNotHoldUpOthers) {
+  const RunningService running(LoadRanker(1), std::chrono::hours(1));
+  std::list<httplib::Client> idle;
+  for (size_t i = 0; i < CPPHTTPLIB_THREAD_POOL_COUNT + 4; ++i) {
+    httplib::Client& client = idle.emplace_back("127.0.0.1", running.port());
+    client.set_keep_alive(true);
+    const httplib::Result result = client.Post("/rank", Request(1), "application/json");
+    ASSERT_TRUE(result && result->status == 200) << i;
+  }
+}
+
+TEST(RankingServiceTest, LimitsChunkedBodiesToo) {
+  const RunningService running(LoadRanker(1), std::chrono::hours(1));
+  const auto post = [&](size_t spaces) {
+    const std::string body = std::string(spaces, ' ') + Request(1);
+    const auto chunks = [&](size_t /*offset*/, httplib::DataSink& sink) {
+      sink.write(body.data(), body.size());
+      sink.done();
+      return true;
+    };
+    const httplib::Result result =
+        httplib::Client("127.0.0.1", running.port()).Post("/rank", chunks, "application/json");
+    return result ? result->status : 0;
+  };
+  EXPECT_EQ(post(100), 200);
+  EXPECT_EQ(post(1 << 20), 413);
+}
+
+TEST(RankingServiceTest, ASecondCopyCannotTakeThePort) {
+  const RunningService running(LoadRanker(1), std::chrono::hours(1));
+  ASSERT_EQ(running.Post(Request(1)).first, 200);
+  RankingService second(LoadRanker(1), std::chrono::hours(1));
+  EXPECT_FALSE(second.server().bind_to_port("127.0.0.1", running.port()));
 }
 
 }  // namespace
