@@ -28,7 +28,8 @@ int Bench(Operands operands) {
   if (job.inputs.empty()) {
     AddRandomInputs(predictor.signature(), job.inputs);
     for (const auto& [name, tensor] : job.inputs) {
-      if (Rank() == 0 && !FLAGS_json) Print(Text("random input ", Quoted(name), ' ', tensor.type(), '\n'));
+      if (Rank() == 0 && !FLAGS_json)
+        Print(Text("random input ", Quoted(name), ' ', tensor.type(), '\n'));
     }
   }
   Workspace workspace = FedWorkspace(predictor, job.inputs);
@@ -80,7 +81,9 @@ const bool kRegistered = Register({
     .name = "bench",
     .operands = "NET",
     .summary = "Times a net.",
-    .details = "The inputs are fed once, and every run recomputes all that depends on them. Without any, they are random, for a batch of one, as far as the model tells their shapes.",
+    .details =
+        "The inputs are fed once, and every run recomputes all that depends on them. Without any, "
+        "they are random, for a batch of one, as far as the model tells their shapes.",
     .example = "doppio bench net.pbtxt --input=input.safetensors --threads=1 --json",
     .flags = ModelAndBackendFlags({"seconds", "profile", "trace", "json"}),
     .run = Bench,

@@ -151,11 +151,12 @@ std::string ForPeople(const NetReport& report, const std::string& path,
     }
   }
   const char* const bound = report.complete ? "" : "at least ";
-  text += Text("Operators: ", report.operators.size(), "\nWeights: ", report.weights.size(),
-               ", of ", Count(static_cast<double>(report.weight_bytes), "B"),
-               checksums.empty() ? "" : "; checksums " + checksums, '\n', Sources(report.weights), "Activations: ", bound,
-               Count(static_cast<double>(report.peak_activation_bytes), "B"),
-               " at the peak\nMultiply-adds: ", bound, Count(report.multiply_adds, ""), '\n');
+  text +=
+      Text("Operators: ", report.operators.size(), "\nWeights: ", report.weights.size(), ", of ",
+           Count(static_cast<double>(report.weight_bytes), "B"),
+           checksums.empty() ? "" : "; checksums " + checksums, '\n', Sources(report.weights),
+           "Activations: ", bound, Count(static_cast<double>(report.peak_activation_bytes), "B"),
+           " at the peak\nMultiply-adds: ", bound, Count(report.multiply_adds, ""), '\n');
   if (std::ranges::any_of(report.inputs, [](const BlobInfo& input) { return !input.type; })) {
     text += "To check all shapes, give the inputs with --input or --input_shapes.\n";
   }
@@ -228,7 +229,8 @@ int Check(Operands operands) {
       checksums = HasChecksums(path) ? "verified" : "absent";
     }
   }
-  const NetReport report = is_plan ? CheckPlan(file, job.model, InspectOptionsOf(job)) : CheckNet(std::move(job.model), InspectOptionsOf(job));
+  const NetReport report = is_plan ? CheckPlan(file, job.model, InspectOptionsOf(job))
+                                   : CheckNet(std::move(job.model), InspectOptionsOf(job));
   if (FLAGS_json) {
     PrintJson(ForScripts(report, checksums));
   } else {

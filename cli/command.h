@@ -37,7 +37,8 @@ bool Register(Command command);
 const std::vector<Command>& Commands();
 
 // Sets the flags among `arguments`, and returns the rest. Throws for a flag that the command does
-// not take, a bad or empty value, two values for a flag that is no list, or a wrong number of operands.
+// not take, a bad or empty value, two values for a flag that is no list, or a wrong number of
+// operands.
 std::vector<std::string> ParseArguments(const Command& command, Operands arguments);
 std::string Help(const Command& command);
 

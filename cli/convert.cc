@@ -72,7 +72,8 @@ int Convert(Operands operands) {
     ConvertToOnnx(from, to);
     return 0;
   }
-  for (const char* flag : {"init_net", "weights", "partial_weights", "expected_inputs", "input", "input_shapes", "fetch", "mmap"}) {
+  for (const char* flag : {"init_net", "weights", "partial_weights", "expected_inputs", "input",
+                           "input_shapes", "fetch", "mmap"}) {
     DOPPIO_CHECK(!IsSet(flag), "--", flag, " is for converting to ONNX only");
   }
   const FileFormat format = FLAGS_to.empty() ? FormatOfPath(to) : ParseFileFormat(FLAGS_to);

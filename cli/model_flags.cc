@@ -15,9 +15,10 @@ DEFINE_bool(partial_weights, false,
 DEFINE_string(expected_inputs, "",
               "The names of all the inputs. A model that needs any other blob, such as a missing "
               "weight, then fails to load.");
-DEFINE_string(input, "",
-              "The inputs: safetensors files, minidbs, NAME=FILE.npy, or NAME=FILE.txt with a string "
-              "on each line. They replace blobs of the same names from the init net or the weights.");
+DEFINE_string(
+    input, "",
+    "The inputs: safetensors files, minidbs, NAME=FILE.npy, or NAME=FILE.txt with a string "
+    "on each line. They replace blobs of the same names from the init net or the weights.");
 DEFINE_string(input_shapes, "",
               "Random inputs, each as NAME=[TYPE:]2x3[:LOW..HIGH]. TYPE is float by default, and "
               "quint8 is quantized. Without a range, floats lie in -1..1, bytes in 0..255, and "
@@ -68,7 +69,8 @@ Job StartJob() {
 }  // namespace
 
 std::vector<std::string> ModelFlags(const std::vector<std::string>& more) {
-  std::vector<std::string> flags = {"init_net", "weights...", "partial_weights", "input...", "input_shapes...", "expected_inputs...",
+  std::vector<std::string> flags = {"init_net", "weights...",      "partial_weights",
+                                    "input...", "input_shapes...", "expected_inputs...",
                                     "fetch..."};
   flags.insert(flags.end(), more.begin(), more.end());
   flags.insert(flags.end(), {"threads", "seed", "mmap", "allow_outside_root"});

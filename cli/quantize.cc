@@ -127,8 +127,8 @@ const bool kRegistered = Register({
                "become fused rows. The new weights are a safetensors file.",
     .example = "doppio quantize net.pb int8.pbtxt int8.safetensors --init_net=init.pb "
                "--samples=a.safetensors,b.safetensors",
-    .flags = {"init_net", "weights...", "partial_weights", "samples...", "validation...", "skip...", "embedding_bits",
-              "fetch...", "threads", "seed", "json"},
+    .flags = {"init_net", "weights...", "partial_weights", "samples...", "validation...", "skip...",
+              "embedding_bits", "fetch...", "threads", "seed", "json"},
     .run = Quantize,
 });
 

@@ -68,8 +68,8 @@ int Record(const std::string& folder) {
 
 int Test(Operands operands) {
   if (!FLAGS_record.empty()) return Record(operands[0]);
-  for (const char* flag : {"init_net", "weights", "partial_weights", "expected_inputs", "input", "input_shapes", "fetch", "seed", "atol",
-                           "rtol", "max_quant_step"}) {
+  for (const char* flag : {"init_net", "weights", "partial_weights", "expected_inputs", "input",
+                           "input_shapes", "fetch", "seed", "atol", "rtol", "max_quant_step"}) {
     DOPPIO_CHECK(!IsSet(flag), "--", flag, " applies only with --record; a case has its own");
   }
   const std::vector<std::string> folders = FindTestCases(operands[0]);

@@ -9,7 +9,9 @@
 
 namespace doppio::tools {
 
-bool IsTextPath(const std::string& path) { return path.ends_with(".txt") || path.ends_with(".TXT"); }
+bool IsTextPath(const std::string& path) {
+  return path.ends_with(".txt") || path.ends_with(".TXT");
+}
 
 Tensor ReadLines(const std::string& path) {
   const std::string content = platform::ReadWholeFile(path);

@@ -39,6 +39,7 @@ if(DOPPIO_FAMILIES STREQUAL "all")
     add_test(NAME soak_kill_saves COMMAND Python3::Interpreter
       ${CMAKE_CURRENT_SOURCE_DIR}/soak/kill_saves.py $<TARGET_FILE:doppio_program>)
   endif()
+  add_subdirectory(c)
   add_subdirectory(fuzz)
   add_subdirectory(mpi)
   add_subdirectory(docs)
@@ -58,4 +59,7 @@ if("checkpoint" IN_LIST DOPPIO_BUILT_FAMILIES AND "clamp" IN_LIST DOPPIO_BUILT_F
     DOPPIO_PROGRAM="$<TARGET_FILE:doppio_program>"
     $<$<TARGET_EXISTS:doppio_onnx>:DOPPIO_HAS_ONNX>
     $<$<STREQUAL:${DOPPIO_FAMILIES},all>:DOPPIO_ALL_FAMILIES>)
+  if(TARGET doppio::plugin)
+    add_subdirectory(plugin)
+  endif()
 endif()

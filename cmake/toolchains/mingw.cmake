@@ -4,6 +4,7 @@ set(CMAKE_SYSTEM_PROCESSOR AMD64)
 set(CMAKE_C_COMPILER x86_64-w64-mingw32-gcc-posix)
 set(CMAKE_CXX_COMPILER x86_64-w64-mingw32-g++-posix)
 set(CMAKE_EXE_LINKER_FLAGS_INIT -static)
+set(CMAKE_SHARED_LINKER_FLAGS_INIT -static)
 
 set(root $ENV{HOME}/.cache/doppio/mingw)
 set(CMAKE_FIND_ROOT_PATH ${root} /usr/x86_64-w64-mingw32)

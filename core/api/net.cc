@@ -7,13 +7,13 @@
 
 #include "core/api/program.h"
 #include "core/backend/partitioner.h"
+#include "core/base/error_kind.h"
 #include "core/executor/compile.h"
 #include "core/executor/peers.h"
 #include "core/executor/run_state.h"
 #include "core/executor/workspace_data.h"
 #include "core/graph/builder.h"
 #include "doppio/run_options.h"
-#include "core/base/error_kind.h"
 
 namespace doppio {
 namespace {

@@ -1,7 +1,7 @@
 #include <map>
 
-#include "doppio/backend.h"
 #include "core/base/error_kind.h"
+#include "doppio/backend.h"
 
 namespace doppio {
 namespace {
@@ -33,8 +33,8 @@ bool RegisterMissingBackend(std::string name, std::string how_to_get_it) {
 
 const Backend& GetBackend(std::string_view name) {
   if (const auto found = Backends().find(name); found != Backends().end()) {
-    DOPPIO_CHECK_AS(kUnsupported, found->second.backend, "this build lacks the backend ", Quoted(name), ": ",
-                 found->second.how_to_get_it);
+    DOPPIO_CHECK_AS(kUnsupported, found->second.backend, "this build lacks the backend ",
+                    Quoted(name), ": ", found->second.how_to_get_it);
     return *found->second.backend;
   }
   std::vector<std::string> names;

@@ -12,8 +12,8 @@ namespace doppio {
 }  // namespace doppio
 
 // As DOPPIO_CHECK, for a failure whose kind is known: DOPPIO_CHECK_AS(kUnsupported, !rotated, ...).
-#define DOPPIO_CHECK_AS(kind, condition, ...) \
-  do { \
-    if (!(condition)) [[unlikely]] \
+#define DOPPIO_CHECK_AS(kind, condition, ...)                   \
+  do {                                                          \
+    if (!(condition)) [[unlikely]]                              \
       ::doppio::FailAs(::doppio::ErrorKind::kind, __VA_ARGS__); \
   } while (false)

@@ -31,9 +31,9 @@ struct RunEnvironment {
   Workspace* workspace = nullptr;             // Null at load time, as are the next two.
   const Plan* plan = nullptr;
   Slot* slots = nullptr;
-  uint64_t round = 1;   // Counts runs. A slot whose type changes records the round.
-  uint64_t seed = 0;    // For operators without one of their own or from their net.
-  uint64_t stream = 0;  // The workspace's, mixed with the count of its runs.
+  uint64_t round = 1;       // Counts runs. A slot whose type changes records the round.
+  uint64_t seed = 0;        // For operators without one of their own or from their net.
+  uint64_t stream = 0;      // The workspace's, mixed with the count of its runs.
   bool in_request = false;  // For a LoneCall that repeats a step of a run.
 };
 

@@ -110,7 +110,8 @@ void CheckContract(const Graph& graph, Signature declared, const InspectOptions&
     const auto is_same = [&](const Problem& other) {
       return other.kind != Problem::Kind::kNote && other.position == problem.position;
     };
-    if (std::ranges::none_of(report.problems, is_same)) report.problems.push_back(std::move(problem));
+    if (std::ranges::none_of(report.problems, is_same))
+      report.problems.push_back(std::move(problem));
   }
 }
 

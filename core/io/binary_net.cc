@@ -1,7 +1,7 @@
+#include "core/base/error_kind.h"
 #include "core/io/file.h"
 #include "core/io/net_proto.h"
 #include "core/io/wire.h"
-#include "core/base/error_kind.h"
 
 // Common fields are read straight into the NetSpec. Protobuf parses the others.
 

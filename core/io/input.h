@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
+#include "core/base/error_kind.h"
 #include "core/platform/file.h"
 #include "doppio/error.h"
-#include "core/base/error_kind.h"
 
 // Parsers read files with system calls and not through a mapping, because touching a mapping of a
 // file that another program has just truncated kills the process. Large arrays go straight from the

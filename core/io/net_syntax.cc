@@ -6,12 +6,12 @@
 #include <algorithm>
 
 #include "core/base/edit_distance.h"
+#include "core/base/error_kind.h"
 #include "core/cpu/float_mode.h"
 #include "core/io/file.h"
 #include "core/io/signatures.h"
 #include "core/io/wire.h"
 #include "doppio/limits.h"
-#include "core/base/error_kind.h"
 
 namespace doppio::io {
 namespace {

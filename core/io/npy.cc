@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <charconv>
 
+#include "core/base/error_kind.h"
 #include "core/io/file.h"
 #include "core/io/signatures.h"
 #include "core/platform/platform.h"
 #include "doppio/tensor_file.h"
-#include "core/base/error_kind.h"
 
 namespace doppio {
 namespace {
@@ -60,8 +60,9 @@ Header ParseHeader(std::string_view text) {
   for (const auto& [name, dtype] : kDTypes) {
     if (name == descr) header.type.dtype = dtype;
   }
-  DOPPIO_CHECK_AS(kUnsupported, header.type.dtype != DType::kUndefined, "the dtype ", Quoted(descr.substr(0, 20)),
-               " is not supported; expected a float, a bool, a signed integer, uint8 or uint16");
+  DOPPIO_CHECK_AS(kUnsupported, header.type.dtype != DType::kUndefined, "the dtype ",
+                  Quoted(descr.substr(0, 20)),
+                  " is not supported; expected a float, a bool, a signed integer, uint8 or uint16");
   const std::string_view order = After(text, "fortran_order");
   header.fortran_order = order.starts_with("True");
   DOPPIO_CHECK(header.fortran_order || order.starts_with("False"),
@@ -150,7 +151,9 @@ Tensor io::ParseNpy(Input content) {
   return tensor;
 }
 
-Tensor ParseNpy(std::string_view content) try { return io::ParseNpy(io::Input(content)); } catch (...) {
+Tensor ParseNpy(std::string_view content) try {
+  return io::ParseNpy(io::Input(content));
+} catch (...) {
   RethrowAs(ErrorKind::kInvalidModel);
 }
 

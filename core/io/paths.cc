@@ -47,9 +47,10 @@ std::string ResolvePath(const WorkspaceOptions& options, const std::string& path
   return OnPath(named, [&] {
     const fs::path top = fs::canonical(ToPath(root)), real = FollowLinks(ToPath(named));
     // A link that remains is a dangling one, and a write would follow it to anywhere.
-    DOPPIO_CHECK_AS(kInvalidModel, std::ranges::mismatch(top, real).in1 == top.end() && !fs::is_symlink(real),
-                 Quoted(path), " leads outside the root folder ", Quoted(FromPath(top)),
-                 "; the host can allow that with allow_outside_root");
+    DOPPIO_CHECK_AS(kInvalidModel,
+                    std::ranges::mismatch(top, real).in1 == top.end() && !fs::is_symlink(real),
+                    Quoted(path), " leads outside the root folder ", Quoted(FromPath(top)),
+                    "; the host can allow that with allow_outside_root");
     return FromPath(real);
   });
 }

@@ -1,11 +1,11 @@
 #include "doppio/tensor_file.h"
 
+#include "core/base/error_kind.h"
 #include "core/io/file.h"
 #include "core/io/minidb.h"
 #include "core/io/npy.h"
 #include "core/io/safetensors.h"
 #include "core/io/signatures.h"
-#include "core/base/error_kind.h"
 
 namespace doppio {
 namespace {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <iterator>
 
-#include "core/io/net_syntax.h"
 #include "core/base/error_kind.h"
+#include "core/io/net_syntax.h"
 
 // Protobuf keeps a tree of locations for all the text that it parses at once. For a large net that
 // tree costs more than the parsing, unless the text comes in parts small enough for the cache.

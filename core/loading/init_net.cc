@@ -31,7 +31,8 @@ void CheckShapesOfFills(const NetSpec& init_net, const BlobMap& weights) {
     const Argument* const shape = op.FindArg("shape");
     if (weight == weights.end() || !weight->second.is_tensor() || shape == nullptr) continue;
     const Tensor& tensor = weight->second.tensor();
-    // Fused rows are wider than the floats that they replace, and one element or none is a stand-in.
+    // Fused rows are wider than the floats that they replace, and one element or none is a
+    // stand-in.
     const bool fused = tensor.dtype() == DType::kUint8 && !tensor.quantization();
     const bool stand_in = std::ranges::all_of(shape->ints, [](int64_t dim) { return dim == 1; }) ||
                           std::ranges::count(shape->ints, 0) > 0;
@@ -114,7 +115,8 @@ std::vector<std::string> FindPlaceholders(const NetSpec& net, const BlobMap& wei
       first_fill = fill->second;  // The zoo's nets have any single element for their one input.
       found.push_back(name);
       if (!IsExporterPlaceholder(tensor)) break;
-    } else if (IsExporterPlaceholder(tensor) && (fill == made.end() || fill->second >= first_fill)) {
+    } else if (IsExporterPlaceholder(tensor) &&
+               (fill == made.end() || fill->second >= first_fill)) {
       found.push_back(name);
     } else {
       break;

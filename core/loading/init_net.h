@@ -13,8 +13,9 @@ namespace doppio::loading {
 // Throws InvalidModel for a weight whose shape is not that of the init net's fill of its name.
 void CheckShapesOfFills(const NetSpec& init_net, const BlobMap& weights);
 
-// Runs the init net, and adds the blobs that it makes to `weights`. A weight that the init net reads
-// before it writes it is its input, which it may change. Any other stands in for all its writes.
+// Runs the init net, and adds the blobs that it makes to `weights`. A weight that the init net
+// reads before it writes it is its input, which it may change. Any other stands in for all its
+// writes.
 void RunInitNet(NetSpec init_net, BlobMap& weights, const WorkspaceOptions& options);
 
 // The order in which the init net last writes each blob.

@@ -18,8 +18,9 @@ class WeightSources {
   // Follows the blobs that an init net makes. It cannot replace given ones.
   void Trace(const NetSpec& init_net);
 
-  // Throws InvalidModel if a needed weight is the init net's, where the given ones were surely meant
-  // to have it: it stems from a random fill, or an unused one has its name but for case or scope.
+  // Throws InvalidModel if a needed weight is the init net's, where the given ones were surely
+  // meant to have it: it stems from a random fill, or an unused one has its name but for case or
+  // scope.
   void CheckComplete(const NameSet& needed) const;
 
   // For Model::weight_sources.

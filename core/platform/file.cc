@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "doppio/error.h"
 #include "core/base/error_kind.h"
+#include "doppio/error.h"
 
 namespace doppio::platform {
 namespace {
@@ -19,8 +19,8 @@ thread_local std::vector<std::shared_ptr<File>>* held_back = nullptr;
 
 File::File(std::string path, Use use) : path_(std::move(path)) {
   // The system would stop reading the name at a null, and open some other file.
-  DOPPIO_CHECK_AS(kIo, !path_.empty() && path_.find('\0') == std::string::npos, "expected a path, got ",
-               Quoted(path_));
+  DOPPIO_CHECK_AS(kIo, !path_.empty() && path_.find('\0') == std::string::npos,
+                  "expected a path, got ", Quoted(path_));
   Open(use);
   if (use == Use::kRead) opened_ = CurrentStatus();
 }

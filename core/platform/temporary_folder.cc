@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <random>
 
-#include "doppio/error.h"
 #include "core/base/error_kind.h"
+#include "doppio/error.h"
 
 namespace doppio::platform {
 
@@ -14,7 +14,7 @@ TemporaryFolder::TemporaryFolder() {
   const std::filesystem::path path =
       std::filesystem::temp_directory_path(error) / Text("doppio_", random(), "_", random());
   DOPPIO_CHECK_AS(kIo, !error && std::filesystem::create_directory(path, error),
-               "cannot make a temporary folder: ", error.message());
+                  "cannot make a temporary folder: ", error.message());
   std::filesystem::permissions(path, std::filesystem::perms::owner_all, error);
   const std::u8string text = path.generic_u8string();
   path_.assign(text.begin(), text.end());

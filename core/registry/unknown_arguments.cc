@@ -141,10 +141,12 @@ void CheckUnknownArgument(const Schema& schema, const OpSpec& spec, const Argume
                Quoted(related[0]->name), " in `doppio ops ", schema.name, "`");
   const bool takes_floats =
       !schema.inputs.empty() && (schema.inputs[0].types.bits & types::kQuantized.bits) == 0;
-  DOPPIO_CHECK_AS(kUnsupported, !spec.engine.starts_with("DNNLOWP") || !takes_floats ||
-                   schema.name.starts_with("Int8") || !Lists(kDnnlowpOptions, arg.name),
-               "the argument ", Quoted(arg.name), " asks the engine DNNLOWP to quantize a float ",
-               "operator, which is not supported; use the Int8 operators, or `doppio quantize`");
+  DOPPIO_CHECK_AS(kUnsupported,
+                  !spec.engine.starts_with("DNNLOWP") || !takes_floats ||
+                      schema.name.starts_with("Int8") || !Lists(kDnnlowpOptions, arg.name),
+                  "the argument ", Quoted(arg.name),
+                  " asks the engine DNNLOWP to quantize a float ",
+                  "operator, which is not supported; use the Int8 operators, or `doppio quantize`");
   RejectMisspelling(schema, spec, arg.name);
 }
 

@@ -248,7 +248,8 @@ class Inference {
     if (output.ids && (node.traits & kView) != 0) RestrictIds(types_[node.inputs[0]], *output.ids);
     if (!std::exchange(output.demanded, false)) return;
     const std::vector<DType> wanted = DtypesOf(output.allowed);
-    const DType dtype = output.dtype != DType::kUndefined || wanted.empty() ? output.dtype : wanted[0];
+    const DType dtype =
+        output.dtype != DType::kUndefined || wanted.empty() ? output.dtype : wanted[0];
     const Shape shape = *output.shape;
     if (DemandOfConcat(node, &shape, types_)) {
       for (const Value* input : node.inputs) Assume(input, dtype);

@@ -4,7 +4,8 @@
 
 #include "core/signature/partial_types.h"
 
-// What Caffe2's layers demand of inputs whose rank is unknown, which no trial of Infer can find out.
+// What Caffe2's layers demand of inputs whose rank is unknown, which no trial of Infer can find
+// out.
 
 namespace doppio::signature {
 

@@ -14,8 +14,8 @@ namespace doppio::signature {
 struct PartialType {
   DType dtype = DType::kUndefined;
   Quantization quantization{};
-  bool assumed = false;          // `dtype` is one of several that would do.
-  std::optional<Shape> shape{};  // With kFreeDim for the dimensions that are not known.
+  bool assumed = false;                // `dtype` is one of several that would do.
+  std::optional<Shape> shape{};        // With kFreeDim for the dimensions that are not known.
   TypeSet allowed = types::kAnything;  // By the declarations of its readers.
   std::optional<Range> ids{};
   bool demanded = false;  // A reader has added to `shape` what its writer has not seen yet.

@@ -76,7 +76,8 @@ DType DTypeFromNumber(int64_t number) {
   for (const NamedDType& entry : kNames) {
     if (static_cast<int64_t>(entry.dtype) == number) return entry.dtype;
   }
-  FailAs(ErrorKind::kUnsupported, "data type ", number, " is not supported; the types are ", kChoices);
+  FailAs(ErrorKind::kUnsupported, "data type ", number, " is not supported; the types are ",
+         kChoices);
 }
 
 }  // namespace doppio

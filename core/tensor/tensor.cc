@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "core/base/error_kind.h"
 #include "core/tensor/storage.h"
 #include "core/tensor/unreadable_blob.h"
 #include "core/tensor/vocabulary.h"
 #include "doppio/detail/blob.h"
 #include "doppio/limits.h"
-#include "core/base/error_kind.h"
 
 namespace doppio {
 

@@ -3,8 +3,8 @@
 #include <limits>
 #include <utility>
 
-#include "doppio/limits.h"
 #include "core/base/error_kind.h"
+#include "doppio/limits.h"
 
 namespace doppio {
 namespace {
@@ -56,8 +56,8 @@ void Validate(const TensorType& type) {
     if (dim > 0) bytes *= static_cast<double>(dim);
   }
   const int64_t limit = GetMemoryLimits().tensor_bytes;
-  DOPPIO_CHECK_AS(kOutOfResources, bytes <= static_cast<double>(limit), "a tensor of ", type.dtype, type.shape,
-               " is past the limit of ", limit, " bytes for one tensor");
+  DOPPIO_CHECK_AS(kOutOfResources, bytes <= static_cast<double>(limit), "a tensor of ", type.dtype,
+                  type.shape, " is past the limit of ", limit, " bytes for one tensor");
   if (type.quantization) ValidateQuantization(type);
 }
 

@@ -18,8 +18,8 @@ add_executable(run_net run_net.cc)
 target_link_libraries(run_net PRIVATE soft_shrink)
 add_test(NAME run_net COMMAND run_net ${PROJECT_SOURCE_DIR}/net.pbtxt)
 
-# A plugin must share the program's registry, so it needs Doppio as a shared library.
-if(doppio_SHARED)
+# A plugin shares the library of the program that loads it. On Windows that needs a shared build.
+if(TARGET doppio::plugin)
   add_library(soft_shrink_plugin MODULE soft_shrink.cc)
-  target_link_libraries(soft_shrink_plugin PRIVATE doppio::doppio)
+  target_link_libraries(soft_shrink_plugin PRIVATE doppio::plugin)
 endif()

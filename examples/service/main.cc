@@ -17,9 +17,11 @@ int main(int argc, char** argv) try {
   doppio::PredictorOptions options;
   options.workspace.pool = std::make_shared<doppio::ThreadPool>(1);
   // A model that lacks a weight then fails now, and not in every request.
-  options.expected_inputs = {
-      {"dense", doppio::DType::kFloat, doppio::Shape{doppio::kFreeDim, 13}},
-      {"history_ids"}, {"history_lengths"}, {"item_ids"}, {"item_lengths"}};
+  options.expected_inputs = {{"dense", doppio::DType::kFloat, doppio::Shape{doppio::kFreeDim, 13}},
+                             {"history_ids"},
+                             {"history_lengths"},
+                             {"item_ids"},
+                             {"item_lengths"}};
   RankingService service(doppio::Predictor::Load(FLAGS_init_net, FLAGS_net, options),
                          std::chrono::milliseconds(FLAGS_time_limit_ms));
   DOPPIO_CHECK(service.server().bind_to_port(FLAGS_host, FLAGS_port), "cannot listen on ",

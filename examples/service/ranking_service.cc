@@ -30,7 +30,7 @@ doppio::TensorMap ToInputs(const std::string& body) try {
   for (const json& candidate : candidates) {
     const auto row = candidate.at("dense").get<std::vector<float>>();
     Require(std::ssize(row) == kDenseFeatures, "a candidate needs ", kDenseFeatures,
-                 " dense features, but one has ", row.size());
+            " dense features, but one has ", row.size());
     dense.insert(dense.end(), row.begin(), row.end());
   }
   doppio::TensorMap inputs = {{"dense", Tensor::From<float>(dense, {rows, kDenseFeatures})}};

@@ -60,7 +60,8 @@ NetReport CheckPlan(const ModelFile& file, const Model& model, const InspectOpti
   std::erase_if(part.weights, [&](const auto& weight) { return writers.contains(weight.first); });
   for (size_t i = 0; i < nets.size(); ++i) {
     part.net = nets[i];
-    std::set<std::string> written(part.net.external_outputs.begin(), part.net.external_outputs.end());
+    std::set<std::string> written(part.net.external_outputs.begin(),
+                                  part.net.external_outputs.end());
     for (const OpSpec& op : part.net.ops) written.insert(op.outputs.begin(), op.outputs.end());
     known.outputs.assign(written.begin(), written.end());
     NetReport report = CheckNet(part, known);

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "core/base/error_kind.h"
 #include "doppio/limits.h"
 #include "doppio/schema.h"
-#include "core/base/error_kind.h"
 
 namespace doppio::internal {
 namespace {

@@ -231,8 +231,8 @@ WindowGeometry Window::Forward(std::span<const int64_t> input,
 
 WindowGeometry Window::Transposed(std::span<const int64_t> input,
                                   std::span<const int64_t> weights) const {
-  DOPPIO_CHECK_AS(kUnsupported, legacy_pad < kCaffePooling, "a transposed window does not support legacy_pad ",
-               legacy_pad);
+  DOPPIO_CHECK_AS(kUnsupported, legacy_pad < kCaffePooling,
+                  "a transposed window does not support legacy_pad ", legacy_pad);
   return Measure(*this, input, weights, [&](WindowAxis& axis, size_t i) {
     DOPPIO_CHECK(axis.dilation == 1, "a transposed window needs a dilation of 1 but got ",
                  axis.dilation);

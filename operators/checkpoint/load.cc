@@ -1,10 +1,10 @@
 #include <set>
 
+#include "core/base/error_kind.h"
 #include "core/tensor/unreadable_blob.h"
 #include "doppio/tensor_file.h"
 #include "doppio/workspace.h"
 #include "operators/checkpoint/location.h"
-#include "core/base/error_kind.h"
 
 namespace doppio {
 namespace {
@@ -18,7 +18,8 @@ struct Load : DbLocation {
 
   void Configure(Setup& setup) {
     const OpSpec& spec = setup.spec();
-    DOPPIO_CHECK_AS(kUnsupported, spec.inputs.empty(), "database readers are not supported; name the file in db");
+    DOPPIO_CHECK_AS(kUnsupported, spec.inputs.empty(),
+                    "database readers are not supported; name the file in db");
     Format();
     if (dbs.empty()) dbs = {db};
     for (const std::string& path : dbs) DOPPIO_CHECK(!path.empty(), "db or dbs must name a file");

@@ -2,11 +2,11 @@
 #include <cmath>
 #include <limits>
 
+#include "core/base/error_kind.h"
 #include "core/cpu/float_mode.h"
 #include "core/io/element.h"
 #include "core/io/file.h"
 #include "doppio/model_file.h"
-#include "core/base/error_kind.h"
 
 namespace doppio {
 namespace {

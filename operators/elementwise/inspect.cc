@@ -5,9 +5,9 @@
 #include <cstdio>
 #include <string>
 
+#include "core/base/error_kind.h"
 #include "doppio/operator.h"
 #include "kernels/elementwise/kernels.h"
-#include "core/base/error_kind.h"
 
 namespace doppio {
 namespace {
@@ -59,7 +59,8 @@ struct Print {
   int64_t limit = 0, every_n = 1;
 
   void Validate() const {
-    DOPPIO_CHECK_AS(kUnsupported, !to_file, "to_file is not supported; Save writes tensors to files");
+    DOPPIO_CHECK_AS(kUnsupported, !to_file,
+                    "to_file is not supported; Save writes tensors to files");
     DOPPIO_CHECK(every_n >= 1, "every_n must be at least 1, not ", every_n);
   }
   void Run(OpContext& ctx) const {

@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include "core/base/error_kind.h"
 #include "kernels/common/window.h"
 #include "operators/pad/pad.h"
-#include "core/base/error_kind.h"
 
 namespace doppio {
 namespace {

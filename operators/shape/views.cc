@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "core/base/error_kind.h"
 #include "doppio/traits.h"
 #include "operators/common/stated_quantization.h"
 #include "operators/shape/shape_rules.h"
-#include "core/base/error_kind.h"
 
 namespace doppio {
 namespace {
@@ -49,7 +49,8 @@ struct Dropout {
   bool is_test = false;
 
   void Validate() const {
-    DOPPIO_CHECK_AS(kUnsupported, is_test, "is_test must be 1, since dropping elements is for training only");
+    DOPPIO_CHECK_AS(kUnsupported, is_test,
+                    "is_test must be 1, since dropping elements is for training only");
   }
   void Infer(InferContext& ctx) const {
     ctx.SetOutput(0, ctx.InputType(0));

@@ -63,7 +63,8 @@ void ReportErrorsAsGiven(Node& node, const std::vector<size_t>& transposed) {
     if (input->tensor() != nullptr) value.type = input->tensor()->type();
   }
   for (const size_t i : transposed) given->inputs[i].transposed = true;
-  node.origins[0].translator = std::make_shared<internal::ErrorTranslator>(internal::ErrorTranslator{[given](const internal::Call& call) { given->Rethrow(call); }});
+  node.origins[0].translator = std::make_shared<internal::ErrorTranslator>(
+      internal::ErrorTranslator{[given](const internal::Call& call) { given->Rethrow(call); }});
 }
 
 }  // namespace doppio

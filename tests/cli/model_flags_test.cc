@@ -32,7 +32,8 @@ class ModelFlagsTest : public ProgramTest {
   void WritePlan(const std::vector<std::string>& nets) const {
     std::string text;
     for (size_t i = 0; i < nets.size(); ++i) {
-      text += Text("network { name: 'n", i, "'\n", nets[i], "}\nexecution_step { network: 'n", i, "' }\n");
+      text += Text("network { name: 'n", i, "'\n", nets[i], "}\nexecution_step { network: 'n", i,
+                   "' }\n");
     }
     Write("plan.pbtxt", text);
   }
@@ -67,7 +68,8 @@ TEST_F(ModelFlagsTest, CheckGivesTheSignatureAndTheWeightsSources) {
 }
 
 TEST_F(ModelFlagsTest, BenchMakesInputsFromTheSignature) {
-  ExpectContains(Succeeds("bench net.pbtxt --init_net=init.pbtxt --seconds=0"), "\"x\" float[1, 2]");
+  ExpectContains(Succeeds("bench net.pbtxt --init_net=init.pbtxt --seconds=0"),
+                 "\"x\" float[1, 2]");
   Write("relu.pbtxt", Op("Relu", "x", "y"));
   Fails("bench relu.pbtxt --seconds=0", "give it with --input or --input_shapes");
 }
@@ -94,7 +96,9 @@ TEST_F(ModelFlagsTest, CheckCoversNestedNetsAndStepNets) {
 
 TEST_F(ModelFlagsTest, StringsAreLinesOfTextFiles) {
   Write("copy.pbtxt", Op("Copy", "words", "same"));
-  for (const char* text : {"caf\xC3\xA9, au lait\n\nb\n", "\xEF\xBB\xBF" "caf\xC3\xA9, au lait\r\n\r\nb"}) {
+  for (const char* text : {"caf\xC3\xA9, au lait\n\nb\n",
+                           "\xEF\xBB\xBF"
+                           "caf\xC3\xA9, au lait\r\n\r\nb"}) {
     Write("in.txt", text);
     Succeeds("run copy.pbtxt --input=words=in.txt --output=out.txt");
     EXPECT_EQ(Read("out.txt"), "caf\xC3\xA9, au lait\n\nb\n");
@@ -102,7 +106,9 @@ TEST_F(ModelFlagsTest, StringsAreLinesOfTextFiles) {
   Succeeds("run copy.pbtxt --input=words=in.txt --output=out.minidb");
   Write("again.pbtxt", Op("Copy", "same", "y"));
   ExpectContains(Succeeds("run again.pbtxt --input=out.minidb"), "y: string[3]");
-  Write("in.txt", std::string_view("\xFF\xFE" "a\0", 4));
+  Write("in.txt", std::string_view("\xFF\xFE"
+                                   "a\0",
+                                   4));
   Fails("run copy.pbtxt --input=words=in.txt", "UTF-16");
   Fails("run copy.pbtxt --input=words=x.npy --output=out.txt", "holds strings");
 }

@@ -2,7 +2,7 @@
 
     sh        runs in a scratch folder that holds examples/ and the page's earlier files
     prototxt  must pass `doppio check`; a first line `# NAME.pbtxt` also saves it under that name
-    cpp, cmake  must stand, but for white space, in a file that the tests compile
+    c, cpp, cmake  must stand, but for white space, in a file that the tests compile
     text      is a formula, a layout or output, and is not run
 
 A block that builds Doppio or takes minutes follows a comment `<!-- run by: WHAT -->`, which names
@@ -29,7 +29,7 @@ def squeezed(text):
 
 def sources():
     files = [path for folder in ("examples", "tests") for path in (ROOT / folder).rglob("*")]
-    return [squeezed(f.read_text()) for f in files if f.suffix in (".cc", ".h", ".txt")]
+    return [squeezed(f.read_text()) for f in files if f.suffix in (".c", ".cc", ".h", ".txt")]
 
 
 def run(script, folder):
@@ -55,7 +55,7 @@ def fault_in_block(runner, language, text, folder, compiled):
         name = named[1] if named else "block.pbtxt"
         (folder / name).write_text(text)
         return run(f"doppio check {name}", folder)
-    if language in ("cpp", "cmake"):
+    if language in ("c", "cpp", "cmake"):
         found = any(squeezed(text) in source for source in compiled)
         return None if found else "it is in no tested source"
     return None if language == "text" else f"the language {language!r} is not one that is checked"

@@ -76,8 +76,8 @@ TEST_F(ModelLoadingTest, AWeightHasTheShapeOfItsFill) {
 }
 
 TEST_F(ModelLoadingTest, EveryPlaceholderOfTheMobileExporterIsAnInput) {
-  const std::string net = "external_input: ['user', 'boost', 'offset']" +
-                          Op("Sum", "user boost offset", "y");
+  const std::string net =
+      "external_input: ['user', 'boost', 'offset']" + Op("Sum", "user boost offset", "y");
   const std::string init = Placeholder("offset") + Placeholder("user") + Placeholder("boost");
   EXPECT_EQ(Load(net, init, {}).inputs(), Names({"user", "boost"}));
 
@@ -90,8 +90,9 @@ TEST_F(ModelLoadingTest, EveryPlaceholderOfTheMobileExporterIsAnInput) {
 }
 
 TEST_F(ModelLoadingTest, TheImageSizeOfADetectionNetIsAnInput) {
-  const std::string init = Op("GivenTensorFill", "", "size",
-                              Arg("shape", "ints: [1, 3]") + Arg("values", "floats: [320, 427, 1]"));
+  const std::string init =
+      Op("GivenTensorFill", "", "size",
+         Arg("shape", "ints: [1, 3]") + Arg("values", "floats: [320, 427, 1]"));
   const std::string net =
       Op("BBoxTransform", "rois deltas size", "boxes", Arg("weights", "floats: [1, 1, 1, 1]"));
   const Predictor predictor = Load(net, init, {});
@@ -117,7 +118,9 @@ TEST_F(ModelLoadingTest, EachFailureHasItsKind) {
 TEST_F(ModelLoadingTest, AClientIsToldTheCauseWithoutPaths) {
   const std::string branch = "n { " + kLayer + " }";
   const Tensor wide = MakeTensor<float>({1, 3, 1, 1}, {1, 2, 3});
-  const BlobMap weights = {{"w", w_}, {"b", b_}, {"k", MakeTensor<float>({1, 2, 1, 1}, {1, 2})},
+  const BlobMap weights = {{"w", w_},
+                           {"b", b_},
+                           {"k", MakeTensor<float>({1, 2, 1, 1}, {1, 2})},
                            {"yes", MakeTensor<bool>({}, {true})}};
   const std::string conv = Op("Conv", "x k", "c", Arg("kernel", "i: 1")) + Op("Relu", "c", "y");
   for (const std::string& net : {kLayer, conv, Op("If", "yes", "y", Arg("then_net", branch))}) {

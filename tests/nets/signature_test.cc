@@ -11,9 +11,11 @@ namespace {
 
 using Shapes = std::map<std::string, Shape>;
 
-Predictor Load(const std::string& net, const Shapes& weights, const PredictorOptions& options = {}) {
+Predictor Load(const std::string& net, const Shapes& weights,
+               const PredictorOptions& options = {}) {
   BlobMap blobs;
-  for (const auto& [name, shape] : weights) blobs[name] = RandomTensor({DType::kFloat, shape}, 1, 2);
+  for (const auto& [name, shape] : weights)
+    blobs[name] = RandomTensor({DType::kFloat, shape}, 1, 2);
   return Predictor(MakeModel({}, ParseNet(net), blobs, options), options);
 }
 
@@ -47,21 +49,25 @@ TEST(SignatureTest, AConvolutionFixesOnlyTheChannels) {
 }
 
 TEST(SignatureTest, APlaceholderGivesAllButTheBatch) {
-  const Predictor predictor = Load(kConv, {{"k", {8, 3, 3, 3}}, {"x", {2, 3, 9, 7}}}, {.inputs = {"x"}});
+  const Predictor predictor =
+      Load(kConv, {{"k", {8, 3, 3, 3}}, {"x", {2, 3, 9, 7}}}, {.inputs = {"x"}});
   EXPECT_EQ(Describe(predictor), "x float[?, 3, 9, 7]; c float[?, 8, 7, 5]");
-  EXPECT_EQ(predictor.Run({{"x", RandomTensor({DType::kFloat, {1, 3, 3, 3}}, 0, 1)}}).at("c").size(), 8);
+  EXPECT_EQ(
+      predictor.Run({{"x", RandomTensor({DType::kFloat, {1, 3, 3, 3}}, 0, 1)}}).at("c").size(), 8);
 }
 
 TEST(SignatureTest, ALayersDemandReachesTheInputsBeforeIt) {
-  const Shapes weights = {{"mean", {4}}, {"table", {50, 6}}, {"small", {20, 1}}, {"w", {2, 11}}, {"b", {2}}};
+  const Shapes weights = {
+      {"mean", {4}}, {"table", {50, 6}}, {"small", {20, 1}}, {"w", {2, 11}}, {"b", {2}}};
   EXPECT_EQ(Describe(Load(Op("Sub", "raw mean", "centred") + Op("Relu", "centred", "dense") +
                               Op("SparseLengthsSum", "table ids n", "e") +
                               Op("SparseLengthsSum", "small ids n", "f") +
                               Op("Concat", "dense e f", "all sizes") + Op("FC", "all w b", "y"),
                           weights, {.outputs = {"y"}})),
             "raw float[?, 4]; ids int64 or int32[?], ids 0 to 19; n int32[?]; y float[?, 2]");
-  EXPECT_EQ(Describe(Load(Op("Cast", "any", "x", Arg("to", "i: 1")) + Op("FC", "x w b", "y"), weights)),
-            "any [?, 11]; y float[?, 2]");
+  EXPECT_EQ(
+      Describe(Load(Op("Cast", "any", "x", Arg("to", "i: 1")) + Op("FC", "x w b", "y"), weights)),
+      "any [?, 11]; y float[?, 2]");
   EXPECT_EQ(Describe(Load(Op("Add", "a c", "y"), {})),
             "a (type unknown); c (type unknown); y (type unknown)");
 }
@@ -70,11 +76,11 @@ TEST(SignatureTest, AWeightThatFitsNoRequestFailsAtLoad) {
   const Shapes right = {{"k", {8, 3, 3, 3}}, {"k2", {4, 8, 3, 3}}, {"scale", {4}}, {"four", {4}},
                         {"w", {5, 4}},       {"b", {5}},           {"shift", {5}}, {"v", {2, 5}},
                         {"two", {2}},        {"m", {2, 7}}};
-  const std::string net =
-      kConv + Op("Relu", "c", "c") + Op("Conv", "c k2", "d", Arg("kernel", "i: 3")) +
-      Op("SpatialBN", "d scale four four four", "c", Arg("is_test", "i: 1")) + kPool +
-      Op("FC", "p w b", "h") + Op("Add", "h shift", "h") + Op("FC", "h v two", "z") +
-      Op("MatMul", "z m", "y");
+  const std::string net = kConv + Op("Relu", "c", "c") +
+                          Op("Conv", "c k2", "d", Arg("kernel", "i: 3")) +
+                          Op("SpatialBN", "d scale four four four", "c", Arg("is_test", "i: 1")) +
+                          kPool + Op("FC", "p w b", "h") + Op("Add", "h shift", "h") +
+                          Op("FC", "h v two", "z") + Op("MatMul", "z m", "y");
   EXPECT_EQ(Describe(Load(net, right)), "x float[?, 3, ?, ?]; y float[?, 7]");
   const Shapes wrong = {{"k2", {4, 9, 3, 3}}, {"scale", {3}}, {"w", {5, 6}}, {"b", {4}},
                         {"shift", {6}},       {"v", {2, 10}}, {"m", {3, 7}}};
@@ -89,7 +95,8 @@ TEST(SignatureTest, AWeightThatFitsNoRequestFailsAtLoad) {
 TEST(SignatureTest, AWeightThatFitsOnlyOneSizeLoads) {
   const Shapes weights = {{"k", {8, 3, 3, 3}}, {"w", {5, 8 * 35}}, {"b", {5}}, {"mask", {8, 5, 7}}};
   const Tensor x = RandomTensor({DType::kFloat, {2, 3, 7, 9}}, 0, 1);
-  for (const std::string& last : {Op("FC", "c w b", "y"), Op("Mul", "c mask", "y", Arg("broadcast", "i: 1"))}) {
+  for (const std::string& last :
+       {Op("FC", "c w b", "y"), Op("Mul", "c mask", "y", Arg("broadcast", "i: 1"))}) {
     EXPECT_EQ(Load(kConv + last, weights).Run({{"x", x}}).at("y").dim(0), 2);
   }
 }
