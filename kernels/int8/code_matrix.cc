@@ -38,6 +38,18 @@ uint8_t Requantize(int64_t sum, float scale, const Requantization& requantizatio
   return static_cast<uint8_t>(std::clamp<double>(steps + range.zero_point, range.lowest, 255));
 }
 
+// The results from a row and a column on. `place` is the column's entry in the arrays.
+FloatResults From(FloatResults results, int64_t row, int64_t column, int64_t place) {
+  results.y += row * results.y_stride + column;
+  results.biases += place;
+  results.column_sums += place;
+  if (results.row_scales != nullptr) {
+    results.row_scales += row;
+    results.row_offsets += row;
+  }
+  return results;
+}
+
 }  // namespace
 
 void CodeMatrix::Reset(const ProductKernels& kernels, int64_t groups,
@@ -123,7 +135,42 @@ void CodeMatrix::Multiply(const ScatteredRows& rows, int64_t group, Range output
     product.splits = splits_.data();
     product.split_weights = split_weights_.data();
   }
-  requantization.wide_offsets != nullptr ? MultiplyIn64Bits(product) : Run(product);
+  FloatResults floats;
+  if (requantization.floats != nullptr) {
+    const int64_t at = y - reinterpret_cast<const uint8_t*>(requantization.floats->y);
+    floats = From(*requantization.floats, at / y_stride, at % y_stride, place);
+    product.requantization.floats = &floats;
+  }
+  if (requantization.wide_offsets != nullptr) return MultiplyIn64Bits(product);
+  requantization.floats != nullptr ? MultiplyToFloats(product) : Run(product);
+}
+
+// The part of the product that gives the sums of the panel which begins at column `first`.
+CodeProduct CodeMatrix::PanelOf(const CodeProduct& product, int64_t first, int32_t* sums) const {
+  CodeProduct piece = product;
+  piece.weights += first * bytes_per_column();
+  piece.columns = std::min(kernels_->panel, product.columns - first);
+  piece.row_sum_factors += first;
+  piece.requantization = product.requantization.From(first);
+  if (piece.first_splits != nullptr) piece.first_splits += first / kernels_->panel;
+  piece.sums = sums;
+  return piece;
+}
+
+void CodeMatrix::MultiplyToFloats(const CodeProduct& product) const {
+  constexpr int64_t kRowsInCache = 4 * kWholeTiles;  // Their sums stay in the first-level cache.
+  const int64_t rows = std::ssize(product.rows.starts), panel = kernels_->panel;
+  const Scratch<int32_t> sums(kRowsInCache * panel);
+  for (int64_t first = 0; first < product.columns; first += panel) {
+    CodeProduct piece = PanelOf(product, first, sums.data());
+    for (int64_t row = 0; row < rows; row += kRowsInCache) {
+      const Range some{row, std::min(row + kRowsInCache, rows)};
+      piece.rows.starts = some.Of(product.rows.starts);
+      Run(piece);
+      SumsToFloats(sums.data(), panel, some.size(), piece.columns, piece.requantization.scales,
+                   From(*product.requantization.floats, row, first, first));
+    }
+  }
 }
 
 void CodeMatrix::Run(CodeProduct product) const {
@@ -142,12 +189,7 @@ void CodeMatrix::MultiplyIn64Bits(const CodeProduct& product) const {
   const Scratch<int32_t> sums(rows * panel);
   const Scratch<int64_t> totals(rows * panel);
   for (int64_t first = 0; first < product.columns; first += panel) {
-    CodeProduct piece = product;
-    piece.columns = std::min(panel, product.columns - first);
-    piece.row_sum_factors += first;
-    piece.requantization = product.requantization.From(first);
-    if (piece.first_splits != nullptr) piece.first_splits += first / panel;
-    piece.sums = sums.data();
+    CodeProduct piece = PanelOf(product, first, sums.data());
     const int64_t width = RoundUp(piece.columns, kernels_->lanes);
     std::ranges::fill(totals.span(), 0);
     for (int64_t segment = 0; segment < segments_; segment += together) {
@@ -168,8 +210,14 @@ void CodeMatrix::MultiplyIn64Bits(const CodeProduct& product) const {
     const Requantization& terms = piece.requantization;
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t n = 0; n < piece.columns; ++n) {
-        product.y[row * product.y_stride + first + n] = Requantize(
-            totals.data()[row * panel + n] + terms.wide_offsets[n], terms.scales[n], terms);
+        const int64_t total = totals.data()[row * panel + n] + terms.wide_offsets[n];
+        if (terms.floats == nullptr) {
+          product.y[row * product.y_stride + first + n] = Requantize(total, terms.scales[n], terms);
+          continue;
+        }
+        sums.data()[0] = 1;  // The total does not fit a sum, so it goes into the scale.
+        const float scaled = static_cast<float>(total) * terms.scales[n];
+        SumsToFloats(sums.data(), 0, 1, 1, &scaled, From(*terms.floats, row, first + n, first + n));
       }
     }
   }

@@ -46,6 +46,8 @@ class CodeMatrix {
   int64_t bytes_per_segment() const { return RoundUp(segment_size_, kernels_->step); }
   int64_t bytes_per_column() const { return segments_ * bytes_per_segment(); }
   void Run(CodeProduct product) const;
+  CodeProduct PanelOf(const CodeProduct& product, int64_t first, int32_t* sums) const;
+  void MultiplyToFloats(const CodeProduct& product) const;
   void MultiplyIn64Bits(const CodeProduct& product) const;
 
   const ProductKernels* kernels_ = nullptr;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/int8/float_kernels.h"
 #include "kernels/int8/kernels.h"
 
 // The kernels that multiply 8-bit codes. Their sums are exact modulo 2^32 on every target.
@@ -36,10 +37,17 @@ struct Requantization {
   float fixed_point_scale;
   // Null unless a sum may overflow 32 bits. Then these are the offsets, and `offsets` are zeros.
   const int64_t* wide_offsets = nullptr;
+  // If set, a matrix product writes these floats, and no codes. The pointer to the codes then only
+  // says where in the output it is, by its distance from `floats->y`.
+  const FloatResults* floats = nullptr;
 
   Requantization From(int64_t column) const {
-    return {offsets + column, scales + column, range, fixed_point_scale,
-            wide_offsets != nullptr ? wide_offsets + column : nullptr};
+    return {offsets + column,
+            scales + column,
+            range,
+            fixed_point_scale,
+            wide_offsets != nullptr ? wide_offsets + column : nullptr,
+            floats};
   }
 };
 

@@ -4,6 +4,7 @@
 
 #include "doppio/graph.h"
 #include "kernels/gemm/product.h"
+#include "operators/common/int8_traits.h"
 #include "operators/conv/problem.h"
 
 namespace doppio {
@@ -142,6 +143,9 @@ void DeclareConv(const Declaration<Conv>& op) {
            "\"Relu\" applies one to the result, as Caffe2's NNPACK engine does; or \"identity\".")
       .With(Conv::DeclareTraits<Conv>)
       .States(ScaledChannels)
+      .States([](const Conv& conv) {
+        return traits::Convolves{conv.window.order, conv.window.group, {conv.bounds.low}};
+      })
       .With(ConvolutionPorts<Conv>(
           "The weights, [M, C / group, kernel...] or [M, kernel..., C / group]."));
 }

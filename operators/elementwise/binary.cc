@@ -6,6 +6,7 @@
 
 #include "doppio/graph.h"
 #include "doppio/traits.h"
+#include "operators/common/int8_traits.h"
 #include "operators/elementwise/axis_letter.h"
 #include "operators/elementwise/formula.h"
 
@@ -96,7 +97,14 @@ DOPPIO_ELEMENTWISE(Add, Binary{kAdd})
     .Doc("Computes A + B.")
     .With(TwoInputs(kNumber))
     .States(AffineForm)
-    .States([](const Binary&) { return traits::Addition{}; });
+    .States([](const Binary&) { return traits::Addition{}; })
+    .States([](const Binary& op) -> std::optional<traits::Int8Form> {
+      if (op.broadcast) return std::nullopt;
+      return {{.type = "Int8Add",
+               .computes = true,
+               .all_inputs = true,
+               .args = {Argument::Int("numpy_broadcast", 1)}}};
+    });
 DOPPIO_ELEMENTWISE(Sub, Binary{kSub})
     .Doc("Computes A - B.")
     .With(TwoInputs(kNumber))

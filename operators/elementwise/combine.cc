@@ -2,6 +2,7 @@
 
 #include "doppio/traits.h"
 #include "kernels/common/window.h"
+#include "operators/common/int8_traits.h"
 #include "operators/elementwise/formula.h"
 
 namespace doppio::elementwise {
@@ -39,7 +40,10 @@ DOPPIO_ELEMENTWISE(Sum, Fold{kAdd})
     .Doc("Adds tensors, from the first to the last.")
     .AlsoNamed("SumInt")
     .With(ManyInputs(kNumber))
-    .States([](const Fold&) { return traits::Addition{}; });
+    .States([](const Fold&) { return traits::Addition{}; })
+    .States([](const Fold&) {
+      return traits::Int8Form{"Int8Sum", /*computes=*/true, /*all_inputs=*/true};
+    });
 
 DOPPIO_ELEMENTWISE(Mean, Fold{kAdd, true}).Doc("Averages tensors.").With(ManyInputs(kReal));
 

@@ -4,6 +4,7 @@
 
 #include "doppio/operator.h"
 #include "kernels/common/short_copy.h"
+#include "operators/common/int8_traits.h"
 #include "operators/embedding/indices.h"
 
 namespace doppio {
@@ -228,7 +229,10 @@ DOPPIO_OPERATOR(Gather)
     .Arg("axis", &Gather::axis, "The axis that the indices refer to.")
     .Arg("wrap_indices", &Gather::wrap_indices,
          "Whether negative indices count from the end. By default they do if `axis` is 0.")
-    .With(GatherPorts);
+    .With(GatherPorts)
+    .States([](const Gather& op) {
+      return op.axis == 0 ? std::optional(traits::LooksUpRows{}) : std::nullopt;
+    });
 
 DOPPIO_OPERATOR_AS(BatchGather, Gather{.axis = 1})
     .Doc("Takes slices of a tensor along axis 1.")

@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <cstring>
 
+#include "doppio/graph.h"
 #include "doppio/operator.h"
 #include "doppio/traits.h"
 #include "kernels/common/short_copy.h"
 #include "kernels/common/window.h"
 #include "kernels/image/kernels.h"
+#include "operators/common/int8_traits.h"
 #include "operators/common/stated_quantization.h"
 
 namespace doppio {
@@ -244,7 +246,12 @@ void DeclareFloatResize(const Declaration<Op>& op) {
 
 DOPPIO_OPERATOR(ResizeNearest)
     .Doc("Resizes images. Output position i takes input position floor(i / scale).")
-    .With(DeclareFloatResize<ResizeNearest>);
+    .With(DeclareFloatResize<ResizeNearest>)
+    .States([](const ResizeNearest& op, const Node& node) -> std::optional<traits::Int8Form> {
+      if (node.inputs.size() > 1) return std::nullopt;
+      const char* const order = op.order == Order::kNchw ? "NCHW" : "NHWC";
+      return {{.type = "Int8ResizeNearest", .args = {Argument::String("order", order)}}};
+    });
 
 DOPPIO_OPERATOR(UpsampleBilinear)
     .Doc("Resizes images by linear interpolation, with the corner pixels' centres aligned.")

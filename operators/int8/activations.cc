@@ -166,6 +166,7 @@ DOPPIO_OPERATOR(Int8Softmax)
 
 void AbsorbsInt8Relu(const Declaration<OutputCodes>& output) {
   output.States([](OutputCodes& codes) {
+    if (codes.dequantize_output) return traits::ClampsTo(codes.bounds.low, codes.bounds.high);
     return traits::AbsorbsClamp{[&codes](traits::Clamp, const Node& reader) {
       const Int8Relu* const relu = reader.As<Int8Relu>();
       const bool absorbs = relu != nullptr && codes.scale && codes.zero_point &&

@@ -124,40 +124,61 @@ void SumWeights(CodeFilter& filter) {
   }
 }
 
-kernels::Requantization ChannelTerms::For(std::span<const OutputChannel> channels, uint64_t packing,
-                                          const CallContext& ctx, const Quantization& to,
-                                          const OutputCodes& output) {
-  const Quantization& from = ctx.InputType(0).quantization;
-  if (packing != packing_ || from != from_) {
-    packing_ = 0;
-    is_wide_ = false;
-    int64_t* offset = wide_offsets_.Resize(std::ssize(channels)).data();
-    float* scale = scales_.Resize(std::ssize(channels)).data();
-    for (const OutputChannel& channel : channels) {
-      const double step = double{from.scale()} * channel.scale;
-      const double bias =
-          channel.real_bias == 0 ? channel.bias : std::rint(channel.real_bias / step);
-      DOPPIO_CHECK(bias >= -0x1p31 && bias < 0x1p31, "the bias ", channel.real_bias,
-                   " does not fit 32 bits in steps of ", step);
-      is_wide_ = is_wide_ || channel.MayOverflow(static_cast<int64_t>(bias));
-      *offset++ =
-          static_cast<int64_t>(bias) - from.zero_point() * channel.weight_sum + channel.correction;
-      // Caffe2 rounds the step to a float, and its last bit decides some roundings.
-      *scale++ = ScaleRatio(step > 1e-30 && step < 1e30 ? static_cast<float>(step) : step, to);
-    }
-    std::ranges::transform(
-        wide_offsets_.span(), offsets_.Resize(std::ssize(channels)).begin(),
-        [this](int64_t wide) { return is_wide_ ? 0 : static_cast<int32_t>(wide); });
-    const float first = scales_.span().front();
-    const bool in_fixed_point = !output.dnnlowp && SuitsDefaultEngine(ctx) &&
-                                first >= kernels::kFixedPointScales[0] &&
-                                first < kernels::kFixedPointScales[1];
-    fixed_point_scale_ = in_fixed_point ? first : 0;
-    packing_ = packing;
-    from_ = from;
+void ChannelTerms::Compute(std::span<const OutputChannel> channels, const Quantization& from,
+                           const Quantization& to) {
+  is_wide_ = false;
+  const int64_t count = std::ssize(channels);
+  int64_t* offset = wide_offsets_.Resize(count).data();
+  float* scale = scales_.Resize(count).data();
+  float* real_bias = biases_.Resize(count).data();
+  float* column_sum = column_sums_.Resize(count).data();
+  for (const OutputChannel& channel : channels) {
+    const double step = double{from.scale()} * channel.scale;
+    const double bias =
+        channel.real_bias == 0 || !to ? channel.bias : std::rint(channel.real_bias / step);
+    DOPPIO_CHECK(bias >= -0x1p31 && bias < 0x1p31, "the bias ", channel.real_bias,
+                 " does not fit 32 bits in steps of ", step);
+    is_wide_ = is_wide_ || channel.MayOverflow(static_cast<int64_t>(bias));
+    *offset++ =
+        static_cast<int64_t>(bias) - from.zero_point() * channel.weight_sum + channel.correction;
+    // Caffe2 rounds the step to a float, and its last bit decides some roundings.
+    *scale++ = to ? ScaleRatio(step > 1e-30 && step < 1e30 ? static_cast<float>(step) : step, to)
+                  : static_cast<float>(step);
+    *real_bias++ = channel.real_bias;
+    *column_sum++ = static_cast<float>(static_cast<double>(channel.weight_sum) * step);
   }
-  return {offsets_.data(), scales_.data(), output.RangeIn(to), fixed_point_scale_,
+  std::ranges::transform(
+      wide_offsets_.span(), offsets_.Resize(count).begin(),
+      [this](int64_t wide) { return is_wide_ ? 0 : static_cast<int32_t>(wide); });
+}
+
+void ChannelTerms::Update(std::span<const OutputChannel> channels, uint64_t packing,
+                          const CallContext& ctx, const Quantization& to,
+                          const OutputCodes& output) {
+  const Quantization& from = ctx.InputType(0).quantization;
+  if (packing == packing_ && from == from_) return;
+  packing_ = 0;
+  Compute(channels, from, to);
+  const float first = scales_.span().front();
+  const bool in_fixed_point = to && !output.dnnlowp && SuitsDefaultEngine(ctx) &&
+                              first >= kernels::kFixedPointScales[0] &&
+                              first < kernels::kFixedPointScales[1];
+  fixed_point_scale_ = in_fixed_point ? first : 0;
+  packing_ = packing;
+  from_ = from;
+}
+
+kernels::Requantization ChannelTerms::Into(kernels::CodeRange range) const {
+  return {offsets_.data(), scales_.data(), range, fixed_point_scale_,
           is_wide_ ? wide_offsets_.data() : nullptr};
+}
+
+kernels::Requantization ChannelTerms::Into(kernels::FloatResults& floats) const {
+  floats.biases = biases_.data();
+  floats.column_sums = column_sums_.data();
+  kernels::Requantization requantization = Into(kernels::CodeRange{});
+  requantization.floats = &floats;
+  return requantization;
 }
 
 }  // namespace doppio

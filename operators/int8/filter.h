@@ -62,16 +62,27 @@ void SumWeights(CodeFilter& filter);
 // quantization, and so belong to a workspace.
 class ChannelTerms {
  public:
-  // Brings them up to date. `packing` changes whenever `channels` does.
-  kernels::Requantization For(std::span<const OutputChannel> channels, uint64_t packing,
-                              const CallContext& ctx, const Quantization& to,
-                              const OutputCodes& output);
+  // Brings them up to date for input 0 and output 0. `packing` changes whenever `channels` does.
+  void Update(std::span<const OutputChannel> channels, uint64_t packing, const CallContext& ctx,
+              const Quantization& to, const OutputCodes& output);
+  // Computes them for float results of an input that is quantized as `from`.
+  void ForFloats(std::span<const OutputChannel> channels, const Quantization& from) {
+    Compute(channels, from, {});
+  }
+
+  kernels::Requantization Into(kernels::CodeRange range) const;
+  // Gives `floats`, which must outlive the result, its terms of the columns.
+  kernels::Requantization Into(kernels::FloatResults& floats) const;
 
  private:
+  // `to` is empty for floats.
+  void Compute(std::span<const OutputChannel> channels, const Quantization& from,
+               const Quantization& to);
+
   Buffer<int32_t> offsets_;
   Buffer<int64_t> wide_offsets_;
   bool is_wide_ = false;
-  Buffer<float> scales_;
+  Buffer<float> scales_, biases_, column_sums_;
   uint64_t packing_ = 0;
   Quantization from_;
   float fixed_point_scale_ = 0;

@@ -31,7 +31,8 @@ void OutputCodes::Declare(const Declaration<OutputCodes>& output) {
            "Under DNNLOWP, Relu, Sigmoid or Tanh narrows the output's range to what matters there.")
       .Arg("force_scale_power_of_two", &OutputCodes::force_scale_power_of_two,
            "Rounds up the scale that DNNLOWP chooses before a Relu.")
-      .Arg("dequantize_output", &OutputCodes::dequantize_output, "Only 0 is supported.")
+      .Arg("dequantize_output", &OutputCodes::dequantize_output,
+           "For Int8FC and Int8Conv: write floats, straight from the 32-bit sums.")
       .Arg("activation_precision", &OutputCodes::activation_precision, "Only 8 is supported.");
   // These steer how DNNLOWP quantizes float inputs, or which of its kernels runs.
   for (const char* name :
@@ -43,7 +44,7 @@ void OutputCodes::Declare(const Declaration<OutputCodes>& output) {
   }
 }
 
-void OutputCodes::Configure(const Setup& setup) {
+void OutputCodes::Configure(const Setup& setup, bool can_write_floats) {
   const char* const name = engines == Engines::kDnnlowp ? "DNNLOWP," : "DNNLOWP";
   dnnlowp =
       engines != Engines::kNone && (setup.spec().engine + ",").find(name) != std::string::npos;
@@ -51,7 +52,9 @@ void OutputCodes::Configure(const Setup& setup) {
                "Y_scale must be positive and finite but is ", *scale);
   DOPPIO_CHECK(!zero_point || (*zero_point >= 0 && *zero_point <= 255),
                "Y_zero_point must be between 0 and 255 but is ", *zero_point);
-  DOPPIO_CHECK(!dequantize_output, "dequantize_output is not supported: add an Int8Dequantize");
+  DOPPIO_CHECK(!dequantize_output || can_write_floats,
+               "dequantize_output is not supported: add an Int8Dequantize");
+  if (dequantize_output && relu) bounds.low = 0;
   DOPPIO_CHECK(activation_precision == 8, "activation_precision must be 8 but is ",
                activation_precision);
   if (dnnlowp) NarrowForFollower(*this);

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "doppio/operator.h"
+#include "doppio/traits.h"
 #include "kernels/int8/kernels.h"
 
 namespace doppio {
@@ -27,10 +28,11 @@ struct OutputCodes {
   bool force_scale_power_of_two = false;
   bool dequantize_output = false;
   int64_t activation_precision = 8;
-  bool dnnlowp = false;  // Whether Caffe2 would use one of `engines`.
+  bool dnnlowp = false;    // Whether Caffe2 would use one of `engines`.
+  traits::Clamp bounds{};  // Of a float result.
 
   static void Declare(const Declaration<OutputCodes>& output);
-  void Configure(const Setup& setup);
+  void Configure(const Setup& setup, bool can_write_floats = false);
 
   // Throws if DNNLOWP would choose a range at run time.
   void RequireRangeUnderDnnlowp() const;
@@ -67,7 +69,8 @@ kernels::CodeTable Tabulate(const Quantization& from, const Quantization& to, co
   return table;
 }
 
-// For `.With(&Op::output, AbsorbsInt8Relu)`: the operator can do the work of an Int8Relu after it.
+// For `.With(&Op::output, AbsorbsInt8Relu)`: the operator can do the work of an Int8Relu after it
+// or, if it writes floats, of any clamp.
 void AbsorbsInt8Relu(const Declaration<OutputCodes>& output);
 
 }  // namespace doppio

@@ -33,26 +33,34 @@ std::vector<OutputChannel> MatrixFilter::Pack(const WorkContext& ctx, CodeFilter
   return placed;
 }
 
-void PackedFilter::Pack(const WorkContext& ctx, CodeFilter filter, const WindowGeometry& window) {
+void PackedFilter::Pack(const WorkContext& ctx, CodeFilter filter, const WindowGeometry& window,
+                        const OutputCodes& output) {
   static std::atomic<uint64_t> packings = 0;  // Only a source of distinct numbers.
   packing_ = packings.fetch_add(1, std::memory_order_relaxed) + 1;
+  outputs_ = filter.outputs();
   SumWeights(filter);
-  is_depthwise_ = DepthwiseFilter::Suits(filter, window);
+  is_depthwise_ = !output.dequantize_output && DepthwiseFilter::Suits(filter, window);
   channels_ = is_depthwise_ ? depthwise_.Pack(std::move(filter), window)
                             : matrix_.Pack(ctx, std::move(filter), window.width());
 }
 
 void PackedFilter::Convolve(const OpContext& ctx, const uint8_t* x, int64_t batch,
                             const WindowGeometry& geometry, const OutputCodes& output,
-                            ChannelTerms& terms, uint8_t* y) const {
+                            ChannelTerms& terms, void* y) const {
   const Quantization& from = ctx.InputType(0).quantization;
+  const Quantization& to = ctx.OutputType(0).quantization;
+  terms.Update(channels_, packing_, ctx, to, output);
+  kernels::FloatResults floats{.y = static_cast<float*>(y),
+                               .y_stride = outputs_,
+                               .low = output.bounds.low,
+                               .high = output.bounds.high};
   const CodeConvolution convolution{
       .x = x,
       .batch = batch,
       .geometry = geometry,
       .padding = static_cast<uint8_t>(from.zero_point()),
-      .requantization = terms.For(channels_, packing_, ctx, ctx.OutputType(0).quantization, output),
-      .y = y};
+      .requantization = to ? terms.Into(output.RangeIn(to)) : terms.Into(floats),
+      .y = static_cast<uint8_t*>(y)};
   if (is_depthwise_) {
     depthwise_.Convolve(ctx, convolution);
   } else {

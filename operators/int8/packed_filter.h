@@ -53,15 +53,17 @@ class DepthwiseFilter {
 class PackedFilter {
  public:
   // Only the kernel, strides and dilations of `window` count.
-  void Pack(const WorkContext& ctx, CodeFilter filter, const WindowGeometry& window);
+  void Pack(const WorkContext& ctx, CodeFilter filter, const WindowGeometry& window,
+            const OutputCodes& output);
 
-  // Convolves `x`, which is quantized as input 0, into `y`, which is quantized as output 0.
+  // Convolves `x`, which is quantized as input 0, into `y`, which has the type of output 0.
   void Convolve(const OpContext& ctx, const uint8_t* x, int64_t batch,
                 const WindowGeometry& geometry, const OutputCodes& output, ChannelTerms& terms,
-                uint8_t* y) const;
+                void* y) const;
 
  private:
   uint64_t packing_ = 0;  // Unique to each call of Pack.
+  int64_t outputs_ = 0;
   bool is_depthwise_ = false;
   MatrixFilter matrix_;
   DepthwiseFilter depthwise_;

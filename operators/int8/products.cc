@@ -22,13 +22,15 @@ struct Product {
   void SetOutput(InferContext& ctx, const Shape& shape, int64_t weight_uses) const {
     ActivationQuantization(ctx, 0);
     if (output.dnnlowp) CheckBiasSteps(ctx);
-    ctx.SetOutput(0, DType::kUint8, shape, output.Computed());
+    ctx.SetOutput(0, output.dequantize_output
+                         ? TensorType{DType::kFloat, shape}
+                         : TensorType{DType::kUint8, shape, output.Computed()});
     ctx.SetFlops(2 * static_cast<double>(ctx.InputType(kWeightsPort).size()) *
                  static_cast<double>(weight_uses));
   }
 
   void Convolve(OpContext& ctx, const uint8_t* x, int64_t batch, const WindowGeometry& geometry,
-                uint8_t* y) const {
+                void* y) const {
     ctx.Packed<PackedFilter>().Convolve(ctx, x, batch, geometry, output,
                                         ctx.State<ProductState>().terms, y);
   }
@@ -37,11 +39,11 @@ struct Product {
 struct Int8FC : Product {
   int64_t axis = 1, axis_w = 1;
 
-  void Configure(Setup& setup) { output.Configure(setup); }
+  void Configure(Setup& setup) { output.Configure(setup, true); }
 
   void Pack(PackContext& ctx) const {
     const int split = ctx.InputShape(kWeightsPort).Axis(axis_w);
-    ctx.Packed<PackedFilter>().Pack(ctx, ReadFilter(ctx, 0, split), {});
+    ctx.Packed<PackedFilter>().Pack(ctx, ReadFilter(ctx, 0, split), {}, output);
   }
 
   void Infer(InferContext& ctx) const {
@@ -56,10 +58,8 @@ struct Int8FC : Product {
   }
 
   void Run(OpContext& ctx) const {
-    const std::span<uint8_t> y = ctx.Output<uint8_t>(0);
-    if (y.empty()) return;
-    const int64_t rows = std::ssize(y) / ctx.OutputShape(0).back();
-    Convolve(ctx, ctx.Input<uint8_t>(0).data(), rows, {}, y.data());
+    const int64_t rows = ctx.OutputShape(0).size() / ctx.OutputShape(0).back();
+    if (rows > 0) Convolve(ctx, ctx.Input<uint8_t>(0).data(), rows, {}, ctx.OutputBytes(0).data());
   }
 };
 
@@ -83,7 +83,7 @@ struct Int8Conv : Product {
   Order weights_order = Order::kNchw;
 
   void Configure(Setup& setup) {
-    output.Configure(setup);
+    output.Configure(setup, true);
     window.Validate();
     weights_order = window.order;
   }
@@ -110,7 +110,7 @@ struct Int8Conv : Product {
                         codes.mutable_values<uint8_t>().data());
       filter.codes = std::move(codes);
     }
-    ctx.Packed<PackedFilter>().Pack(ctx, std::move(filter), steps);
+    ctx.Packed<PackedFilter>().Pack(ctx, std::move(filter), steps, output);
   }
 
   void Infer(InferContext& ctx) const {
@@ -129,9 +129,11 @@ struct Int8Conv : Product {
   }
 
   void Run(OpContext& ctx) const {
-    WithChannelsLast(ctx, window.order, [&](const uint8_t* x, uint8_t* y) {
+    const auto convolve = [&](const uint8_t* x, void* y) {
       Convolve(ctx, x, ctx.InputShape(0)[0], ctx.State<ProductState>().geometry, y);
-    });
+    };
+    output.dequantize_output ? WithChannelsLast<float>(ctx, window.order, convolve)
+                             : WithChannelsLast(ctx, window.order, convolve);
   }
 };
 
@@ -207,7 +209,7 @@ struct Int8ConvTranspose : Product {
     }
     const WindowGeometry plain{
         2, {WindowAxis{}, WindowAxis{.kernel = rows.taps()}, WindowAxis{.kernel = columns.taps()}}};
-    ctx.Packed<PackedFilter>().Pack(ctx, std::move(filter), plain);
+    ctx.Packed<PackedFilter>().Pack(ctx, std::move(filter), plain, output);
   }
 
   void Infer(InferContext& ctx) const {
@@ -261,7 +263,7 @@ void DeclareProduct(const Declaration<Op>& op, const char* x_doc, const char* w_
                      "The bias: floats, or integers in steps of X's scale times W's.")
       .Packs("W")
       .Packs("B")
-      .Output("Y", "The result, quantized with Y_scale and Y_zero_point.");
+      .Output("Y", "The result, quantized with Y_scale and Y_zero_point, or as floats.");
 }
 
 void DeclareFc(const Declaration<Int8FC>& op) {

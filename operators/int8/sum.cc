@@ -36,7 +36,7 @@ struct Int8Sum {
   void Configure(Setup& setup) {
     output.Configure(setup);
     DOPPIO_CHECK(axis_str.empty(), "axis_str is not supported: give axis");
-    if (!broadcast) setup.AddTraits(kPointwise);
+    if (!broadcast && !as_numpy) setup.AddTraits(kPointwise);
   }
 
   // The axis of the output at which B begins, when it matches a run of A's dimensions.
@@ -152,6 +152,9 @@ void DeclareAdd(const Declaration<Int8Sum>& op) {
       .Arg("numpy_broadcast", &Int8Sum::as_numpy, "Broadcasts both, as NumPy does. Not in Caffe2.")
       .Arg("axis_str", &Int8Sum::axis_str, "Not supported.")
       .IgnoredArg("order")
+      .States([](const Int8Sum& add) {
+        return add.as_numpy ? std::optional(traits::Broadcast{}) : std::nullopt;
+      })
       .Input("A", types::kQuantizedUint8, "A quantized tensor.")
       .Input("B", types::kQuantizedUint8, "Of A's shape, unless it is broadcast.")
       .Output("Y", "The sum.")

@@ -5,6 +5,7 @@
 #include "core/registry/passes.h"
 #include "doppio/operator.h"
 #include "kernels/gemm/product.h"
+#include "operators/common/int8_traits.h"
 
 namespace doppio {
 namespace {
@@ -151,7 +152,11 @@ void DeclareBatchMatMul(const Declaration<Op>& op) {
 DOPPIO_OPERATOR(BatchMatMul)
     .Doc("Multiplies the matrices in the last two dimensions of A and B, pair by pair.")
     .Doc("An input of one dimension is a vector, as in numpy.matmul; two give the shape [1].")
-    .With(DeclareBatchMatMul<BatchMatMul>);
+    .With(DeclareBatchMatMul<BatchMatMul>)
+    .States([](const BatchMatMul& op) -> std::optional<traits::MatrixProduct> {
+      if (op.trans_a) return std::nullopt;
+      return {{-1, op.trans_b}};
+    });
 
 DOPPIO_OPERATOR(BatchMatMulByWeights)
     .Doc("BatchMatMul with a constant B.")

@@ -1,6 +1,7 @@
 #include "doppio/operator.h"
 #include "doppio/traits.h"
 #include "kernels/gemm/product.h"
+#include "operators/common/int8_traits.h"
 
 namespace doppio {
 namespace {
@@ -63,7 +64,11 @@ auto FullyConnected(const char* weights_doc) {
         .Packs("W")
         .Packs("b")
         .Traits(kStridedOutput | kFlushesSubnormals)
-        .States([](FC& fc) { return traits::ClampsTo(fc.bounds.low, fc.bounds.high); });
+        .States([](FC& fc) { return traits::ClampsTo(fc.bounds.low, fc.bounds.high); })
+        .States([](const FC& fc) -> std::optional<traits::MatrixProduct> {
+          if (fc.axis_w != 1) return std::nullopt;
+          return {{fc.axis, fc.outputs_first, /*flattens=*/true}};
+        });
   };
 }
 

@@ -1,5 +1,7 @@
+#include "doppio/graph.h"
 #include "doppio/operator.h"
 #include "kernels/gemm/product.h"
+#include "operators/common/int8_traits.h"
 
 namespace doppio {
 namespace {
@@ -56,7 +58,12 @@ DOPPIO_OPERATOR(MatMul)
     .OptionalInput("like", types::kTensor, "A tensor of M * N elements whose shape Y takes.")
     .Output("Y", "The product, [M, N].")
     .Packs("B")
-    .Traits(kFlushesSubnormals);
+    .Traits(kFlushesSubnormals)
+    .States([](const MatMul& op, const Node& node) -> std::optional<traits::MatrixProduct> {
+      if (op.trans_a || op.axis_a != 1 || op.axis_b != 1 || node.inputs.size() > 2)
+        return std::nullopt;
+      return {{1, op.trans_b, /*flattens=*/true}};
+    });
 
 }  // namespace
 }  // namespace doppio

@@ -8,6 +8,7 @@
 #include "doppio/traits.h"
 #include "kernels/common/pieces.h"
 #include "kernels/common/quantize_value.h"
+#include "operators/common/int8_traits.h"
 
 namespace doppio {
 namespace {
@@ -87,6 +88,9 @@ void PadOp::DeclareTraits(const Declaration<PadOp>& op, int rank) {
   op.States([=](const PadOp& pad) -> std::optional<traits::ZeroPadding> {
     if (pad.mode != PadMode::kConstant || pad.value.real != 0) return std::nullopt;
     return {{pad.pads, axes_of(pad), pad.axes ? rank : static_cast<int>(pad.pads.size() / 2)}};
+  });
+  op.States([](const PadOp& pad) {  // Another constant than 0 may lie outside the codes' range.
+    return pad.value.real == 0 ? std::optional(traits::Int8Form{}) : std::nullopt;
   });
   op.States([=](PadOp& pad) -> std::optional<traits::ChannelsLast> {
     std::vector<int64_t> moved = axes_of(pad);

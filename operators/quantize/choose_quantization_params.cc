@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "doppio/traits.h"
 #include "kernels/common/extremes.h"
 #include "kernels/common/pieces.h"
 #include "operators/quantize/quantize.h"
@@ -140,7 +141,10 @@ DOPPIO_OPERATOR(ChooseQuantizationParams)
     .With(&ChooseQuantizationParams::integers, QuantizedRange::Declare)
     .Input("X", types::kFloat, "A tensor of any shape.")
     .Output("scales", "A float vector, with one element or one for each channel.")
-    .Output("zero_points", "An int32 vector of the same size.");
+    .Output("zero_points", "An int32 vector of the same size.")
+    .States([](const ChooseQuantizationParams& op) {
+      return op.axis ? std::nullopt : std::optional(traits::ChannelsLast{.outputs = 0});
+    });
 
 }  // namespace
 }  // namespace doppio

@@ -1,1 +1,1 @@
-set(needs embedding matmul shape)
+set(needs embedding int8 matmul shape)

@@ -13,6 +13,22 @@ constexpr int64_t kProjectedRows = 240;
 
 }  // namespace
 
+void RecurrentLayer::Matrix::Pack(const WorkContext& ctx, bool int8, const float* weights,
+                                  int64_t outputs, int64_t depth, std::span<const float> bias) {
+  codes_.reset();
+  if (int8 && outputs * depth > 0) return codes_.emplace().Pack(ctx, weights, outputs, depth, bias);
+  floats_.Pack(ctx, {weights, depth, outputs, true});
+  if (!bias.empty()) floats_.SetBias(bias);
+}
+
+void RecurrentLayer::Matrix::Multiply(const WorkContext& ctx, const float* x, int64_t rows,
+                                      float* y, int64_t stride, bool accumulate) const {
+  if (codes_) return codes_->Run(ctx, x, rows, {y, stride, accumulate});
+  MultiplyDense(
+      ctx, x, rows, false, floats_.view(),
+      {.y = y, .stride = stride, .addend = accumulate ? y : nullptr, .addend_stride = stride});
+}
+
 void RecurrentLayer::Pack(const WorkContext& ctx, const Cell& cell, const LayerWeights& weights) {
   cell_ = cell;
   inputs_ = weights.inputs;
@@ -20,18 +36,17 @@ void RecurrentLayer::Pack(const WorkContext& ctx, const Cell& cell, const LayerW
   const int64_t width = cell.gates() * units_;
   const bool gru = cell.kind == Cell::Kind::kGru;
   const int64_t first_columns = gru ? width - units_ : width;
-  input_.Pack(ctx, {weights.input, inputs_, width, true});
-  recurrent_.Pack(ctx, {weights.recurrent, units_, first_columns, true});
-  if (gru) candidate_.Pack(ctx, {weights.recurrent + first_columns * units_, units_, units_, true});
-  if (weights.input_bias.empty()) return;
   // The two biases become one, except where the reset gate scales the recurrent one.
   const int64_t summed = gru && cell.linear_before_reset ? first_columns : width;
-  const Scratch<float> bias(width);
-  for (int64_t i = 0; i < width; ++i) {
+  const Scratch<float> bias(std::ssize(weights.input_bias));
+  for (int64_t i = 0; i < std::ssize(weights.input_bias); ++i) {
     bias.data()[i] = weights.input_bias[i] + (i < summed ? weights.recurrent_bias[i] : 0);
   }
-  input_.SetBias(bias.span());
-  if (summed < width) candidate_.SetBias(weights.recurrent_bias.subspan(summed));
+  input_.Pack(ctx, cell.int8, weights.input, width, inputs_, bias.span());
+  recurrent_.Pack(ctx, cell.int8, weights.recurrent, first_columns, units_);
+  if (!gru) return;
+  candidate_.Pack(ctx, cell.int8, weights.recurrent + first_columns * units_, units_, units_,
+                  weights.recurrent_bias.subspan(bias.span().empty() ? 0 : summed));
 }
 
 void RecurrentLayer::Run(const WorkContext& ctx, const Sequence& sequence) const {
@@ -43,8 +58,8 @@ void RecurrentLayer::Run(const WorkContext& ctx, const Sequence& sequence) const
     ctx.CheckCancelled();
     const int64_t count = std::min(chunk, steps - done);
     const int64_t first = sequence.reverse ? steps - done - count : done;
-    MultiplyDense(ctx, sequence.x + first * batch * inputs_, count * batch, false, input_.view(),
-                  {gates.data(), width});
+    input_.Multiply(ctx, sequence.x + first * batch * inputs_, count * batch, gates.data(), width,
+                    false);
     for (int64_t i = 0; i < count; ++i) {
       const int64_t step = sequence.reverse ? count - 1 - i : i;
       Step(ctx, sequence, first + step, gates.data() + step * batch * width, spare.data());
@@ -55,8 +70,7 @@ void RecurrentLayer::Run(const WorkContext& ctx, const Sequence& sequence) const
 void RecurrentLayer::Step(const WorkContext& ctx, const Sequence& sequence, int64_t t, float* gates,
                           float* spare) const {
   const int64_t width = cell_.gates() * units_;
-  MultiplyDense(ctx, sequence.h, sequence.batch, false, recurrent_.view(),
-                {.y = gates, .stride = width, .addend = gates, .addend_stride = width});
+  recurrent_.Multiply(ctx, sequence.h, sequence.batch, gates, width, true);
   if (cell_.kind == Cell::Kind::kGru) AddCandidate(ctx, sequence, gates, spare);
   ctx.ParallelFor(sequence.batch, GrainForFlops(kCellFlops * units_), [&](Range rows) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
@@ -72,7 +86,7 @@ void RecurrentLayer::AddCandidate(const WorkContext& ctx, const Sequence& sequen
   const float* const reset = gates + units_;
   float* const candidate = gates + 2 * units_;
   if (cell_.linear_before_reset) {
-    MultiplyDense(ctx, sequence.h, batch, false, candidate_.view(), {spare, units_});
+    candidate_.Multiply(ctx, sequence.h, batch, spare, units_, false);
     for (int64_t row = 0; row < batch; ++row) {
       float* const sum = candidate + row * width;
       kernels::ApplyGate(spare + row * units_, reset + row * width, sum, {sum, size});
@@ -83,8 +97,7 @@ void RecurrentLayer::AddCandidate(const WorkContext& ctx, const Sequence& sequen
     kernels::ApplyGate(sequence.h + row * units_, reset + row * width, nullptr,
                        {spare + row * units_, size});
   }
-  MultiplyDense(ctx, spare, batch, false, candidate_.view(),
-                {.y = candidate, .stride = width, .addend = candidate, .addend_stride = width});
+  candidate_.Multiply(ctx, spare, batch, candidate, width, true);
 }
 
 void RecurrentLayer::UpdateRow(const Sequence& sequence, int64_t t, int64_t row,

@@ -2,11 +2,13 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "doppio/op_context.h"
 #include "kernels/gemm/packed_matrix.h"
 #include "kernels/sequence/kernels.h"
+#include "operators/int8/dynamic_product.h"
 
 // One direction of one recurrent layer, run over a whole sequence.
 
@@ -32,6 +34,7 @@ struct Cell {
   bool linear_before_reset = false;
   // Of an LSTM: the positions of its input, forget, output and candidate gates.
   std::array<int, 4> lstm_order{0, 2, 1, 3};
+  bool int8 = false;  // Whether its products are DynamicProducts.
 
   int64_t gates() const { return static_cast<int64_t>(kind); }
 };
@@ -66,6 +69,20 @@ class RecurrentLayer {
   void Run(const WorkContext& ctx, const Sequence& sequence) const;
 
  private:
+  // The weights of one product, packed as floats or as 8-bit codes.
+  class Matrix {
+   public:
+    void Pack(const WorkContext& ctx, bool int8, const float* weights, int64_t outputs,
+              int64_t depth, std::span<const float> bias = {});
+    // Writes the product of `rows` dense rows to `y` or, with `accumulate`, adds it.
+    void Multiply(const WorkContext& ctx, const float* x, int64_t rows, float* y, int64_t stride,
+                  bool accumulate) const;
+
+   private:
+    PackedMatrix floats_;
+    std::optional<DynamicProduct> codes_;
+  };
+
   // `gates` holds step t's input projection, and is overwritten. `spare` has room for a state.
   void Step(const WorkContext& ctx, const Sequence& sequence, int64_t t, float* gates,
             float* spare) const;
@@ -75,8 +92,8 @@ class RecurrentLayer {
 
   Cell cell_;
   int64_t inputs_ = 0, units_ = 0;
-  PackedMatrix input_, recurrent_;
-  PackedMatrix candidate_;  // A GRU's last gate, which waits for the reset gate.
+  Matrix input_, recurrent_;
+  Matrix candidate_;  // A GRU's last gate, which waits for the reset gate.
 };
 
 // Fills `state` with copies of `initial`, which is the whole state or one row of it. If that is

@@ -5,6 +5,7 @@
 
 #include "doppio/operator.h"
 #include "kernels/gemm/product.h"
+#include "operators/common/int8_traits.h"
 #include "operators/sequence/layer.h"
 
 namespace doppio {
@@ -121,6 +122,9 @@ struct Recurrent {
   }
 };
 
+constexpr const char* kInt8Doc =
+    "Computes with 8-bit products, as DynamicInt8FC does. Each row of the weights gets a scale.";
+
 void DeclareRecurrent(const Declaration<Recurrent>& op) {
   op.Doc("Shapes are as in ONNX, with T steps, a batch of N, I inputs, G gates of D units, and K")
       .Doc("directions. An empty tensor stands for an optional input that is absent.")
@@ -130,7 +134,8 @@ void DeclareRecurrent(const Declaration<Recurrent>& op) {
             [](const Declaration<Cell>& cell) {
               cell.ChoiceArg("padding", &Cell::padding, {"zeros", "hold", "drop"},
                              "Past a sequence's length, Y is zero and the state stays; or Y "
-                             "repeats the state; or both are zero.");
+                             "repeats the state; or both are zero.")
+                  .Arg("int8", &Cell::int8, kInt8Doc);
             })
       .Input("X", types::kFloat, "The sequences, [T, N, I].")
       .Input("W", types::kFloat, "The input weights, [K, G * D, I].")
@@ -140,6 +145,7 @@ void DeclareRecurrent(const Declaration<Recurrent>& op) {
       .OptionalInput("initial_h", types::kFloat, "[K, N, D]; if K is 1, also [N, D] or [D].")
       .Output("Y", "The hidden state of every step, [T, K, N, D].")
       .OptionalOutput("Y_h", "The final hidden state, [K, N, D].")
+      .States([](const Recurrent&) { return traits::Int8Option{"int8", {1, 2}}; })
       .Packs("W")
       .Packs("R")
       .Packs("B")
@@ -179,7 +185,7 @@ void SwapOuterAxes(const float* from, int64_t rows, int64_t columns, int64_t wid
 
 struct InferenceLSTM {
   int64_t num_layers = 1;
-  bool bidirectional = false, has_biases = true, batch_first = false;
+  bool bidirectional = false, has_biases = true, batch_first = false, int8 = false;
 
   int Directions() const { return bidirectional ? 2 : 1; }
   int LayerCount() const { return static_cast<int>(num_layers) * Directions(); }
@@ -218,7 +224,8 @@ struct InferenceLSTM {
         weights.input_bias = ctx.Input<float>(first + 2);
         weights.recurrent_bias = ctx.Input<float>(first + 3);
       }
-      layers[i].Pack(ctx, {.kind = Cell::Kind::kLstm, .lstm_order = {0, 1, 3, 2}}, weights);
+      layers[i].Pack(ctx, {.kind = Cell::Kind::kLstm, .lstm_order = {0, 1, 3, 2}, .int8 = int8},
+                     weights);
     }
   }
 
@@ -284,6 +291,15 @@ DOPPIO_OPERATOR(InferenceLSTM)
     .Arg("bidirectional", &InferenceLSTM::bidirectional, "Whether each also runs backwards.")
     .Arg("has_biases", &InferenceLSTM::has_biases, "Whether the weights include biases.")
     .Arg("batch_first", &InferenceLSTM::batch_first, "Swaps the first two axes of X and of Y.")
+    .Arg("int8", &InferenceLSTM::int8, kInt8Doc)
+    .States([](const InferenceLSTM& op) {
+      traits::Int8Option option{"int8", {}};
+      for (int layer = 0; layer < op.LayerCount(); ++layer) {
+        const auto first = static_cast<size_t>(op.FirstWeight(layer));
+        option.weights.insert(option.weights.end(), {first, first + 1});
+      }
+      return option;
+    })
     .Input("X", types::kFloat, "The sequences, [T, N, I].")
     .Input("initial_h", types::kFloat, "The hidden states, [layers * directions, N, D].")
     .Input("initial_c", types::kFloat, "The cell states, likewise.")

@@ -5,6 +5,7 @@
 #include "doppio/graph.h"
 #include "doppio/traits.h"
 #include "kernels/common/window.h"
+#include "operators/common/int8_traits.h"
 #include "operators/shape/axis_pieces.h"
 #include "operators/shape/shape_rules.h"
 
@@ -103,6 +104,13 @@ DOPPIO_OPERATOR(Concat)
     .Output("Y", "The joined tensor.")
     .OptionalOutput("split_info", "Each input's size on the axis, as int32, for Split.")
     .Traits(kGathersInputs)
+    .States([](const Concat& op) {
+      return traits::Int8Form{.type = "Int8Concat",
+                              .computes = true,
+                              .all_inputs = true,
+                              .args = {Argument::Int("axis", *op.axis),
+                                       Argument::Int("add_axis", op.add_axis ? 1 : 0)}};
+    })
     .States([](Concat& op, const Node& node) {
       return op.add_axis ? std::nullopt : traits::AlongAxis(*op.axis, node.inputs.size(), 1);
     });
@@ -184,6 +192,7 @@ DOPPIO_OPERATOR(Split)
     .OptionalInput("split", types::kInt32, "The sizes, in place of the argument.")
     .ShapeReads("split")
     .Outputs("Y", "The parts.")
+    .States([](const Split&) { return traits::Int8Form{.all_outputs = true}; })
     .States([](Split& op, const Node& node) {
       return op.add_axis ? std::nullopt : traits::AlongAxis(*op.axis, 1, node.outputs.size());
     });

@@ -2,6 +2,7 @@
 
 #include "doppio/graph.h"
 #include "doppio/traits.h"
+#include "operators/common/int8_traits.h"
 #include "operators/common/stated_quantization.h"
 #include "operators/shape/shape_rules.h"
 #include "operators/shape/strided_copy.h"
@@ -77,7 +78,8 @@ void DeclareSlice(const Declaration<Slice>& op) {
       .ShapeReads("starts")
       .ShapeReads("ends")
       .Output("Y", "The part within those bounds.")
-      .States(ChannelsLastForm);
+      .States(ChannelsLastForm)
+      .States([](const Slice&) { return traits::Int8Form{}; });
 }
 
 DOPPIO_OPERATOR(Slice).Doc("Takes a range of indices on each axis.").With(DeclareSlice);

@@ -4,6 +4,7 @@
 
 #include "doppio/traits.h"
 #include "kernels/common/window.h"
+#include "operators/common/int8_traits.h"
 #include "operators/common/stated_quantization.h"
 #include "operators/shape/shape_rules.h"
 #include "operators/shape/strided_copy.h"
@@ -31,7 +32,9 @@ void Permute(InferContext& ctx, const Shape& axes) {
 
 template <class Op>
 void DeclarePorts(const Declaration<Op>& op) {
-  op.Input("X", types::kTensor, "A tensor of any type.").Output("Y", "Its elements, reordered.");
+  op.Input("X", types::kTensor, "A tensor of any type.")
+      .Output("Y", "Its elements, reordered.")
+      .States([](const Op&) { return traits::Int8Form{}; });
 }
 
 struct Transpose : CopyingOperator {
