@@ -139,7 +139,8 @@ void ConvolveChain(const WorkContext& ctx, std::span<const ChainStage> stages, c
   const int64_t task_steps =
       std::clamp<int64_t>(static_cast<int64_t>(12 * overlap) / step, 1, steps);
   const bool fits = bytes * Real(batch * rows) <= Real(tuning.l2_panel_bytes);
-  if (fits || wanted >= 2 * rows || batch * steps / task_steps < ctx.threads()) {
+  if (fits || stages[0].layer.shape.geometry.input_size() == 0 || wanted >= 2 * rows ||
+      batch * steps / task_steps < ctx.threads()) {
     return RunLayerByLayer(ctx, stages, x, y);
   }
   ComputeGrid(&ctx, {batch * steps, 1, task_steps, flops * Real(batch * rows)},

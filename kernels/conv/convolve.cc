@@ -53,6 +53,15 @@ void ConvolveAtOnce(const WorkContext* ctx, const ConvLayer& layer, ConvInput x,
     ChangeOrder(ctx, own, shape.batch, outputs, out_pixels, y.to.y, y.to.stride);
 }
 
+// An input that consists only of its padding gives what one of zeros does.
+void ConvolvePadding(const WorkContext* ctx, ConvLayer layer, const ConvOutput& y) {
+  for (WindowAxis& axis : layer.shape.geometry.axes) axis.input = std::max<int64_t>(axis.input, 1);
+  const int64_t channels = layer.shape.in_channels(), pixels = layer.shape.geometry.input_size();
+  const Scratch<float> zeros(CheckedMultiply(CheckedMultiply(layer.shape.batch, channels), pixels));
+  std::ranges::fill(zeros.span(), 0.0f);
+  Convolve(ctx, layer, ConvInput::Dense(zeros.data(), layer.order(), channels, pixels), y);
+}
+
 }  // namespace
 
 Order ConvLayer::order() const { return plan.algorithm->order; }
@@ -109,6 +118,7 @@ void ChangeOrder(const WorkContext* ctx, const ConvInput& from, int64_t batch, i
 void Convolve(const WorkContext* ctx, const ConvLayer& layer, const ConvInput& x,
               const ConvOutput& y) {
   const ConvShape& shape = layer.shape;
+  if (shape.geometry.input_size() == 0) return ConvolvePadding(ctx, layer, y);
   const WindowAxis& axis = shape.outer();
   const int64_t in_row = shape.geometry.input_size() / axis.input;
   const int64_t out_row = shape.geometry.output_size() / axis.output;

@@ -85,8 +85,8 @@ struct ConvLayer {
   ConvOutput OutputAt(const ConvOutput& y, int64_t image, int64_t row) const;
 };
 
-// Runs on the threads of `ctx` or, if that is null, on this one. The maps are not empty and do not
-// overlap, and `x` is dense but for the stride of its channels in NCHW.
+// Runs on the threads of `ctx` or, if that is null, on this one. The maps do not
+// overlap, `y` is not empty, and `x` is dense but for the stride of its channels in NCHW.
 void Convolve(const WorkContext* ctx, const ConvLayer& layer, const ConvInput& x,
               const ConvOutput& y);
 

@@ -280,7 +280,7 @@ double Cycles(const ConvShape& shape, const ConvSetting& setting, int variant) {
 }
 
 ConvPlan Plan(const ConvShape& shape, const ConvSetting& setting) {
-  if (shape.filter.depth() > kMostFloatTerms) return {};
+  if (shape.filter.depth() > kMostFloatTerms || shape.geometry.input_size() == 0) return {};
   const WindowGeometry& geometry = shape.geometry;
   ConvPlan best{.least_pixels = 256};
   for (const Variant variant : {kFewestCopies, kCopyPerColumn, kCopyPerTap, kNoCopy}) {

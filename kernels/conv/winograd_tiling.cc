@@ -11,7 +11,7 @@ namespace {
 
 // Every window must hold a pixel of the map, whose magnitude can be compared with its tile's.
 bool Suits(const WindowAxis& axis) {
-  return axis.dilation == 1 && axis.stride <= 4 && axis.pad_begin < axis.kernel &&
+  return axis.input > 0 && axis.dilation == 1 && axis.stride <= 4 && axis.pad_begin < axis.kernel &&
          axis.Start(axis.output - 1) < axis.input;
 }
 

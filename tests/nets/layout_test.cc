@@ -9,7 +9,7 @@
 #include "doppio/testing/op_tester.h"
 #include "doppio/thread_pool.h"
 #include "doppio/traits.h"
-#include "operators/conv/conv.h"
+#include "operators/conv/conv_chain.h"
 
 namespace doppio {
 namespace {
@@ -108,6 +108,9 @@ class MapNet {
     int64_t count = 0;  // With those that a convolution has taken over.
     for (const Node* node : graph.Nodes()) {
       count += node->type() == "NCHW2NHWC" || node->type() == "NHWC2NCHW" ? 1 : 0;
+      const ConvChain* chain = node->As<ConvChain>();
+      if (chain != nullptr)
+        count += (chain->reads_nchw ? 1 : 0) + (chain->followers.back().op.writes_nchw ? 1 : 0);
       const Convolution* conv = node->As<doppio::Conv>();
       if (conv == nullptr) conv = node->As<ConvTranspose>();
       if (conv != nullptr) count += (conv->reads_nchw ? 1 : 0) + (conv->writes_nchw ? 1 : 0);
