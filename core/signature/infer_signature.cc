@@ -10,6 +10,7 @@
 
 #include "core/signature/layer_rules.h"
 #include "doppio/thread_pool.h"
+#include "doppio/traits.h"
 
 // The first sweep derives only what holds for every request that the net accepts, so a conflict in
 // it is the model's fault. Later sweeps fill in the usual form of inputs that could take several,
@@ -108,7 +109,7 @@ class Inference {
       for (size_t i = 0; i < node.inputs.size() - node.unlisted_inputs; ++i) {
         uint32_t& allowed = types_[node.inputs[i]].allowed.bits;
         allowed &= node.schema->InputPort(i).types.bits;
-        if (i == 0 && (node.traits & kView) != 0) allowed &= types_[node.outputs[0]].allowed.bits;
+        if (i == 0 && PassesValuesOn(node)) allowed &= types_[node.outputs[0]].allowed.bits;
       }
     }
     std::ranges::reverse(nodes_);
@@ -233,6 +234,12 @@ class Inference {
       return input.assumed && !types::kIndex.Contains({input.dtype});
     };
     if (std::ranges::any_of(inputs, is_uncertain) || !Prober::CanProbe(node, inputs)) return;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      // A pass may yet convert a weight of another dtype. If none does, packing refuses it.
+      const Tensor* const weight = node.inputs[i]->tensor();
+      const PortSchema& port = node.schema->InputPort(i);
+      if (weight != nullptr && port.packed && !port.types.Contains(weight->type())) return;
+    }
     if (const std::optional<std::string> refusal = prober_.Refusal(node, inputs)) {
       FailAs(ErrorKind::kInvalidModel, *refusal,
              "\n  the weights fit no request; free dimensions are shown with trial sizes");
@@ -243,9 +250,10 @@ class Inference {
     if (const std::optional<FullyConnected> fc = AsFullyConnected(node)) {
       return DemandOfFullyConnected(node.inputs[0], *fc);
     }
-    if (node.inputs.empty() || node.outputs.empty()) return;
+    DemandOfUsualPorts(node, types_);
+    if (node.inputs.empty() || node.outputs.empty() || (node.traits & kNestedNets) != 0) return;
     PartialType& output = types_[node.outputs[0]];
-    if (output.ids && (node.traits & kView) != 0) RestrictIds(types_[node.inputs[0]], *output.ids);
+    if (output.ids && PassesValuesOn(node)) RestrictIds(types_[node.inputs[0]], *output.ids);
     if (!std::exchange(output.demanded, false)) return;
     const std::vector<DType> wanted = DtypesOf(output.allowed);
     const DType dtype =
@@ -271,8 +279,10 @@ class Inference {
   // Tries whether the operator gives `shape` when its inputs of unknown rank have it.
   bool DemandSameShape(const Node& node, const Shape& shape, DType dtype) {
     std::vector<PartialType> inputs = InputsOf(node);
+    const bool all_alike = (node.traits & kPointwise) != 0 || TraitOf<traits::Broadcast>(&node) ||
+                           TraitOf<traits::Addition>(&node);
     std::vector<size_t> open;
-    for (size_t i = 0; i < inputs.size(); ++i) {
+    for (size_t i = 0; i < (all_alike ? inputs.size() : 1); ++i) {
       if (node.inputs[i]->constant || (inputs[i].shape && i > 0)) continue;
       open.push_back(i);
       inputs[i].shape = shape;

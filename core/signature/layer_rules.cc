@@ -26,9 +26,21 @@ bool IsChannelsLast(const Node& node) {
   return order != nullptr && order->s == "NHWC";
 }
 
+// MatMul flattens its factors to matrices, as FC does.
+std::optional<FullyConnected> AsProductByWeights(const Node& node) {
+  const Tensor* const weights = node.inputs[1]->tensor();
+  if (node.inputs[0]->constant || weights == nullptr || weights->rank() != 2 ||
+      weights->size() == 0 || IntArg(node, "trans_a", 0) != 0 || IntArg(node, "axis_a", 1) != 1 ||
+      IntArg(node, "axis_b", 1) != 1) {
+    return std::nullopt;
+  }
+  return FullyConnected{1, weights->dim(IntArg(node, "trans_b", 0) != 0 ? 1 : 0)};
+}
+
 }  // namespace
 
 std::optional<FullyConnected> AsFullyConnected(const Node& node) {
+  if (node.type() == "MatMul") return AsProductByWeights(node);
   if (!IsOneOf(node, {"FC", "FCTransposed", "Int8FC", "Int8FCRelu"}) || node.inputs.size() < 3) {
     return std::nullopt;
   }
@@ -38,7 +50,7 @@ std::optional<FullyConnected> AsFullyConnected(const Node& node) {
       weights->size() == 0 || weights->size() % bias->size() != 0 || axis < 0 || axis >= kMaxRank) {
     return std::nullopt;
   }
-  return FullyConnected{static_cast<int>(axis), weights->size() / bias->size(), bias->size()};
+  return FullyConnected{static_cast<int>(axis), weights->size() / bias->size()};
 }
 
 std::optional<Shape> ConvolutionInput(const Node& node) {
@@ -79,6 +91,18 @@ void DemandOfLookup(const Node& node, PartialTypes& types) {
       RestrictIds(types[node.inputs[i]], {0, (*table)[static_cast<int>(axis)]});
     }
   }
+}
+
+void DemandOfUsualPorts(const Node& node, PartialTypes& types) {
+  for (size_t i = 0; i < node.inputs.size() - node.unlisted_inputs; ++i) {
+    const std::string_view port = node.schema->InputPort(i).name;
+    if (port == "lengths" || port == "segment_ids") types.Demand(node.inputs[i], {kFreeDim});
+    if (port == "im_info") types.Demand(node.inputs[i], {kFreeDim, 3});
+  }
+}
+
+bool PassesValuesOn(const Node& node) {
+  return (node.traits & kView) != 0 || IsOneOf(node, {"Copy", "Flatten", "Transpose"});
 }
 
 bool DemandOfConcat(const Node& node, const Shape* output, PartialTypes& types) {

@@ -9,10 +9,10 @@
 
 namespace doppio::signature {
 
-// FC and its variants, with constant weights.
+// FC, its variants and MatMul, with constant weights.
 struct FullyConnected {
   int axis;
-  int64_t depth, columns;
+  int64_t depth;  // The product of the input's dimensions from `axis` on.
 };
 std::optional<FullyConnected> AsFullyConnected(const Node& node);
 
@@ -21,6 +21,12 @@ std::optional<Shape> ConvolutionInput(const Node& node);
 
 // Gives the inputs of an embedding lookup their rank, and its indices their range.
 void DemandOfLookup(const Node& node, PartialTypes& types);
+
+// Gives inputs the shapes that ports of their names usually take.
+void DemandOfUsualPorts(const Node& node, PartialTypes& types);
+
+// Whether the node's first output holds the elements of its first input, in whatever shape.
+bool PassesValuesOn(const Node& node);
 
 // Gives the inputs of a Concat what follows from each other, and from `output` if that is not null.
 // False if the node is no Concat.

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "core/base/error_kind.h"
 #include "operators/int8/output_codes.h"
 #include "operators/shape/strided_copy.h"
 
@@ -35,7 +36,7 @@ struct Int8Sum {
 
   void Configure(Setup& setup) {
     output.Configure(setup);
-    DOPPIO_CHECK(axis_str.empty(), "axis_str is not supported: give axis");
+    DOPPIO_CHECK_AS(kUnsupported, axis_str.empty(), "axis_str is not supported: give axis");
     if (!broadcast && !as_numpy) setup.AddTraits(kPointwise);
   }
 

@@ -68,6 +68,9 @@ TEST(SignatureTest, ALayersDemandReachesTheInputsBeforeIt) {
   EXPECT_EQ(
       Describe(Load(Op("Cast", "any", "x", Arg("to", "i: 1")) + Op("FC", "x w b", "y"), weights)),
       "any [?, 11]; y float[?, 2]");
+  EXPECT_EQ(Describe(Load(Op("MatMul", "x w", "y"), weights)), "x float[?, 2]; y float[?, 11]");
+  EXPECT_EQ(Describe(Load(Op("Copy", "given", "n") + Op("LengthsSum", "table n", "y"), weights)),
+            "given int32[?]; y float[?, 6]");
   EXPECT_EQ(Describe(Load(Op("Add", "a c", "y"), {})),
             "a (type unknown); c (type unknown); y (type unknown)");
 }
