@@ -5,6 +5,7 @@
 #include "core/io/file.h"
 #include "core/io/minidb.h"
 #include "core/io/net_syntax.h"
+#include "core/io/onnx_model.h"
 #include "core/io/signatures.h"
 #include "doppio/tensor_file.h"
 
@@ -76,6 +77,10 @@ ModelFile ParseModel(const io::Input& input, const std::string& path) {
   if (io::LooksLikeMinidb(input.Peek(io::kSignatureBytes))) {
     return io::Within(path, [&] { return ReadExportedPredictor(input, path); });
   }
+  if (io::LooksLikeOnnx(input.Peek(io::kSignatureBytes))) {
+    return io::Within(path, [&] { return io::ParseOnnxModel(input, path); });
+  }
+  io::Within(path, [&] { io::RejectPyTorchModel(input.Peek(io::kSignatureBytes), path); });
   const io::Syntax syntax = io::DetectSyntax(input, path);
   if (!syntax.is_plan) return {.net = io::ParseNet(input, path, syntax)};
 

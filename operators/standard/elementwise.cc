@@ -35,7 +35,7 @@ auto TwoOperands(TypeSet types) {
   };
 }
 
-struct Select {
+struct BroadcastSelect {
   Term Write(Formula& f) const {
     f.ExpectSameDType(1, 2);
     const auto [condition, x, y] = f.BroadcastTogether(3);
@@ -43,10 +43,10 @@ struct Select {
   }
 };
 
-DOPPIO_ELEMENTWISE(Select, Select{})
+DOPPIO_ELEMENTWISE(Select, BroadcastSelect{})
     .Doc("Takes each element from one of two tensors. All shapes are broadcast as in NumPy.")
     .Traits(kNative)
-    .States([](const Select&) { return traits::Broadcast{}; })
+    .States([](const BroadcastSelect&) { return traits::Broadcast{}; })
     .Input("condition", types::kBool, "Which to take.")
     .Input("X", types::kNumeric, "The values for true.")
     .Input("Y", types::kNumeric, "The values for false, of the same type.")

@@ -10,11 +10,11 @@
 namespace doppio {
 namespace {
 
-struct Resize : Sampling {
+struct ResizeAxes : Sampling {
   enum class Aspect : uint8_t { kStretch, kNotLarger, kNotSmaller };
   Order order = Order::kNchw;
   Aspect aspect = Aspect::kStretch;
-  std::vector<int64_t> axes;
+  std::vector<int64_t> axes{};
 
   struct Passes {
     std::array<Resampling, kMaxRank> list;
@@ -128,11 +128,11 @@ struct Resize : Sampling {
   }
 };
 
-DOPPIO_OPERATOR(Resize)
+DOPPIO_OPERATOR_AS(Resize, ResizeAxes{})
     .Doc("Resizes any axes of a tensor, as ONNX's operator of this name does.")
     .Traits(kNative)
-    .With(TakesOrder<Resize>)
-    .Arg("axes", &Resize::axes,
+    .With(TakesOrder<ResizeAxes>)
+    .Arg("axes", &ResizeAxes::axes,
          "The axes to resize; by default all. They count as in NCHW, whatever the order.")
     .ChoiceArg("mode", &Sampling::mode, {"nearest", "linear", "cubic"}, "The filter.")
     .ChoiceArg("coordinate_transformation_mode", &Sampling::coordinates,
@@ -142,7 +142,7 @@ DOPPIO_OPERATOR(Resize)
     .ChoiceArg("nearest_mode", &Sampling::nearest,
                {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "ceil_if_shrinking"},
                "How the mode nearest rounds that place.")
-    .ChoiceArg("keep_aspect_ratio_policy", &Resize::aspect,
+    .ChoiceArg("keep_aspect_ratio_policy", &ResizeAxes::aspect,
                {"stretch", "not_larger", "not_smaller"},
                "Whether sizes are met exactly, or are bounds for one scale for all their axes.")
     .Arg("cubic_coeff_a", &Sampling::cubic_coeff_a, "The cubic filter's slope at a distance of 1.")

@@ -1,4 +1,4 @@
-add_library(fuzz_targets OBJECT targets.cc net_generator.cc)
+add_library(fuzz_targets OBJECT targets.cc net_generator.cc onnx_target.cc)
 doppio_compiler_options(fuzz_targets)
 target_compile_options(fuzz_targets PRIVATE $<IF:$<BOOL:${MSVC}>,/Od,-O1>)
 target_include_directories(fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR})

@@ -134,6 +134,7 @@ const std::vector<Target>& Targets() {
       {"npy", [](Bytes b) { return Accepts([&] { ParseNpy(b).Clone(); }); }, NpySeeds},
       {"minidb", [](Bytes b) { return Accepts([&] { Touch(ParseMinidb(b)); }); }, MinidbSeeds},
       {"net_file", [](Bytes b) { return Accepts([&] { ParseNet(b); }); }, NetFileSeeds},
+      {"onnx", RunOnnxModel, OnnxSeeds},
       {"fused_rows", DecodeRows, RowSeeds},
       {"nets", [](Bytes b) { return RunGeneratedNet(b); }, NetSeeds},
   };

@@ -22,6 +22,10 @@ const std::vector<Target>& Targets();
 // Says whether that operator ran.
 bool RunGeneratedNet(std::string_view bytes, std::string_view type = "");
 
+// Imports an ONNX model, and runs it on random inputs of the declared types.
+bool RunOnnxModel(std::string_view bytes);
+std::vector<std::string> OnnxSeeds();
+
 template <class F>
 bool Accepts(const F& action) {
   try {

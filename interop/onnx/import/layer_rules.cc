@@ -171,6 +171,14 @@ void RoiAlign(Translation& t) {
                               Argument::Int("aligned", aligned ? 1 : 0)}));
 }
 
+void MaxRoiPool(Translation& t) {
+  const Numbers bins = t.Ints("pooled_shape");
+  DOPPIO_CHECK(bins.size() == 2, "pooled_shape must be a height and a width");
+  t.SetOutput(t.out.Reshaped("RoIPool", {t.Input(0), t.Input(1)}, 4,
+                             {Argument::Float("spatial_scale", t.Float("spatial_scale", 1)),
+                              Argument::Int("pooled_h", bins[0]), Argument::Int("pooled_w", bins[1])}));
+}
+
 void NonMaxSuppression(Translation& t) {
   Operands inputs = {t.Input(0), t.Input(1),
                      t.Optional(2) != nullptr ? t.Input(2) : t.out.Ints({0}),
@@ -192,6 +200,7 @@ constexpr Rule kRules[] = {
     {"LRN", Lrn, "alpha beta bias size"},
     {"LSTM", Recurrent, "activations direction hidden_size input_forget layout", "LSTM"},
     {"MatMul", MatMul},
+    {"MaxRoiPool", MaxRoiPool, "pooled_shape spatial_scale"},
     {"NonMaxSuppression", NonMaxSuppression, "center_point_box"},
     {"RNN", Recurrent, "activations direction hidden_size layout", "RNN"},
     {"RoiAlign", RoiAlign,
