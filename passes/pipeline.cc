@@ -19,6 +19,12 @@ constexpr Stage kPipeline[] = {
     "FuseRecurrentCells",
     "HoistOutOfRecurrentNetworks",  // What it moves out gains from all the passes below.
 
+    // What exporters take apart is put together before anything claims its parts.
+    "RecogniseActivations",
+    "RecogniseFullyConnected",
+    "FuseRowNorms",
+    "FuseAttention",
+
     "FoldAffineIntoWeights",  // Batch normalization, and constant Mul and Add, after a Conv.
     "FoldZeroPadIntoConv",
     Phase::kFold,
