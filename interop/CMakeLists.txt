@@ -18,7 +18,7 @@ function(doppio_add_optional_part name)
 endfunction()
 
 # ONNX's import and export need no library, only the operators that its models are made of.
-if("standard" IN_LIST DOPPIO_BUILT_FAMILIES)
+if("standard" IN_LIST DOPPIO_BUILT_FAMILIES AND "sequence" IN_LIST DOPPIO_BUILT_FAMILIES)
   doppio_add_optional_part(onnx)
   # They run once for a model, so they are built for size, which is also quicker.
   target_compile_options(doppio_onnx PRIVATE $<$<NOT:$<BOOL:${MSVC}>>:-Os>)

@@ -1,4 +1,5 @@
-// What a build without the family "standard" has in the place of ONNX's import and export.
+// What a build without the families "standard" and "sequence" has in the place of ONNX's import and
+// export.
 
 #include "core/io/onnx_model.h"
 #include "doppio/onnx.h"
@@ -8,7 +9,8 @@ namespace {
 
 [[noreturn]] void Refuse() {
   FailAs(ErrorKind::kUnsupported,
-         "this build cannot read or write ONNX: build again with \"standard\" in DOPPIO_FAMILIES");
+         "this build cannot read or write ONNX: build again with \"standard\" and \"sequence\" in "
+         "DOPPIO_FAMILIES");
 }
 
 }  // namespace

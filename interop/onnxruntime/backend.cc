@@ -91,8 +91,8 @@ class Variants {
       if (port != ports.end()) value->type = port->type;
     }
     InferTypes(*graph_);  // For Doppio's own checks of the operators' inputs.
-    onnx_export::Exported exported =
-        onnx_export::Export(*graph_, ports, subgraph_.outputs, onnx_export::Rounding::kAsTheEngine);
+    onnx_export::Exported exported = onnx_export::Export(*graph_, ports, subgraph_.outputs,
+                                                         {onnx_export::Rounding::kAsTheEngine});
     Variant variant{ports,
                     {},
                     threads,
@@ -190,7 +190,7 @@ class Compiled : public CompiledSubgraph {
 
 class OnnxRuntimeBackend : public Backend {
  public:
-  std::string WhyNot(const Node& node) const override { return onnx_export::WhyNotOnnx(node); }
+  std::string WhyNot(const Node& node) const override { return onnx_export::WhyNotOffloaded(node); }
 
   std::unique_ptr<CompiledSubgraph> Compile(Subgraph subgraph) const override {
     return std::make_unique<Compiled>(std::move(subgraph));

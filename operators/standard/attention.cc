@@ -57,7 +57,8 @@ struct Layout {
   int64_t block = 0, blocks = 0;  // The queries in a block, and the blocks of one matrix.
 };
 
-void CopyRows(const float* from, int64_t from_stride, int64_t rows, int64_t width, float* to, int64_t to_stride) {
+void CopyRows(const float* from, int64_t from_stride, int64_t rows, int64_t width, float* to,
+              int64_t to_stride) {
   for (int64_t i = 0; i < rows; ++i) std::copy_n(from + i * from_stride, width, to + i * to_stride);
 }
 
@@ -71,12 +72,13 @@ MatrixView RightFactor(const float* matrix, const Stack& stack, bool transposed,
   return {matrix, transposed ? columns : rows, transposed ? rows : columns, transposed};
 }
 
-void ApplyMask(const FusedAttention& op, const OpContext& ctx, int64_t matrix, Range rows, float* scores) {
+void ApplyMask(const FusedAttention& op, const OpContext& ctx, int64_t matrix, Range rows,
+               float* scores) {
   const Layout& layout = ctx.State<Layout>();
   const int64_t keys = layout.scores.back();
   const bool adds = op.mask == FusedAttention::Mask::kAdded;
-  const kernels::ElementKernel kernel =
-      kernels::FindArithmetic(adds ? ElementFunction::kAdd : ElementFunction::kSelect, DType::kFloat);
+  const kernels::ElementKernel kernel = kernels::FindArithmetic(
+      adds ? ElementFunction::kAdd : ElementFunction::kSelect, DType::kFloat);
   const Scratch<float> fills(adds ? 0 : keys);
   std::ranges::fill(fills.span(), op.fill);
   const int64_t first = layout.mask.Offset(matrix, layout.scores);
@@ -96,29 +98,37 @@ void Attend(const FusedAttention& op, const OpContext& ctx, float scale, Range t
   const Layout& layout = ctx.State<Layout>();
   const int64_t depth = layout.q.columns(), keys = layout.scores.back(), width = layout.y.columns();
   const Scratch<float> k_room(depth * keys), v_room(keys * width);
-  const Scratch<float> queries(layout.block * depth), scores(layout.block * keys), results(layout.block * width);
-  const kernels::ElementKernel multiply = kernels::FindArithmetic(ElementFunction::kScale, DType::kFloat);
+  const Scratch<float> queries(layout.block * depth), scores(layout.block * keys),
+      results(layout.block * width);
+  const kernels::ElementKernel multiply =
+      kernels::FindArithmetic(ElementFunction::kScale, DType::kFloat);
   MatrixView k, v;
   for (int64_t task = tasks.begin; task < tasks.end; ++task) {
     const int64_t matrix = task / layout.blocks, first = task % layout.blocks * layout.block;
     const int64_t rows = std::min(layout.block, layout.y.rows() - first);
-    const auto input = [&](int i, const Stack& stack) { return ctx.Input<float>(i).data() + stack.Offset(matrix, layout.scores); };
+    const auto input = [&](int i, const Stack& stack) {
+      return ctx.Input<float>(i).data() + stack.Offset(matrix, layout.scores);
+    };
     if (task == tasks.begin || first == 0) {
       k = RightFactor(input(1, layout.k), layout.k, layout.k_transposed, k_room.data());
       v = RightFactor(input(2, layout.v), layout.v, layout.v_transposed, v_room.data());
     }
-    CopyRows(input(0, layout.q) + first * layout.q.row_stride(), layout.q.row_stride(), rows, depth, queries.data(), depth);
+    CopyRows(input(0, layout.q) + first * layout.q.row_stride(), layout.q.row_stride(), rows, depth,
+             queries.data(), depth);
     multiply(queries.data(), nullptr, nullptr, queries.data(), rows * depth, {.alpha = scale});
     MultiplyOnce(ctx, {queries.data(), rows, depth}, k, scores.data());
-    if (op.mask != FusedAttention::Mask::kNone) ApplyMask(op, ctx, matrix, {first, first + rows}, scores.data());
+    if (op.mask != FusedAttention::Mask::kNone)
+      ApplyMask(op, ctx, matrix, {first, first + rows}, scores.data());
     kernels::SoftmaxRows(scores.span().first(rows * keys), keys, scores.data());
     for (int64_t row = 0; op.zeros_for_nan && row < rows; ++row) {
       // A softmax that has one NaN has nothing else.
-      if (std::isnan(scores.data()[row * keys])) std::fill_n(scores.data() + row * keys, keys, 0.0F);
+      if (std::isnan(scores.data()[row * keys]))
+        std::fill_n(scores.data() + row * keys, keys, 0.0F);
     }
     MultiplyOnce(ctx, {scores.data(), rows, keys}, v, results.data());
     float* const y = ctx.Output<float>(0).data() + layout.y.Offset(matrix, layout.scores);
-    CopyRows(results.data(), width, rows, width, y + first * layout.y.row_stride(), layout.y.row_stride());
+    CopyRows(results.data(), width, rows, width, y + first * layout.y.row_stride(),
+             layout.y.row_stride());
   }
 }
 
@@ -126,10 +136,13 @@ void Attend(const FusedAttention& op, const OpContext& ctx, float scale, Range t
 
 void FusedAttention::Infer(InferContext& ctx) const {
   Layout& layout = ctx.State<Layout>();
-  const Shape &scores = layout.scores = ctx.PartOutput(softmax_part).shape, &y = ctx.OutputType(0).shape;
+  const Shape &scores = layout.scores = ctx.PartOutput(softmax_part).shape,
+              &y = ctx.OutputType(0).shape;
   const int rank = scores.rank();
-  bool fits = rank >= 2 && y.rank() == rank && y.size() > 0 && scores.size() > 0 && scores.Axis(softmax_axis) == rank - 1;
-  for (int i = 0; i < 3; ++i) fits = fits && ctx.InputShape(i).rank() >= 2 && ctx.InputShape(i).size() > 0;
+  bool fits = rank >= 2 && y.rank() == rank && y.size() > 0 && scores.size() > 0 &&
+              scores.Axis(softmax_axis) == rank - 1;
+  for (int i = 0; i < 3; ++i)
+    fits = fits && ctx.InputShape(i).rank() >= 2 && ctx.InputShape(i).size() > 0;
   for (const Factor& factor : factors) fits = fits && ctx.InputShape(factor.input).size() == 1;
   if (!fits) return ctx.Decline();
 
@@ -159,7 +172,8 @@ void FusedAttention::Infer(InferContext& ctx) const {
   }
   // With fewer queries than this in a block, packing K and V for it would take much of the time.
   constexpr int64_t kLeastBlock = 48;
-  const int64_t in_cache = cpu::ThisTuning().l2_tile_bytes / (keys * static_cast<int64_t>(sizeof(float)));
+  const int64_t in_cache =
+      cpu::ThisTuning().l2_tile_bytes / (keys * static_cast<int64_t>(sizeof(float)));
   layout.block = DivideUp(queries, DivideUp(queries, std::max(in_cache, kLeastBlock)));
   layout.blocks = DivideUp(queries, layout.block);
 }
@@ -171,7 +185,8 @@ void FusedAttention::Run(OpContext& ctx) const {
     const float value = ctx.Input<float>(factor.input)[0];
     whole_scale *= factor.divides ? 1 / value : value;
   }
-  const double flops = ProductFlops(layout.block * layout.scores.back(), layout.q.columns() + layout.y.columns());
+  const double flops =
+      ProductFlops(layout.block * layout.scores.back(), layout.q.columns() + layout.y.columns());
   ctx.ParallelFor(layout.scores.Product(0, layout.scores.rank() - 2) * layout.blocks,
                   GrainForFlops(static_cast<int64_t>(std::min(flops, 1e9))),
                   [&](Range tasks) { Attend(*this, ctx, whole_scale, tasks); });

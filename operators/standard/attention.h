@@ -23,10 +23,10 @@ struct FusedAttention {
   std::vector<Factor> factors{};  // Further scales, which are known only when it runs.
   Mask mask = Mask::kNone;
   int mask_input = 0;
-  float fill = 0;               // The score where a bool mask applies.
-  int softmax_part = 0;         // Its place among the fused operator's parts.
-  int64_t softmax_axis = -1;    // It must turn out to be the last.
-  bool zeros_for_nan = false;   // A row whose every key is masked gives zeros.
+  float fill = 0;              // The score where a bool mask applies.
+  int softmax_part = 0;        // Its place among the fused operator's parts.
+  int64_t softmax_axis = -1;   // It must turn out to be the last.
+  bool zeros_for_nan = false;  // A row whose every key is masked gives zeros.
 
   void Infer(InferContext& ctx) const;
   void Run(OpContext& ctx) const;

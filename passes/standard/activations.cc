@@ -19,8 +19,10 @@ const char* GatedBy(const Value* gate, const Value* x) {
   }
   const Node* const hard = SolelyMadeBy(gate, "HardSigmoid");
   if (hard == nullptr || hard->inputs[0] != x) return nullptr;
-  const Argument *const alpha = hard->spec.FindArg("alpha"), *const beta = hard->spec.FindArg("beta");
-  const bool fits = alpha != nullptr && IsAbout(alpha->f, 1.0 / 6) && (beta == nullptr || beta->f == 0.5F);
+  const Argument *const alpha = hard->spec.FindArg("alpha"), *const beta =
+                                                                 hard->spec.FindArg("beta");
+  const bool fits =
+      alpha != nullptr && IsAbout(alpha->f, 1.0 / 6) && (beta == nullptr || beta->f == 0.5F);
   return fits ? "HardSwish" : nullptr;
 }
 
@@ -35,7 +37,8 @@ bool IsTanhOfCubic(const Value* value, const Value* x, std::vector<Node*>& nodes
   const Scaled argument = Unscale(nodes.emplace_back(tanh)->inputs[0], nodes);
   Node* const sum = SolelyMadeBy(argument.source, "Add");
   Value* const term = OtherInput(sum, x);
-  if (term == nullptr || !IsMultiple(argument, argument.source, std::sqrt(2 / std::numbers::pi))) return false;
+  if (term == nullptr || !IsMultiple(argument, argument.source, std::sqrt(2 / std::numbers::pi)))
+    return false;
   nodes.push_back(sum);
   const Scaled cube = Unscale(term, nodes);
   return IsMultiple(cube, cube.source, 0.044715) && BaseOfPower(cube.source, 3, nodes) == x;
@@ -48,7 +51,8 @@ bool JoinGelu(Graph& graph, Node* product, size_t x_input) {
   const Scaled gate = Unscale(product->inputs[1 - x_input], nodes);
   if (x.shift != 0 || gate.shift != gate.scale) return false;
   Node* const erf = SolelyMadeBy(gate.source, "Erf");
-  if (erf != nullptr ? !IsMultiple(Unscale(nodes.emplace_back(erf)->inputs[0], nodes), x.source, 1 / std::numbers::sqrt2)
+  if (erf != nullptr ? !IsMultiple(Unscale(nodes.emplace_back(erf)->inputs[0], nodes), x.source,
+                                   1 / std::numbers::sqrt2)
                      : !IsTanhOfCubic(gate.source, x.source, nodes)) {
     return false;
   }
@@ -61,13 +65,16 @@ bool JoinGelu(Graph& graph, Node* product, size_t x_input) {
     }
     nodes.insert(nodes.begin(), reader);
   }
-  Replace(graph, nodes, {.type = "Gelu", .args = {Argument::Int("fast_gelu", erf != nullptr ? 0 : 1)}}, {x.source});
+  Replace(graph, nodes,
+          {.type = "Gelu", .args = {Argument::Int("fast_gelu", erf != nullptr ? 0 : 1)}},
+          {x.source});
   return true;
 }
 
 void RecogniseActivations(Graph& graph) {
   for (Node* node : graph.Nodes()) {
-    if (node->erased || node->outputs.empty() || MadeBy(node->outputs[0], "Mul") == nullptr) continue;
+    if (node->erased || node->outputs.empty() || MadeBy(node->outputs[0], "Mul") == nullptr)
+      continue;
     for (const size_t i : {size_t{0}, size_t{1}}) {
       Value *const x = node->inputs[i], *const gate = node->inputs[1 - i];
       const char* const type = GatedBy(gate, x);
@@ -81,17 +88,20 @@ DOPPIO_PASS(RecogniseActivations);
 // A product with a constant matrix, and then a constant vector added.
 void RecogniseFullyConnected(Graph& graph) {
   for (Node* node : graph.Nodes()) {
-    if (node->erased || node->outputs.empty() || MadeBy(node->outputs[0], "BatchMatMul") == nullptr) continue;
+    if (node->erased || node->outputs.empty() || MadeBy(node->outputs[0], "BatchMatMul") == nullptr)
+      continue;
     Node* const sum = SoleReaderOf(graph, node, "Add");
     Value* const bias = OtherInput(sum, node->outputs[0]);
     const Tensor* const w = node->inputs[1]->tensor();
     if (bias == nullptr || bias->tensor() == nullptr || w == nullptr || w->rank() != 2 ||
-        w->size() == 0 || IntArgument(*node, "trans_a", 0) != 0 || IntArgument(*node, "broadcast", 0) == 0) {
+        w->size() == 0 || IntArgument(*node, "trans_a", 0) != 0 ||
+        IntArgument(*node, "broadcast", 0) == 0) {
       continue;
     }
     const bool by_rows = IntArgument(*node, "trans_b", 0) != 0;
     if (bias->tensor()->type() != TensorType{DType::kFloat, {w->dim(by_rows ? 0 : 1)}}) continue;
-    Replace(graph, {sum, node}, {.type = by_rows ? "FC" : "FCTransposed", .args = {Argument::Int("axis", -1)}},
+    Replace(graph, {sum, node},
+            {.type = by_rows ? "FC" : "FCTransposed", .args = {Argument::Int("axis", -1)}},
             {node->inputs[0], node->inputs[1], bias});
   }
 }

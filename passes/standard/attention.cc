@@ -25,7 +25,9 @@ void ReadShapeBeforeTranspose(Graph& graph, Node* node) {
   if (MadeBy(node->outputs[0], "Shape") == nullptr) return;
   const Node* const transpose = MadeBy(node->inputs[0], "Transpose");
   const std::vector<int64_t> order = AxesOf(transpose);
-  if (order.empty() || node->inputs[0]->reads < 2 || MadeBy(transpose->inputs[0], "BatchMatMul") != nullptr) return;
+  if (order.empty() || node->inputs[0]->reads < 2 ||
+      MadeBy(transpose->inputs[0], "BatchMatMul") != nullptr)
+    return;
   const Argument* const listed = node->spec.FindArg("axes");
   if (listed != nullptr && listed->ints.empty()) return;
   std::vector<int64_t> axes = listed != nullptr ? listed->ints : order;
@@ -33,20 +35,21 @@ void ReadShapeBeforeTranspose(Graph& graph, Node* node) {
     if (axes[i] < -std::ssize(order) || axes[i] >= std::ssize(order)) return;
     axes[i] = order[axes[i] < 0 ? axes[i] + std::ssize(order) : axes[i]];
   }
-  Replace(graph, {node}, {.type = "Shape", .args = {Argument::Ints("axes", axes)}}, {transpose->inputs[0]});
+  Replace(graph, {node}, {.type = "Shape", .args = {Argument::Ints("axes", axes)}},
+          {transpose->inputs[0]});
 }
 
-  // For each value's id: the Select that turns its NaNs into zeros, or null.
-  std::vector<Node*> FindZerosForNan(const Graph& graph) {
-    std::vector<Node*> found(graph.Values().size());
-    for (Node* node : graph.Nodes()) {
-      if (node->outputs.empty() || MadeBy(node->outputs[0], "Select") == nullptr) continue;
-      const Node* const test = SolelyMadeBy(node->inputs[0], "NE");
-      const Value* const x = node->inputs[2];
-      if (OtherInput(test, x) == x && ConstantNumber(node->inputs[1]) == 0.0F) found[x->id] = node;
-    }
-    return found;
+// For each value's id: the Select that turns its NaNs into zeros, or null.
+std::vector<Node*> FindZerosForNan(const Graph& graph) {
+  std::vector<Node*> found(graph.Values().size());
+  for (Node* node : graph.Nodes()) {
+    if (node->outputs.empty() || MadeBy(node->outputs[0], "Select") == nullptr) continue;
+    const Node* const test = SolelyMadeBy(node->inputs[0], "NE");
+    const Value* const x = node->inputs[2];
+    if (OtherInput(test, x) == x && ConstantNumber(node->inputs[1]) == 0.0F) found[x->id] = node;
   }
+  return found;
+}
 
 class Matcher {
  public:
@@ -55,7 +58,8 @@ class Matcher {
   void Fuse(Node* softmax, Node* zeros_for_nan) {
     parts_ = {softmax};  // From the softmax back to the inputs, until they are reversed.
     op_.softmax_axis = IntArgument(*softmax, "axis", 1);
-    Node* const product = SolelyMadeBy(WithoutScales(WithoutMask(softmax->inputs[0])), "BatchMatMul");
+    Node* const product =
+        SolelyMadeBy(WithoutScales(WithoutMask(softmax->inputs[0])), "BatchMatMul");
     if (product == nullptr || IntArgument(*product, "trans_a", 0) != 0) return;
     parts_.push_back(product);
     op_.k_by_rows = IntArgument(*product, "trans_b", 0) != 0;
@@ -65,7 +69,8 @@ class Matcher {
     op_.softmax_part = static_cast<int>(parts_.size()) - 1;
 
     op_.zeros_for_nan = zeros_for_nan != nullptr;
-    if (op_.zeros_for_nan) parts_.insert(parts_.end(), {zeros_for_nan->inputs[0]->producer, zeros_for_nan});
+    if (op_.zeros_for_nan)
+      parts_.insert(parts_.end(), {zeros_for_nan->inputs[0]->producer, zeros_for_nan});
     Node* const mix = SoleReaderOf(graph_, parts_.back(), "BatchMatMul");
     if (mix == nullptr || mix->inputs[0] != parts_.back()->outputs[0] ||
         IntArgument(*mix, "trans_a", 0) != 0 || IntArgument(*mix, "trans_b", 0) != 0) {
@@ -76,7 +81,8 @@ class Matcher {
     Node* const transpose = SoleReaderOf(graph_, mix, "Transpose");
     op_.y_axes = AxesOf(transpose);
     if (!op_.y_axes.empty()) parts_.push_back(transpose);
-    if (const Node* fused = graph_.Fuse(parts_, "FusedAttention", inputs_)) *fused->As<FusedAttention>() = op_;
+    if (const Node* fused = graph_.Fuse(parts_, "FusedAttention", inputs_))
+      *fused->As<FusedAttention>() = op_;
   }
 
  private:
@@ -90,7 +96,9 @@ class Matcher {
     if (SolelyMadeBy(value, "BatchMatMul") != nullptr) return true;
     for (const char* type : {"Mul", "Div", "Scale"}) {
       const Node* const node = steps > 0 ? SolelyMadeBy(value, type) : nullptr;
-      if (node != nullptr) return IsScores(node->inputs.front(), steps - 1) || IsScores(node->inputs.back(), steps - 1);
+      if (node != nullptr)
+        return IsScores(node->inputs.front(), steps - 1) ||
+               IsScores(node->inputs.back(), steps - 1);
     }
     return false;
   }
@@ -116,7 +124,9 @@ class Matcher {
   }
 
   // Exporters compute a scale from the heads' size as a square root, unless that size is fixed.
-  static bool IsScale(const Value* value) { return ConstantNumber(value) || MadeBy(value, "Sqrt") != nullptr; }
+  static bool IsScale(const Value* value) {
+    return ConstantNumber(value) || MadeBy(value, "Sqrt") != nullptr;
+  }
 
   Value* WithoutScales(Value* value) {
     for (int step = 0; step < 3; ++step) {
@@ -150,7 +160,8 @@ class Matcher {
 
 void FuseAttention(Graph& graph) {
   const auto is_softmax = [](const Node* node) {
-    return !node->erased && !node->outputs.empty() && MadeBy(node->outputs[0], "Softmax") != nullptr;
+    return !node->erased && !node->outputs.empty() &&
+           MadeBy(node->outputs[0], "Softmax") != nullptr;
   };
   if (std::ranges::none_of(graph.Nodes(), is_softmax)) return;
   for (Node* node : graph.Nodes()) {

@@ -9,7 +9,8 @@ namespace doppio::patterns {
 namespace {
 
 bool Is(const Node* node, std::string_view type) {
-  if (node == nullptr || node->erased || node->schema == nullptr || node->type() != type) return false;
+  if (node == nullptr || node->erased || node->schema == nullptr || node->type() != type)
+    return false;
   const auto broadcast = TraitOf<traits::Broadcast>(node);
   return !broadcast || broadcast->axis == nullptr;
 }
@@ -19,7 +20,8 @@ bool IsReadOnce(const Value* value) { return value->reads == 1 && !value->fetche
 }  // namespace
 
 Node* MadeBy(const Value* value, std::string_view type) {
-  const bool found = value != nullptr && Is(value->producer, type) && value->producer->outputs[0] == value;
+  const bool found =
+      value != nullptr && Is(value->producer, type) && value->producer->outputs[0] == value;
   return found ? value->producer : nullptr;
 }
 
@@ -34,12 +36,15 @@ Node* SoleReaderOf(const Graph& graph, const Node* node, std::string_view type) 
 
 Value* OtherInput(const Node* node, const Value* value) {
   if (node == nullptr || node->inputs.size() != 2) return nullptr;
-  return node->inputs[0] == value ? node->inputs[1] : node->inputs[1] == value ? node->inputs[0] : nullptr;
+  return node->inputs[0] == value   ? node->inputs[1]
+         : node->inputs[1] == value ? node->inputs[0]
+                                    : nullptr;
 }
 
 std::optional<float> ConstantNumber(const Value* value) {
   const Tensor* const tensor = value->tensor();
-  if (tensor == nullptr || tensor->dtype() != DType::kFloat || tensor->size() != 1) return std::nullopt;
+  if (tensor == nullptr || tensor->dtype() != DType::kFloat || tensor->size() != 1)
+    return std::nullopt;
   return tensor->values<float>()[0];
 }
 
@@ -64,7 +69,8 @@ Value* BaseOfPower(const Value* value, int exponent, std::vector<Node*>& nodes) 
   Node* const product = SolelyMadeBy(value, "Mul");
   if (product == nullptr) return nullptr;
   if (exponent == 2) {
-    return product->inputs[0] == product->inputs[1] ? nodes.emplace_back(product)->inputs[0] : nullptr;
+    return product->inputs[0] == product->inputs[1] ? nodes.emplace_back(product)->inputs[0]
+                                                    : nullptr;
   }
   for (Value* factor : product->inputs) {
     std::vector<Node*> square;
@@ -88,8 +94,10 @@ Scaled Unscale(Value* value, std::vector<Node*>& nodes) {
   return scaled;
 }
 
-void Replace(Graph& graph, const std::vector<Node*>& nodes, OpSpec spec, std::vector<Value*> inputs) {
-  Node* const made = graph.Insert(nodes[0], *nodes[0], std::move(spec), std::move(inputs), {nodes[0]->outputs[0]});
+void Replace(Graph& graph, const std::vector<Node*>& nodes, OpSpec spec,
+             std::vector<Value*> inputs) {
+  Node* const made =
+      graph.Insert(nodes[0], *nodes[0], std::move(spec), std::move(inputs), {nodes[0]->outputs[0]});
   for (Node* node : nodes) graph.TakeOver(made, node);
 }
 

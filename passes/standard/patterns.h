@@ -39,6 +39,7 @@ struct Scaled {
 Scaled Unscale(Value* value, std::vector<Node*>& nodes);
 
 // Puts one operator in the place of `nodes`, of which the first gives the result.
-void Replace(Graph& graph, const std::vector<Node*>& nodes, OpSpec spec, std::vector<Value*> inputs);
+void Replace(Graph& graph, const std::vector<Node*>& nodes, OpSpec spec,
+             std::vector<Value*> inputs);
 
 }  // namespace doppio::patterns

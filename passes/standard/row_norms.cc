@@ -24,7 +24,8 @@ struct FusedRowNorm {
   void Infer(InferContext& ctx) const {
     const TensorType& x = ctx.InputType(0);
     if (x.dtype != DType::kFloat || x.size() == 0 || ctx.OutputType(0).shape != x.shape ||
-        x.shape.Axis(axis) != x.rank() - 1 || (!gamma.empty() && std::ssize(gamma) != x.shape.back())) {
+        x.shape.Axis(axis) != x.rank() - 1 ||
+        (!gamma.empty() && std::ssize(gamma) != x.shape.back())) {
       ctx.Decline();
     }
   }
@@ -33,11 +34,11 @@ struct FusedRowNorm {
     const int64_t width = ctx.InputShape(0).back();
     ctx.ParallelFor(std::ssize(x) / width, GrainForBytes(12 * width), [&](Range rows) {
       const Scratch<float> means(rows.size()), deviations(rows.size());
-      kernels::NormalizeRows(rows.Of(x, width), width,
-                             {epsilon, gamma.empty() ? nullptr : gamma.data(),
-                              gamma.empty() ? nullptr : beta.data(),
-                              centre ? means.data() : nullptr, deviations.data()},
-                             rows.Of(ctx.Output<float>(0), width).data());
+      kernels::NormalizeRows(
+          rows.Of(x, width), width,
+          {epsilon, gamma.empty() ? nullptr : gamma.data(), gamma.empty() ? nullptr : beta.data(),
+           centre ? means.data() : nullptr, deviations.data()},
+          rows.Of(ctx.Output<float>(0), width).data());
     });
   }
 };
@@ -51,11 +52,13 @@ DOPPIO_OPERATOR(FusedRowNorm)
 // The axis of a ReduceMean over one axis that it keeps.
 std::optional<int64_t> AxisOfMean(const Node* mean) {
   const Argument* const axes = mean != nullptr ? mean->spec.FindArg("axes") : nullptr;
-  if (axes == nullptr || axes->ints.size() != 1 || IntArgument(*mean, "keepdims", 1) == 0) return std::nullopt;
+  if (axes == nullptr || axes->ints.size() != 1 || IntArgument(*mean, "keepdims", 1) == 0)
+    return std::nullopt;
   return axes->ints[0];
 }
 
-// If `node` divides an input by a square root, in any spelling: the input and what is under the root.
+// If `node` divides an input by a square root, in any spelling: the input and what is under the
+// root.
 std::optional<std::pair<Value*, Value*>> DivisionByRoot(Node* node, std::vector<Node*>& parts) {
   const bool divides = MadeBy(node->outputs[0], "Div") != nullptr;
   if (!divides && MadeBy(node->outputs[0], "Mul") == nullptr) return std::nullopt;
@@ -77,7 +80,9 @@ std::vector<float> TakeVector(const Graph& graph, const char* type, std::vector<
   Node* const reader = SoleReaderOf(graph, parts.back(), type);
   const Value* const other = OtherInput(reader, parts.back()->outputs[0]);
   const Tensor* const vector = other != nullptr ? other->tensor() : nullptr;
-  if (vector == nullptr || vector->dtype() != DType::kFloat || vector->rank() != 1 || vector->size() < 2) return {};
+  if (vector == nullptr || vector->dtype() != DType::kFloat || vector->rank() != 1 ||
+      vector->size() < 2)
+    return {};
   parts.push_back(reader);
   return {vector->values<float>().begin(), vector->values<float>().end()};
 }
@@ -90,7 +95,8 @@ void FuseAt(Graph& graph, Node* node) {
   const Scaled variance = Unscale(division->second, parts);
   Node* const mean_square = SolelyMadeBy(variance.source, "ReduceMean");
   const std::optional<int64_t> axis = AxisOfMean(mean_square);
-  if (!axis || variance.scale != 1 || BaseOfPower(parts.emplace_back(mean_square)->inputs[0], 2, parts) != x) {
+  if (!axis || variance.scale != 1 ||
+      BaseOfPower(parts.emplace_back(mean_square)->inputs[0], 2, parts) != x) {
     return;
   }
   FusedRowNorm fused{*axis, static_cast<float>(variance.shift)};
@@ -105,7 +111,8 @@ void FuseAt(Graph& graph, Node* node) {
   if (!fused.gamma.empty()) fused.beta = TakeVector(graph, "Add", parts);
   if (fused.beta.empty()) fused.beta.resize(fused.gamma.size());
   if (fused.beta.size() != fused.gamma.size()) return;
-  if (const Node* made = graph.Fuse(parts, "FusedRowNorm", {x})) *made->As<FusedRowNorm>() = std::move(fused);
+  if (const Node* made = graph.Fuse(parts, "FusedRowNorm", {x}))
+    *made->As<FusedRowNorm>() = std::move(fused);
 }
 
 void FuseRowNorms(Graph& graph) {

@@ -4,13 +4,14 @@
 
 #include "doppio/detail/inspect.h"
 #include "tests/offload_nets.h"
+#include "tests/onnx_models.h"
 
 namespace doppio {
 namespace {
 
 constexpr Tolerance kClose{2e-5, 2e-5}, kOneStep{1};
 
-// The whole net must become one partition.
+// The whole net must become one partition, and its export must be imported again.
 void ExpectSame(std::vector<OpSpec> ops, const TensorMap& inputs, BlobMap weights = {},
                 Tolerance tolerance = kClose) {
   SCOPED_TRACE(ops.back().type);
@@ -19,6 +20,14 @@ void ExpectSame(std::vector<OpSpec> ops, const TensorMap& inputs, BlobMap weight
     EXPECT_EQ(op.why_it_stays, "");
   }
   ExpectSameWhenOffloaded(model, inputs, {"onnxruntime"}, 1, tolerance);
+
+  SCOPED_TRACE("exported and imported again");
+  OnnxOptions options;
+  for (const auto& [name, tensor] : inputs) options.input_types[name] = tensor.type();
+  const TensorMap want = Predictor(model).Run(inputs);
+  for (const auto& [name, got] : Predictor(Imported(ExportOnnx(model, options))).Run(inputs)) {
+    ExpectNear(got, want.at(name), got.quantization() ? kOneStep : tolerance);
+  }
 }
 
 // An operator on `x` and then on constants.
@@ -52,6 +61,12 @@ TEST(OnnxRulesTest, ElementFunctions) {
   for (const char* type : {"Log", "Reciprocal", "Sqrt"}) ExpectOp(type, {}, Floats({7}, 0.5, 3));
   ExpectOp("Clip", {Real("min", -0.5), Int("max", 0)}, Floats({9}));
   ExpectOp("Clip", {Real("max", 7)}, Codes({40}, 0.5, 128));
+  for (const char* type : {"Clamp", "HardTanh", "ReluN"}) {
+    ExpectOp(type, {}, MakeTensor<float>({5}, {-kInf, -0.5, 3, 7, kInf}));
+  }
+  ExpectOp("Clamp", {Real("min", -1.5), Int("max", 300)}, MakeTensor<int8_t>({3}, {-128, 0, 127}));
+  ExpectOp("HardTanh", {Int("max_val", 4)}, MakeTensor<int16_t>({3}, {-9, 2, 9}));
+  ExpectOp("Clip", {Int("min", 2)}, MakeTensor<int64_t>({2}, {1, INT64_MAX}));
   ExpectOp("Scale", {Real("scale", 3)}, Floats({9}));
   ExpectOp("Pow", {Real("exponent", 1.5)}, Floats({9}, 0, 2));
 }
@@ -115,6 +130,7 @@ TEST(OnnxRulesTest, Convolutions) {
   const Tensor x = Floats({2, 4, 7, 6}), b = Floats({6});
   ExpectOp("Conv", {Int("group", 2), Ints("pads", {0, 1, 2, 0}), Int("dilation", 2)}, x,
            {Floats({6, 2, 3, 2}), b});
+  ExpectOp("Conv", {Str("activation", "Relu")}, x, {Floats({6, 4, 3, 3})}, "NNPACK");
   ExpectOp("ConvRelu", {Int("legacy_pad", 2), Int("stride", 2)}, x, {Floats({6, 4, 3, 3})});
   ExpectOp("Conv", {Nhwc(), Int("pad", 1)}, x, {Floats({6, 3, 3, 6}), b});
   ExpectOp("Conv", {Int("kernel", 3)}, Floats({1, 2, 9}), {Floats({6, 2, 3}), b});
@@ -302,10 +318,10 @@ TEST(ExportTest, EmbeddedInt8ModelServesAUint8Net) {
 }
 
 TEST(ExportTest, ListsEveryOperatorWithoutAForm) {
-  const Model model = ModelOf({{"Mish", {"x"}, {"a"}},
+  const Model model = ModelOf({{"Cbrt", {"x"}, {"a"}},
                                {"Unheard", {"a"}, {"b"}},
                                {"MaxPool", {"b"}, {"y"}, {Int("kernel", 2), Int("pad", 2)}}});
-  for (const char* part : {"3 operators have no ONNX form", "Mish (operator 0)",
+  for (const char* part : {"3 operators have no ONNX form", "Cbrt (operator 0)",
                            "Unheard (operator 1)", "pads that are smaller than the kernel"}) {
     ExpectThrows([&] { ExportOnnx(model); }, part);
   }

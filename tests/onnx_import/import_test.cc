@@ -9,7 +9,9 @@ namespace {
 using onnx::NodeMessage;
 using Attributes = std::vector<onnx::Attribute>;
 
-Tensor Int64s(const std::vector<int64_t>& values) { return MakeTensor(Shape{std::ssize(values)}, values); }
+Tensor Int64s(const std::vector<int64_t>& values) {
+  return MakeTensor(Shape{std::ssize(values)}, values);
+}
 
 // One node. Its first input is fed, and the others are first constants and then, if it allows that,
 // fed too.
@@ -24,12 +26,15 @@ void ExpectNode(int64_t opset, const char* type, const Attributes& attributes,
   }
   TensorMap weights = all;
   const TensorMap first = {{"x0", weights.extract("x0").mapped()}};
-  ExpectNear(Predictor(Imported(GraphOf({node}, first, weights), opset)).Run(first).at("y"), want, {1e-6, 1e-5});
+  ExpectNear(Predictor(Imported(GraphOf({node}, first, weights), opset)).Run(first).at("y"), want,
+             {1e-6, 1e-5});
   if (!also_fed) return;
   ExpectNear(Predictor(Imported(GraphOf({node}, all), opset)).Run(all).at("y"), want, {1e-6, 1e-5});
 }
 
-Tensor Reals(const Shape& shape, const std::vector<float>& values) { return MakeTensor(shape, values); }
+Tensor Reals(const Shape& shape, const std::vector<float>& values) {
+  return MakeTensor(shape, values);
+}
 
 TEST(OnnxImportTest, EachOpsetKeepsItsMeaning) {
   const Tensor zeros = Reals({1, 2, 2}, {0, 0, 0, 0}), x = Reals({4}, {-2, 0, 1, 5});
@@ -39,12 +44,15 @@ TEST(OnnxImportTest, EachOpsetKeepsItsMeaning) {
   ExpectNode(11, "Clip", {}, {x, Tensor(), Reals({}, {2})}, Reals({4}, {-2, 0, 1, 2}));
   ExpectNode(9, "Slice", {Ints("starts", {-3}), Ints("ends", {99})}, {x}, Reals({3}, {0, 1, 5}));
   ExpectNode(10, "Slice", {}, {x, Int64s({-99}), Int64s({-1})}, Reals({3}, {-2, 0, 1}));
-  ExpectNode(10, "Pad", {Ints("pads", {1, 0}), Real("value", 7)}, {x}, Reals({5}, {7, -2, 0, 1, 5}));
+  ExpectNode(10, "Pad", {Ints("pads", {1, 0}), Real("value", 7)}, {x},
+             Reals({5}, {7, -2, 0, 1, 5}));
   ExpectNode(11, "Pad", {}, {x, Int64s({1, -2}), Reals({}, {7})}, Reals({3}, {7, -2, 0}));
   ExpectNode(10, "Resize", {}, {x, Reals({1}, {0.6F})}, Reals({2}, {-2, 1}));
-  ExpectNode(9, "Upsample", {Str("mode", "linear")}, {Reals({2}, {0, 4}), Reals({1}, {2})}, Reals({4}, {0, 2, 4, 4}));
+  ExpectNode(9, "Upsample", {Str("mode", "linear")}, {Reals({2}, {0, 4}), Reals({1}, {2})},
+             Reals({4}, {0, 2, 4, 4}));
   ExpectNode(18, "GroupNormalization", {Int("num_groups", 1), Real("epsilon", 0)},
-             {Reals({1, 2, 1}, {1, 3}), Reals({1}, {2}), Reals({1}, {10})}, Reals({1, 2, 1}, {8, 12}));
+             {Reals({1, 2, 1}, {1, 3}), Reals({1}, {2}), Reals({1}, {10})},
+             Reals({1, 2, 1}, {8, 12}));
 }
 
 TEST(OnnxImportTest, EmptyTensorsFollowOnnxAndNotCaffe2) {
@@ -56,33 +64,48 @@ TEST(OnnxImportTest, EmptyTensorsFollowOnnxAndNotCaffe2) {
 }
 
 TEST(OnnxImportTest, NarrowTypesWrapAndKeepTheirType) {
-  ExpectNode(14, "Add", {}, {MakeTensor<int8_t>({2}, {127, -5}), MakeTensor<int8_t>({}, {1})}, MakeTensor<int8_t>({2}, {-128, -4}));
+  ExpectNode(14, "Add", {}, {MakeTensor<int8_t>({2}, {127, -5}), MakeTensor<int8_t>({}, {1})},
+             MakeTensor<int8_t>({2}, {-128, -4}));
   const Tensor half = MakeTensor<Half>({1}, {ToHalf(1.5)});
   ExpectNode(14, "Mul", {}, {half, half}, MakeTensor<Half>({1}, {ToHalf(2.25)}));
-  ExpectNode(14, "MaxPool", {Ints("kernel_shape", {2})}, {MakeTensor<int8_t>({1, 1, 3}, {-128, -7, -9})}, MakeTensor<int8_t>({1, 1, 2}, {-7, -7}));
-  ExpectNode(15, "Pow", {}, {Int64s({3, -1, 2}), Int64s({39, -3, -1})}, Int64s({4052555153018976267, -1, 0}));
+  ExpectNode(14, "MaxPool", {Ints("kernel_shape", {2})},
+             {MakeTensor<int8_t>({1, 1, 3}, {-128, -7, -9})},
+             MakeTensor<int8_t>({1, 1, 2}, {-7, -7}));
+  ExpectNode(15, "Pow", {}, {Int64s({3, -1, 2}), Int64s({39, -3, -1})},
+             Int64s({4052555153018976267, -1, 0}));
 }
 
 TEST(OnnxImportTest, Windows) {
   const Tensor x = Reals({1, 1, 4}, {1, 2, 3, 4}), ones = Reals({1, 1, 2}, {1, 1});
-  ExpectNode(19, "Conv", {Str("auto_pad", "SAME_LOWER")}, {x, ones}, Reals({1, 1, 4}, {1, 3, 5, 7}));
-  ExpectNode(19, "Conv", {Str("auto_pad", "SAME_UPPER"), Ints("dilations", {3})}, {x, ones}, Reals({1, 1, 4}, {3, 5, 2, 3}));
-  ExpectNode(19, "AveragePool", {Ints("kernel_shape", {3}), Ints("strides", {2}), Ints("pads", {1, 1}), Int("ceil_mode", 1), Int("count_include_pad", 1)},
+  ExpectNode(19, "Conv", {Str("auto_pad", "SAME_LOWER")}, {x, ones},
+             Reals({1, 1, 4}, {1, 3, 5, 7}));
+  ExpectNode(19, "Conv", {Str("auto_pad", "SAME_UPPER"), Ints("dilations", {3})}, {x, ones},
+             Reals({1, 1, 4}, {3, 5, 2, 3}));
+  ExpectNode(19, "AveragePool",
+             {Ints("kernel_shape", {3}), Ints("strides", {2}), Ints("pads", {1, 1}),
+              Int("ceil_mode", 1), Int("count_include_pad", 1)},
              {x}, Reals({1, 1, 3}, {1, 3, 2}));
-  ExpectNode(19, "ConvTranspose", {Ints("dilations", {2}), Ints("kernel_shape", {2})}, {x, ones}, Reals({1, 1, 6}, {1, 2, 4, 6, 3, 4}));
-  ExpectNode(19, "ConvTranspose", {Ints("output_shape", {4})}, {x, ones, Reals({1}, {10})}, Reals({1, 1, 4}, {13, 15, 17, 14}));
-  ExpectNode(13, "LRN", {Int("size", 2), Real("alpha", 2), Real("beta", 1), Real("bias", 0)}, {Reals({1, 2, 1}, {1, 2})}, Reals({1, 2, 1}, {0.2F, 0.5}));
+  ExpectNode(19, "ConvTranspose", {Ints("dilations", {2}), Ints("kernel_shape", {2})}, {x, ones},
+             Reals({1, 1, 6}, {1, 2, 4, 6, 3, 4}));
+  ExpectNode(19, "ConvTranspose", {Ints("output_shape", {4})}, {x, ones, Reals({1}, {10})},
+             Reals({1, 1, 4}, {13, 15, 17, 14}));
+  ExpectNode(13, "LRN", {Int("size", 2), Real("alpha", 2), Real("beta", 1), Real("bias", 0)},
+             {Reals({1, 2, 1}, {1, 2})}, Reals({1, 2, 1}, {0.2F, 0.5}));
 }
 
 TEST(OnnxImportTest, ComputedShapesServeEverySize) {
-  const TensorMap weights = {{"first", MakeTensor<int64_t>({}, {0})}, {"axes", Int64s({0})}, {"rest", Int64s({-1, 2})}, {"last", Int64s({-1})}};
-  const Predictor model(Imported(GraphOf({{"Shape", {"x"}, {"shape"}},
-                                          {"Gather", {"shape", "first"}, {"batch"}},
-                                          {"Unsqueeze", {"batch", "axes"}, {"list"}},
-                                          {"Concat", {"list", "rest"}, {"target"}, {Int("axis", 0)}},
-                                          {"Reshape", {"x", "target"}, {"pairs"}},
-                                          {"Unsqueeze", {"pairs", "last"}, {"y"}}},
-                                         {{"x", Floats({1, 1})}}, weights)));
+  const TensorMap weights = {{"first", MakeTensor<int64_t>({}, {0})},
+                             {"axes", Int64s({0})},
+                             {"rest", Int64s({-1, 2})},
+                             {"last", Int64s({-1})}};
+  const Predictor model(
+      Imported(GraphOf({{"Shape", {"x"}, {"shape"}},
+                        {"Gather", {"shape", "first"}, {"batch"}},
+                        {"Unsqueeze", {"batch", "axes"}, {"list"}},
+                        {"Concat", {"list", "rest"}, {"target"}, {Int("axis", 0)}},
+                        {"Reshape", {"x", "target"}, {"pairs"}},
+                        {"Unsqueeze", {"pairs", "last"}, {"y"}}},
+                       {{"x", Floats({1, 1})}}, weights)));
   EXPECT_EQ(ToString(model.signature().inputs.at(0)), "float[?, ?]");
   EXPECT_EQ(model.Run({{"x", Floats({3, 4})}}).at("y").shape(), Shape({3, 2, 2, 1}));
   EXPECT_EQ(model.Run({{"x", Floats({1, 10})}}).at("y").shape(), Shape({1, 5, 2, 1}));
@@ -91,18 +114,24 @@ TEST(OnnxImportTest, ComputedShapesServeEverySize) {
 
 TEST(OnnxImportTest, BranchesSeeOuterValuesAndMayReuseNames) {
   const auto branch = [](const char* name, const char* type) {
-    return GraphAttribute(name, GraphOf({{type, {"outer", "k"}, {"t"}}}, {}, {{"k", Reals({}, {3})}}));
+    return GraphAttribute(name,
+                          GraphOf({{type, {"outer", "k"}, {"t"}}}, {}, {{"k", Reals({}, {3})}}));
   };
   const TensorMap inputs = {{"x", Reals({1}, {-2})}, {"c", MakeTensor<bool>({}, {true})}};
-  const Predictor model(Imported(GraphOf(
-      {{"Neg", {"x"}, {"outer"}}, {"If", {"c"}, {"y"}, {branch("then_branch", "Add"), branch("else_branch", "Mul")}}}, inputs)));
+  const Predictor model(Imported(
+      GraphOf({{"Neg", {"x"}, {"outer"}},
+               {"If", {"c"}, {"y"}, {branch("then_branch", "Add"), branch("else_branch", "Mul")}}},
+              inputs)));
   ExpectNear(model.Run(inputs).at("y"), Reals({1}, {5}));
-  ExpectNear(model.Run({{"x", inputs.at("x")}, {"c", MakeTensor<bool>({}, {false})}}).at("y"), Reals({1}, {6}));
+  ExpectNear(model.Run({{"x", inputs.at("x")}, {"c", MakeTensor<bool>({}, {false})}}).at("y"),
+             Reals({1}, {6}));
 }
 
 TEST(OnnxImportTest, OutputsMayBeInputsConstantsOrEachOther) {
   const TensorMap inputs = {{"x", Floats({2})}, {"unused", Floats({1})}};
-  onnx::GraphMessage graph = GraphOf({{"Relu", {"x"}, {"a"}}, {"Identity", {"a"}, {"b"}}, {"Identity", {"x"}, {"c"}}}, inputs, {{"w", Floats({3})}});
+  onnx::GraphMessage graph =
+      GraphOf({{"Relu", {"x"}, {"a"}}, {"Identity", {"a"}, {"b"}}, {"Identity", {"x"}, {"c"}}},
+              inputs, {{"w", Floats({3})}});
   graph.outputs = {{"a"}, {"b"}, {"c"}, {"w"}, {"x"}};
   const TensorMap got = Predictor(Imported(graph)).Run(inputs);
   ExpectNear(got.at("b"), got.at("a"));
@@ -119,8 +148,9 @@ TEST(OnnxImportTest, EveryRefusalIsInOneMessage) {
                                             {"Gelu", {"x"}, {"f"}, {}, "", "com.example"},
                                             {"Erf", {"n"}, {"y"}}},
                                            {{"x", Floats({1})}, {"n", Int64s({1})}});
-  for (const char* part : {"Einsum: the operator is not supported (node \"a\" and 1 more)", "Relu: the attribute \"leak\"",
-                           "Pad: mode = \"mirror\"", "Cast: the type bfloat16", "com.example.Gelu", "Erf: the type int64"}) {
+  for (const char* part : {"Einsum: the operator is not supported (node \"a\" and 1 more)",
+                           "Relu: the attribute \"leak\"", "Pad: mode = \"mirror\"",
+                           "Cast: the type bfloat16", "com.example.Gelu", "Erf: the type int64"}) {
     ExpectThrows([&] { Imported(graph); }, part);
   }
   EXPECT_THROW(Imported(graph), Unsupported);
@@ -142,7 +172,8 @@ class QuantizedBlock {
     nodes_.push_back({"Mul", {"w_scale", "x_scale"}, {"b_scale"}});
     nodes_.push_back({"DequantizeLinear", {"b", "b_scale"}, {"b_real"}, {Int("axis", 0)}});
     nodes_.push_back({"DequantizeLinear", {"m", "m_scale"}, {"m_real"}});
-    nodes_.push_back({"Conv", {"x_real", "w_real", "b_real"}, {"conv"}, {Ints("pads", {1, 1, 1, 1})}});
+    nodes_.push_back(
+        {"Conv", {"x_real", "w_real", "b_real"}, {"conv"}, {Ints("pads", {1, 1, 1, 1})}});
     Add({"Relu", {"conv"}, {"relu"}}, 0.01F, 20);
     Add({"Add", {"relu_real", "x_real"}, {"sum"}}, 0.02F, 90);
     Add({"MaxPool", {"sum_real"}, {"max"}, {Ints("kernel_shape", {2, 2})}}, 0.02F, 90);
@@ -167,10 +198,13 @@ class QuantizedBlock {
   }
   void Requantize(const std::string& name, float scale, int zero_point) {
     scales_[name + "_scale"] = Reals({}, {scale});
-    weights_[name + "_zero"] = dtype_ == DType::kUint8 ? MakeTensor<uint8_t>({}, {static_cast<uint8_t>(zero_point)})
-                                                       : MakeTensor<int8_t>({}, {static_cast<int8_t>(zero_point - 128)});
-    nodes_.push_back({"QuantizeLinear", {name, name + "_scale", name + "_zero"}, {name + "_codes"}});
-    nodes_.push_back({"DequantizeLinear", {name + "_codes", name + "_scale", name + "_zero"}, {name + "_real"}});
+    weights_[name + "_zero"] =
+        dtype_ == DType::kUint8 ? MakeTensor<uint8_t>({}, {static_cast<uint8_t>(zero_point)})
+                                : MakeTensor<int8_t>({}, {static_cast<int8_t>(zero_point - 128)});
+    nodes_.push_back(
+        {"QuantizeLinear", {name, name + "_scale", name + "_zero"}, {name + "_codes"}});
+    nodes_.push_back(
+        {"DequantizeLinear", {name + "_codes", name + "_scale", name + "_zero"}, {name + "_real"}});
   }
 
   DType dtype_;
@@ -182,8 +216,11 @@ TEST(OnnxImportTest, QuantizedModelsRunOnInt8OperatorsWithTheirChannelsLast) {
   for (const DType dtype : {DType::kUint8, DType::kInt8}) {
     TensorMap inputs = {{"x", Floats({2, 4, 6, 5})}}, with_scales = inputs;
     const Model model = QuantizedBlock(dtype).Import(inputs, false);
-    const auto count = [&](const char* type) { return std::ranges::count(model.net.ops, type, &OpSpec::type); };
-    for (const char* type : {"Int8Conv", "Int8Add", "Int8MaxPool", "Int8FC"}) EXPECT_EQ(count(type), 1) << type;
+    const auto count = [&](const char* type) {
+      return std::ranges::count(model.net.ops, type, &OpSpec::type);
+    };
+    for (const char* type : {"Int8Conv", "Int8Add", "Int8MaxPool", "Int8FC"})
+      EXPECT_EQ(count(type), 1) << type;
     EXPECT_EQ(count("Int8AveragePool"), 2);
     EXPECT_EQ(count("Transpose"), 3);  // The input for its two readers, and the last map.
     EXPECT_EQ(count("Conv") + count("BatchMatMul") + count("Cast"), 0);

@@ -35,14 +35,19 @@ Tensor ValueOf(const Model& model) { return Predictor(model).Run({}).at("w"); }
 
 TEST(OnnxReaderTest, ValuesMayBeRawPackedOrOneByOne) {
   const auto floats = [](io::WireWriter& out) { out.Float(4, 1.5), out.Float(4, -2); };
-  ExpectNear(ValueOf(Imported(WithTensor(DType::kFloat, floats))), MakeTensor<float>({2}, {1.5, -2}));
+  ExpectNear(ValueOf(Imported(WithTensor(DType::kFloat, floats))),
+             MakeTensor<float>({2}, {1.5, -2}));
   const std::vector<int64_t> numbers = {-3, 7};
   const auto packed = [&](io::WireWriter& out) { out.Integers<int64_t>(5, numbers); };
   ExpectNear(ValueOf(Imported(WithTensor(DType::kInt8, packed))), MakeTensor<int8_t>({2}, {-3, 7}));
-  ExpectNear(ValueOf(Imported(WithTensor(DType::kBool, packed))), MakeTensor<bool>({2}, {true, true}));
+  ExpectNear(ValueOf(Imported(WithTensor(DType::kBool, packed))),
+             MakeTensor<bool>({2}, {true, true}));
   ExpectThrows([&] { Imported(WithTensor(DType::kInt64, packed)); }, "too few values");
-  ExpectThrows([] { Imported(WithTensor(DType::kFloat, [](io::WireWriter& out) { out.Bytes(9, "short"); })); },
-               "needs 8 bytes but has 5");
+  ExpectThrows(
+      [] {
+        Imported(WithTensor(DType::kFloat, [](io::WireWriter& out) { out.Bytes(9, "short"); }));
+      },
+      "needs 8 bytes but has 5");
 }
 
 TEST(OnnxReaderTest, ExternalDataStaysInTheModelsFolder) {
@@ -77,7 +82,8 @@ TEST(OnnxReaderTest, ExternalDataStaysInTheModelsFolder) {
 }
 
 TEST(OnnxReaderTest, EveryTruncationIsRefused) {
-  const std::string whole = onnx::WriteModelMessage({17, GraphOf({{"Add", {"x", "w"}, {"y"}}}, {{"x", Floats({2})}}, {{"w", Floats({2})}})});
+  const std::string whole = onnx::WriteModelMessage(
+      {17, GraphOf({{"Add", {"x", "w"}, {"y"}}}, {{"x", Floats({2})}}, {{"w", Floats({2})}})});
   for (size_t size = 0; size < whole.size(); ++size) {
     EXPECT_THROW(Imported(std::string_view(whole).substr(0, size)), InvalidModel) << size;
   }

@@ -4,7 +4,8 @@
 #include <cmath>
 #include <limits>
 
-#include "interop/onnx/export/translation.h"
+#include "doppio/traits.h"
+#include "interop/onnx/export/expression.h"
 #include "kernels/common/quantize_value.h"
 
 namespace doppio::onnx_export {
@@ -46,18 +47,29 @@ void Swish(const Translation& t) {
   t.SetOutput(0, t.out.Apply("Mul", {x, t.out.Apply("Sigmoid", {x})}));
 }
 
+// Clip, Clamp, HardTanh and ReluN.
 void Clip(const Translation& t) {
-  const auto bound = [&](const char* name) {
+  const Operand x = t.AnyLayout(0), real = t.Real(x);
+  // ONNX Runtime's Clip lacks the 16-bit types.
+  const Operand wide = t.Cast(real, SizeOf(real.dtype) == 2 ? DType::kFloat : real.dtype);
+  const auto bound = [&](const char* name, double absent) {
     constexpr double kMost = std::numeric_limits<float>::max();
-    const std::optional<Scalar>& value = t.Arg<std::optional<Scalar>>(name);
-    if (!value) return Operand();
-    const bool finite = std::isfinite(value->real);
-    return t.out.Float(
-        static_cast<float>(finite ? std::clamp(value->real, -kMost, kMost) : value->real));
+    if (t.node.type() == "ReluN") return t.out.Float(absent < 0 ? 0 : t.Arg<float>("n"));
+    Scalar value =
+        t.Arg<std::optional<Scalar>>(Text(name, t.node.type() == "HardTanh" ? "_val" : ""))
+            .value_or(Scalar{.real = absent});
+    if (std::isfinite(value.real)) value.real = std::clamp(value.real, -kMost, kMost);
+    return t.Cast(t.Number(value, real.dtype), wide.dtype);
   };
-  const Operand x = t.AnyLayout(0);
-  const Operand y = t.out.Apply("Clip", {FloatInput(t), bound("min"), bound("max")});
-  t.SetOutput(0, x.quantization ? t.Quantize(y, x.dtype, x.quantization) : y);
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const Operand y = t.out.Apply("Clip", {wide, bound("min", -kInfinity), bound("max", kInfinity)});
+  t.SetOutput(0, x.quantization ? t.Quantize(y, x.dtype, x.quantization) : t.Cast(y, real.dtype));
+}
+
+void CheckClip(const Node& node) {
+  const std::optional<traits::Clamp> clamp = TraitOf<traits::Clamp>(&node);
+  DOPPIO_CHECK(!std::isnan(clamp->low) && !std::isnan(clamp->high),
+               "a bound of NaN has no ONNX form");
 }
 
 // Gives a vector with a value for each channel the axes that make it broadcast over `x`.
@@ -91,18 +103,15 @@ Operand AlignedAtAxis(const Translation& t, const Operand& a) {
 
 // A processor traps on an integer division by 0, and on the lowest integer divided by -1, and ONNX
 // Runtime lets that kill the process. Here the first is an error and the second wraps, as in Div.
-Operand DivideIntegers(const Translation& t, const Operand& a, const Operand& b) {
-  const auto equals = [&](int value) {
-    return t.out.Apply("Equal", {b, t.Number(value, b.dtype)});
-  };
-  const Operand is_zero = equals(0), is_minus_one = equals(-1);
+Operand DivideIntegers(const Translation& t, const Expr& a, const Expr& b) {
+  const Expr is_zero = b.Apply("Equal", 0), is_minus_one = b.Apply("Equal", -1);
+  const Expr one = b.Number(1).Vector(), index = is_zero.Cast(DType::kInt64);
   // The index is 1, and out of range, where the divisor is 0. The runtime's error names the node.
   t.out.SetStem("Div: an integer cannot be divided by 0");
-  const Operand ones =
-      t.out.Apply("Gather", {t.Cast(t.out.Ints({1}), b.dtype), t.Cast(is_zero, DType::kInt64)});
+  const Expr ones = one.Gather(index);
   t.out.SetStem(t.node.outputs[0]->name);
-  const Operand divisor = t.Where(t.out.Apply("Or", {is_zero, is_minus_one}), ones, b);
-  return t.out.Apply("Mul", {t.out.Apply("Div", {a, divisor}), t.Where(is_minus_one, b, ones)});
+  return (a / is_zero.Apply("Or", {is_minus_one}).Where(ones, b) * is_minus_one.Where(b, ones))
+      .value();
 }
 
 bool MayTrap(const Translation& t, DType dtype) {
@@ -114,7 +123,7 @@ bool MayTrap(const Translation& t, DType dtype) {
 
 Operand Combined(const Translation& t) {
   std::vector<Operand> x;
-  if (t.Arg<bool>("broadcast")) {
+  if ((t.node.traits & kNative) == 0 && t.Arg<bool>("broadcast")) {
     x.push_back(t.Input(0));
     x.push_back(AlignedAtAxis(t, x[0]));
   } else {
@@ -125,7 +134,7 @@ Operand Combined(const Translation& t) {
     for (Operand& operand : x)
       operand = t.Cast(operand, DType::kInt32);  // ONNX orders only numbers.
   }
-  Operand y = MayTrap(t, x[0].dtype) ? DivideIntegers(t, x[0], x[1])
+  Operand y = MayTrap(t, x[0].dtype) ? DivideIntegers(t, {t, x[0]}, {t, x[1]})
                                      : t.out.Apply(t.onnx_type, {t.Real(x[0]), t.Real(x[1])});
   y.rank = std::max(x[0].rank, x[1].rank);
   return y;
@@ -136,7 +145,7 @@ void Binary(const Translation& t) { t.SetOutput(0, t.Result(Combined(t))); }
 void Comparison(const Translation& t) {
   Operand y = Combined(t);
   y.dtype = DType::kBool;
-  t.SetOutput(0, y);
+  t.SetOutput(0, t.node.type() == "NE" ? t.out.Apply("Not", {y}) : y);
 }
 
 void Pow(const Translation& t) {
@@ -156,24 +165,14 @@ void Variadic(const Translation& t) {
 void Mean(const Translation& t) { t.SetOutput(0, t.out.Apply("Mean", t.Inputs())); }
 
 void Reduce(const Translation& t) {
-  const Operand x = t.Input(0);
-  std::vector<int64_t> axes = Sequence(0, x.rank);
-  if (const auto& listed = t.Arg<std::vector<int64_t>>("axes"); !listed.empty()) {
-    std::vector<bool> reduced(x.rank);
-    for (const int64_t axis : listed) reduced[AxisOf(x.rank, axis)] = true;
+  const Expr x(t, t.Input(0));
+  Numbers axes = Sequence(0, x.rank());
+  if (const auto& listed = t.Arg<Numbers>("axes"); !listed.empty()) {
+    std::vector<bool> reduced(x.rank());
+    for (const int64_t axis : listed) reduced[AxisOf(x.rank(), axis)] = true;
     std::erase_if(axes, [&](int64_t axis) { return !reduced[axis]; });
   }
-  if (axes.empty()) return t.SetOutput(0, x);
-  const bool keep = t.Arg<bool>("keepdims");
-  std::vector<Operand> inputs = {x};
-  Attributes attributes = {Argument::Int("keepdims", keep ? 1 : 0)};
-  if (t.node.type() == "ReduceSum") {
-    inputs.push_back(t.out.Ints(axes));
-  } else {
-    attributes.push_back(Argument::Ints("axes", axes));
-  }
-  const int rank = keep ? x.rank : x.rank - static_cast<int>(axes.size());
-  t.SetOutput(0, t.Reshaped(t.onnx_type, inputs, rank, attributes));
+  x.Reduce(t.onnx_type, axes, t.Arg<bool>("keepdims")).SetOutput(0);
 }
 
 // ONNX leaves the result for NaN open. Doppio's is the zero point.
@@ -187,7 +186,7 @@ void Dequantize(const Translation& t) { t.SetOutput(0, t.Real(t.AnyLayout(0))); 
 // DNNLOWP also adds the zero point before it rounds.
 void QuantizeByProduct(const Translation& t, const Operand& x, DType dtype, const Quantization& to,
                        bool adds_first = false) {
-  if (t.rounding == Rounding::kStandard) return t.SetOutput(0, t.Quantize(x, dtype, to));
+  if (t.style.rounding == Rounding::kStandard) return t.SetOutput(0, t.Quantize(x, dtype, to));
   std::vector<float> factors;
   for (const float scale : to.scales()) factors.push_back(1 / scale);
   const Operand zero_points = t.Cast(t.AlongChannels(to.zero_points(), x, to), DType::kFloat);
@@ -208,7 +207,7 @@ void Int8Quantize(const Translation& t) {
   if (t.node.spec.engine.starts_with("DNNLOWP")) {
     return QuantizeByProduct(t, x, DType::kUint8, t.ResultQuantization(), true);
   }
-  t.SetOutput(0, t.Result(t.rounding == Rounding::kStandard ? x : ZeroForNan(t, x)));
+  t.SetOutput(0, t.Result(t.style.rounding == Rounding::kStandard ? x : ZeroForNan(t, x)));
 }
 
 DType QuantizedType(const Node& node) {
@@ -265,12 +264,17 @@ void QuantizePerChannel(const Translation& t) {
 
 constexpr Rule kRules[] = {
     {"Abs", Unary, "Abs"},
+    {"Acos", Unary, "Acos"},
     {"Add", Binary, "Add"},
     {"AffineChannel", AffineChannel},
     {"And", Binary, "And"},
+    {"Asin", Unary, "Asin"},
+    {"Atan", Unary, "Atan"},
     {"Ceil", Unary, "Ceil"},
-    {"Clip", Clip},
+    {"Clamp", Clip, nullptr, CheckClip},
+    {"Clip", Clip, nullptr, CheckClip},
     {"Cos", Unary, "Cos"},
+    {"Cosh", Unary, "Cosh"},
     {"Dequantize", Dequantize},
     {"Div", Binary, "Div"},
     {"EQ", Comparison, "Equal"},
@@ -281,6 +285,8 @@ constexpr Rule kRules[] = {
     {"GE", Comparison, "GreaterOrEqual"},
     {"GT", Comparison, "Greater"},
     {"HardSigmoid", Unary, "HardSigmoid"},
+    {"HardSwish", Unary, "HardSwish"},
+    {"HardTanh", Clip, nullptr, CheckClip},
     {"Int8Add", Binary, "Add"},
     {"Int8AddRelu", Binary, "Add"},
     {"Int8Dequantize", Dequantize},
@@ -295,9 +301,12 @@ constexpr Rule kRules[] = {
     {"LeakyRelu", Unary, "LeakyRelu"},
     {"Log", Unary, "Log"},
     {"Max", Variadic, "Max"},
+    {"Maximum", Binary, "Max"},
     {"Mean", Mean},
     {"Min", Variadic, "Min"},
+    {"Minimum", Binary, "Min"},
     {"Mul", Binary, "Mul"},
+    {"NE", Comparison, "Equal"},
     {"Negative", Unary, "Neg"},
     {"Not", Unary, "Not"},
     {"Or", Binary, "Or"},
@@ -313,11 +322,14 @@ constexpr Rule kRules[] = {
     {"ReduceMin", Reduce, "ReduceMin"},
     {"ReduceSum", Reduce, "ReduceSum"},
     {"Relu", Unary, "Relu"},
+    {"ReluN", Clip, nullptr, CheckClip},
+    {"Round", Unary, "Round"},
     {"Scale", Scale},
     {"Selu", Unary, "Selu"},
     {"Sigmoid", Unary, "Sigmoid"},
     {"Sign", Unary, "Sign"},
     {"Sin", Unary, "Sin"},
+    {"Sinh", Unary, "Sinh"},
     {"Softplus", Unary, "Softplus"},
     {"Softsign", Unary, "Softsign"},
     {"Sqr", Sqr},
@@ -325,6 +337,7 @@ constexpr Rule kRules[] = {
     {"Sub", Binary, "Sub"},
     {"Sum", Variadic, "Add"},
     {"Swish", Swish},
+    {"Tan", Unary, "Tan"},
     {"Tanh", Unary, "Tanh"},
     {"ThresholdedRelu", Unary, "ThresholdedRelu"},
     {"Xor", Binary, "Xor"},

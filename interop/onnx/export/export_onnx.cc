@@ -1,14 +1,20 @@
 #include <algorithm>
+#include <optional>
 #include <set>
 
 #include "doppio/onnx.h"
 #include "doppio/rewrite.h"
 #include "interop/onnx/export/exporter.h"
+#include "passes/sequence/recurrent.h"
 
 namespace doppio {
 namespace {
 
 using onnx_export::Port;
+
+constexpr uint32_t kFirstAxis = 1, kAllAxes = ~uint32_t{0};
+// Stands for a free dimension while types are inferred. Most strides and heads divide it.
+constexpr int64_t kExampleSize = 64;
 
 // Operators that Doppio lacks are left for the exporter to list with the others.
 Graph LoadGraph(Model model, const OnnxOptions& options, const std::vector<std::string>& outputs) {
@@ -19,9 +25,25 @@ Graph LoadGraph(Model model, const OnnxOptions& options, const std::vector<std::
     DOPPIO_CHECK(problem.kind != Problem::Kind::kError, problem.message);
   }
   RemoveDeadNodes(graph);
-  FoldConstants(graph, *ThreadPool::Default(),
-                [](const Node& node) { return onnx_export::WhyNotOnnx(node).empty(); });
+  const auto has_form = [](const Node& node) { return onnx_export::WhyNotOnnx(node).empty(); };
+  FoldConstants(graph, *ThreadPool::Default(), has_form);
+  FuseRecurrentCells(graph);
+  RemoveDeadNodes(graph);
   return graph;
+}
+
+// What the model's files state about an input, if that is its dtype and its rank.
+std::optional<Port> StatedInput(const Signature& declared, const std::string& name) {
+  const auto spec = std::ranges::find(declared.inputs, name, &TensorSpec::name);
+  if (spec == declared.inputs.end() || spec->dtype == DType::kUndefined || !spec->shape)
+    return std::nullopt;
+  Port port{name, {spec->dtype, *spec->shape}, 0};
+  for (int axis = 0; axis < port.type.rank(); ++axis) {
+    if (port.type.shape[axis] != kFreeDim) continue;
+    port.free_axes |= 1U << axis;
+    port.type.shape[axis] = kExampleSize;
+  }
+  return port;
 }
 
 }  // namespace
@@ -32,6 +54,10 @@ std::string ExportOnnx(Model model, const OnnxOptions& options) {
   std::set<std::string> seen;
   std::erase_if(outputs, [&](const std::string& name) { return !seen.insert(name).second; });
   DOPPIO_CHECK(!outputs.empty(), "the net has no outputs");
+  const onnx_export::Style style{options.exact_rounding ? onnx_export::Rounding::kAsTheEngine
+                                                        : onnx_export::Rounding::kStandard,
+                                 options.int8_weights};
+  const Signature declared = std::move(model.declared);
   Graph graph = LoadGraph(std::move(model), options, outputs);
   onnx_export::CheckOperators(graph);
 
@@ -42,21 +68,28 @@ std::string ExportOnnx(Model model, const OnnxOptions& options) {
     if (const auto given = options.input_types.find(value->name);
         given != options.input_types.end()) {
       value->type = given->second;
+    } else if (const std::optional<Port> stated = StatedInput(declared, value->name)) {
+      value->type = stated->type;
+      inputs.push_back(*stated);
+      continue;
     } else {
       untyped.push_back(Quoted(value->name));
     }
-    inputs.push_back({value->name, value->type.value_or(TensorType()), value->type.has_value()});
+    inputs.push_back(
+        {value->name, value->type.value_or(TensorType()), value->type ? kFirstAxis : kAllAxes});
   }
-  InferTypes(graph);  // ONNX would take some shapes that Caffe2 refuses.
-  if (untyped.empty()) return Export(graph, inputs, outputs).model;
+  // ONNX would take some shapes that Caffe2 refuses. Example sizes need not suit the net.
+  std::vector<Problem> ignored;
+  InferTypes(graph, options.input_types.empty() ? &ignored : nullptr);
+  if (untyped.empty()) return Export(graph, inputs, outputs, style).model;
 
   std::string failure;
   for (const Shape& shape : {Shape{1, 1}, Shape{1, 1, 1, 1}}) {
     for (Port& input : inputs) {
-      if (!input.fixed_dims) input.type = {DType::kFloat, shape};
+      if (std::ranges::count(untyped, Quoted(input.name)) > 0) input.type = {DType::kFloat, shape};
     }
     try {
-      return Export(graph, inputs, outputs).model;
+      return Export(graph, inputs, outputs, style).model;
     } catch (const Error& error) {
       failure = error.what();
     }

@@ -1,6 +1,7 @@
 #include "interop/onnx/export/exporter.h"
 
 #include <algorithm>
+#include <initializer_list>
 #include <map>
 
 #include "interop/onnx/export/translation.h"
@@ -8,18 +9,29 @@
 namespace doppio::onnx_export {
 namespace {
 
-const Rule* FindRule(const Node& node) {
-  for (const std::span<const Rule> rules : {ElementRules(), LayerRules(), ShapeRules()}) {
+const Rule* FindRule(std::initializer_list<std::span<const Rule>> tables, const Node& node) {
+  for (const std::span<const Rule> rules : tables) {
     const auto found = std::ranges::find(rules, node.type(), &Rule::type);
     if (found != rules.end()) return &*found;
   }
   return nullptr;
 }
 
+const Rule* FindRuleForBackends(const Node& node) {
+  return FindRule({ElementRules(), LayerRules(), ShapeRules()}, node);
+}
+
+const Rule* FindRule(const Node& node) {
+  const Rule* rule = FindRuleForBackends(node);
+  if (rule == nullptr) rule = LookupRule(node);
+  if (rule != nullptr) return rule;
+  return FindRule({DetectionRules(), FormulaRules(), IndexingRules(), RecurrentRules()}, node);
+}
+
 std::vector<onnx::Dimension> DimsOf(const Port& input, bool alone) {
   std::vector<onnx::Dimension> dims(input.type.rank());
-  for (int axis = 1; input.fixed_dims && axis < input.type.rank(); ++axis) {
-    dims[axis].size = input.type.shape[axis];
+  for (int axis = 0; axis < input.type.rank(); ++axis) {
+    if ((input.free_axes >> axis & 1) == 0) dims[axis].size = input.type.shape[axis];
   }
   // One symbol would say that several inputs are equally long, as indices and their lengths are
   // not.
@@ -33,7 +45,7 @@ std::vector<onnx::Dimension> DimsOf(const Port& input, bool alone) {
 }
 
 // Goes on past a failure, with the operators that do not depend on it.
-void Translate(const Graph& graph, Rounding rounding, Writer& writer,
+void Translate(const Graph& graph, Style style, Writer& writer,
                std::vector<std::optional<Operand>>& operands) {
   const auto is_there = [&](const Value* value) { return value->constant || operands[value->id]; };
   std::vector<std::string> problems;
@@ -42,7 +54,7 @@ void Translate(const Graph& graph, Rounding rounding, Writer& writer,
     const Rule& rule = *FindRule(*node);
     writer.SetStem(node->outputs[0]->name);
     try {
-      rule.emit(Translation(writer, operands, *node, rule.onnx_type, rounding));
+      rule.emit(Translation(writer, operands, *node, rule.onnx_type, style));
     } catch (const Error& error) {
       problems.push_back(Text(graph.Describe(*node), ": ", error.what()));
     }
@@ -68,6 +80,16 @@ std::string WhyNotOnnx(const Node& node) {
   return "";
 }
 
+std::string WhyNotOffloaded(const Node& node) {
+  const std::string why = WhyNotOnnx(node);
+  if (!why.empty()) return why;
+  // A backend's models serve all sizes, so they cannot know the rank that a computed shape gives.
+  const bool rank_is_computed =
+      node.type().ends_with("Reshape") && node.inputs.size() > 1 && !node.inputs[1]->constant;
+  const bool offloads = FindRuleForBackends(node) != nullptr && !rank_is_computed;
+  return offloads ? "" : "its ONNX form is for export only";
+}
+
 void CheckOperators(const Graph& graph) {
   std::vector<std::string> problems;
   for (const Node* node : graph.Nodes()) {
@@ -78,7 +100,7 @@ void CheckOperators(const Graph& graph) {
 }
 
 Exported Export(const Graph& graph, std::vector<Port> inputs,
-                const std::vector<std::string>& outputs, Rounding rounding) {
+                const std::vector<std::string>& outputs, Style style) {
   CheckOperators(graph);
   Writer writer(graph.header().name);
   // These names are taken first, so that the values in between give way.
@@ -105,7 +127,7 @@ Exported Export(const Graph& graph, std::vector<Port> inputs,
     DOPPIO_CHECK(fed.contains(value->name), "nothing supplies its input ", Quoted(value->name));
     operands[value->id] = fed[value->name];
   }
-  Translate(graph, rounding, writer, operands);
+  Translate(graph, style, writer, operands);
 
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Value& value = *fetched.at(outputs[i]);

@@ -10,6 +10,9 @@ namespace doppio::onnx_export {
 // Empty if the operator has an ONNX form, as far as can be told without its inputs' types.
 std::string WhyNotOnnx(const Node& node);
 
+// The same for a backend, which takes fewer operators than an exported model can have.
+std::string WhyNotOffloaded(const Node& node);
+
 // Throws with a list of all the operators that have no ONNX form.
 void CheckOperators(const Graph& graph);
 
@@ -19,11 +22,15 @@ enum class Rounding : uint8_t {
   kAsTheEngine,  // Bit for bit as the operator's engine does, even if that takes more steps.
 };
 
+struct Style {
+  Rounding rounding = Rounding::kStandard;
+  bool int8_weights = false;  // As in OnnxOptions.
+};
+
 struct Port {
   std::string name;
-  TensorType type;  // Of an output, only the dtype and the quantization.
-  // For an input: the first dimension alone is dynamic. Otherwise all are.
-  bool fixed_dims = false;
+  TensorType type;                    // Of an output, only the dtype and the quantization.
+  uint32_t free_axes = ~uint32_t{0};  // Of an input: bit i is set if dimension i is dynamic.
 };
 
 struct Exported {
@@ -34,6 +41,6 @@ struct Exported {
 
 // `inputs` must cover the graph's entry values, and `outputs` names blobs that it fetches.
 Exported Export(const Graph& graph, std::vector<Port> inputs,
-                const std::vector<std::string>& outputs, Rounding rounding = Rounding::kStandard);
+                const std::vector<std::string>& outputs, Style style = {});
 
 }  // namespace doppio::onnx_export

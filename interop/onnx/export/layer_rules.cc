@@ -146,7 +146,9 @@ void Normalization(const Translation& t) {
 }
 
 void CheckResize(const Node& node) {
-  DOPPIO_CHECK(node.inputs.size() == 1, "scales as an input have no ONNX form");
+  if (node.inputs.size() > 1) ConstantInput(node, 1);
+  DOPPIO_CHECK(!IsInt8(node) || ArgOf<Numbers>(node, "output_size").empty(),
+               "output_size has no ONNX form");
 }
 
 // Takes input floor(i / scale) for each output i along the axis, in float as ResizeNearest does.
@@ -164,7 +166,7 @@ Operand PickNearest(const Translation& t, const Operand& x, int axis, float scal
 void ResizeNearest(const Translation& t) {
   const Operand x = t.ChannelsFirst(0, t.Arg<Order>("order"));
   DOPPIO_CHECK(x.rank == 4, "X needs rank 4 but has rank ", x.rank);
-  const float height = t.Arg<float>("height_scale"), width = t.Arg<float>("width_scale");
+  const auto [height, width] = ScalesOfResize(t);
   if (height != std::floor(height) || width != std::floor(width)) {
     // ONNX Runtime's Resize copies an axis whose size stays the same, whatever the scale.
     return t.SetOutput(0, PickNearest(t, PickNearest(t, x, 2, height), 3, width));
@@ -196,6 +198,7 @@ constexpr Rule kRules[] = {
     {"Int8FCRelu", FC, "Gemm", CheckWeights},
     {"Int8MaxPool", Pool, "MaxPool", CheckPool},
     {"Int8MaxPoolRelu", Pool, "MaxPool", CheckPool},
+    {"Int8ResizeNearest", ResizeNearest, nullptr, CheckResize},
     {"Int8Softmax", Softmax},
     {"LRN", LRN, nullptr, CheckLRN},
     {"MatMul", MatMul, nullptr, CheckMatMul},
@@ -203,9 +206,21 @@ constexpr Rule kRules[] = {
     {"ResizeNearest", ResizeNearest, nullptr, CheckResize},
     {"Softmax", Softmax},
     {"SpatialBN", Normalization, "BatchNormalization"},
+    {"UpsampleNearest", ResizeNearest, nullptr, CheckResize},
 };
 
 }  // namespace
+
+std::array<float, 2> ScalesOfResize(const Translation& t) {
+  if (t.node.type() == "UpsampleNearest") {
+    const auto scale = static_cast<float>(t.Arg<int64_t>("scale"));
+    return {scale, scale};
+  }
+  if (t.input_count() == 1) return {t.Arg<float>("height_scale"), t.Arg<float>("width_scale")};
+  const std::span<const float> scales = ConstantInput(t.node, 1).values<float>();
+  DOPPIO_CHECK(scales.size() == 2, "scales must hold two values");
+  return {scales[0], scales[1]};
+}
 
 std::span<const Rule> LayerRules() { return kRules; }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <string_view>
 
 #include "doppio/backend.h"
 #include "kernels/int8/product_kernels.h"
@@ -88,6 +89,18 @@ Operand InFixedPoint(const Translation& t, std::vector<Operand> inputs,
   return y;
 }
 
+// Without VNNI, ONNX Runtime adds two products of a uint8 and an int8 in 16 bits. Its depthwise
+// kernels do not, and 2 * 255 * 64 still fits.
+bool CannotSaturate(const Translation& t, const Tensor& int8_weights) {
+  if (t.onnx_type == std::string_view("Conv") && int8_weights.rank() > 2 &&
+      Channels(int8_weights.shape(), t.Arg<Order>("order")) == 1 &&
+      int8_weights.dim(0) == t.Arg<int64_t>("group") && int8_weights.dim(0) > 1) {
+    return true;
+  }
+  return std::ranges::all_of(int8_weights.values<int8_t>(),
+                             [](int8_t w) { return w >= -64 && w <= 64; });
+}
+
 }  // namespace
 
 void CheckWeights(const Node& node) {
@@ -98,19 +111,24 @@ Tensor QuantizedWeights(const Translation& t) {
   const Tensor& given = ConstantInput(t.node, 1);
   DOPPIO_CHECK(t.node.schema->InputPort(1).types.Contains(given.type()),
                "W must be quantized bytes but is ", given.type());
-  Tensor weights = given;
-  if (given.dtype() == DType::kInt8) ShiftCodes(given, weights);
-  return weights;
+  Tensor shifted;
+  ShiftCodes(given, shifted);
+  const bool is_signed = given.dtype() == DType::kInt8;
+  const bool wants_signed = t.style.int8_weights || CannotSaturate(t, is_signed ? given : shifted);
+  return wants_signed == is_signed ? given : shifted;
 }
 
 Operand Product(const Translation& t, const Operand& x, const Operand& w,
                 const Attributes& attributes) {
   std::vector<Operand> inputs = {x, w};
   if (t.input_count() > 2) {
-    inputs.push_back(IsInt8(t.node) ? t.out.Constant(QuantizedBias(ConstantInput(t.node, 2), x, w))
-                                    : t.Input(2));
+    // A float result gets a float bias as it is.
+    const bool is_real = !IsInt8(t.node) ||
+                         (!t.GivesIntegers() && ConstantInput(t.node, 2).dtype() == DType::kFloat);
+    inputs.push_back(is_real ? t.Input(2)
+                             : t.out.Constant(QuantizedBias(ConstantInput(t.node, 2), x, w)));
   }
-  if (IsInt8(t.node) && t.rounding == Rounding::kAsTheEngine) {
+  if (t.GivesIntegers() && t.style.rounding == Rounding::kAsTheEngine) {
     if (const auto scale = FixedPointScale(t, x))
       return InFixedPoint(t, inputs, attributes, *scale);
   }

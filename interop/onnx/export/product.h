@@ -9,7 +9,8 @@ namespace doppio::onnx_export {
 // Throws unless a quantized operator's weights and bias are constant.
 void CheckWeights(const Node& node);
 
-// A quantized operator's weights, as uint8: ONNX Runtime's kernels for int8 saturate on some CPUs.
+// A quantized operator's weights. They are int8, on which runtimes are fastest, if the style asks
+// for that or no kernel can saturate on them, and otherwise uint8.
 Tensor QuantizedWeights(const Translation& t);
 
 // The operator's result, bias, Relu and quantization included, from the rule's ONNX operator.

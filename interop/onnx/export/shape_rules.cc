@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "interop/onnx/export/translation.h"
+#include "interop/onnx/export/expression.h"
 
 namespace doppio::onnx_export {
 namespace {
@@ -44,11 +44,11 @@ void Transpose(const Translation& t) {
 void Reshape(const Translation& t) {
   const Operand x = t.Input(0);
   const auto& given = t.Arg<std::optional<Numbers>>("shape");
-  const Numbers shape = given ? *given : ConstantNumbers(t.node, 1);
-  t.SetOutput(0, t.Reshaped("Reshape", {x, t.out.Ints(shape)}, Shape(shape).rank()));
+  const Operand shape = given ? t.out.Ints(*given) : t.Vector(t.Cast(t.Input(1), DType::kInt64));
+  t.SetOutput(0, t.Reshaped("Reshape", {x, shape}, given ? Shape(*given).rank() : t.LengthOf(1)));
   if (!t.Wants(1)) return;
   const Operand old = t.Dims(x, 0, x.rank);
-  t.SetOutput(1, given ? old : t.Cast(old, ConstantInput(t.node, 1).dtype()));
+  t.SetOutput(1, given ? old : t.Cast(old, t.Input(1).dtype));
 }
 
 void Flatten(const Translation& t) {
@@ -141,19 +141,18 @@ int64_t GatherAxis(const Node& node) {
 
 void CheckGather(const Node& node) {
   DOPPIO_CHECK(!ArgOf<bool>(node, "match_outer"), "match_outer has no ONNX form");
-  if (node.type() == "Gather" &&
-      ArgOf<std::optional<bool>>(node, "wrap_indices").value_or(GatherAxis(node) == 0)) {
-    return;
-  }
-  DOPPIO_CHECK(node.inputs[1]->tensor() != nullptr &&
-                   std::ranges::none_of(ConstantNumbers(node, 1), [](int64_t i) { return i < 0; }),
-               "ONNX would accept negative indices, which this operator refuses");
 }
 
 void Gather(const Translation& t) {
-  const Operand data = t.Input(0), indices = t.Input(1);
-  const Argument axis = Argument::Int("axis", AxisOf(data.rank, GatherAxis(t.node)));
-  t.SetOutput(0, t.Reshaped("Gather", {data, indices}, data.rank - 1 + indices.rank, {axis}));
+  const bool wraps = t.node.type() == "Gather" &&
+                     t.Arg<std::optional<bool>>("wrap_indices").value_or(GatherAxis(t.node) == 0);
+  const bool is_checked =
+      t.node.inputs[1]->tensor() != nullptr &&
+      std::ranges::none_of(ConstantNumbers(t.node, 1), [](int64_t i) { return i < 0; });
+  const Expr data(t, t.Input(0)), indices(t, t.Input(1));
+  data.Gather(wraps || is_checked ? indices : indices.Unsigned(),
+              AxisOf(data.rank(), GatherAxis(t.node)))
+      .SetOutput(0);
 }
 
 // [N, C, ...] becomes [N, group, C / group, ...], whose two middle axes then change places.
@@ -190,8 +189,6 @@ void NumpyTile(const Translation& t) {
   t.SetOutput(0, t.Reshaped("Tile", {x, t.Vector(t.Cast(t.Input(1), DType::kInt64))}, x.rank));
 }
 
-constexpr size_t kAnyCount = std::numeric_limits<size_t>::max();
-
 constexpr Rule kRules[] = {
     {"Alias", Identity},
     {"BatchGather", Gather, nullptr, CheckGather},
@@ -203,15 +200,16 @@ constexpr Rule kRules[] = {
     {"Flatten", Flatten},
     {"FlattenToVec", FlattenToVec},
     {"Gather", Gather, nullptr, CheckGather},
+    {"Int8ChannelShuffle", ChannelShuffle},
     {"Int8Concat", Concat, nullptr, nullptr, 2},
     {"Int8Flatten", Flatten},
-    {"Int8Reshape", Reshape, nullptr, CheckConstantOptions, 2},
+    {"Int8Reshape", Reshape, nullptr, nullptr, 2},
     {"Int8Slice", Slice, nullptr, CheckSlice},
     {"Int8Transpose", Transpose},
     {"NCHW2NHWC", ToNhwc},
     {"NHWC2NCHW", ToNchw},
     {"NumpyTile", NumpyTile},
-    {"Reshape", Reshape, nullptr, CheckConstantOptions, 2},
+    {"Reshape", Reshape, nullptr, nullptr, 2},
     {"Slice", Slice, nullptr, CheckSlice},
     {"Split", Split, nullptr, CheckConstantOptions, kAnyCount},
     {"Squeeze", Squeeze},

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "interop/onnx/messages.h"
+#include "kernels/common/quantize_value.h"
 
 namespace doppio::onnx_export {
 namespace {
@@ -70,15 +71,20 @@ Operand Translation::MoveChannels(Writer& out, const Operand& x) {
   return y;
 }
 
+Operand Translation::InputOf(const Node& reader, size_t i) const {
+  std::optional<Operand>& operand = operands_[reader.inputs[i]->id];
+  if (!operand) operand = out.Constant(ConstantInput(reader, i));
+  return *operand;
+}
+
 Operand Translation::AnyLayout(size_t i) const {
   const Value& value = *node.inputs[i];
-  std::optional<Operand>& operand = operands_[value.id];
-  if (!operand) operand = out.Constant(ConstantInput(node, i));
+  const Operand operand = InputOf(node, i);
   const PortSchema& port = node.schema->InputPort(i);
-  DOPPIO_CHECK(port.types.Contains({operand->dtype, {}, operand->quantization}), "its input ",
+  DOPPIO_CHECK(port.types.Contains({operand.dtype, {}, operand.quantization}), "its input ",
                port.name, " must be ", port.types, ", but ", Quoted(value.name), " is ",
-               operand->quantization ? "quantized " : "", operand->dtype);
-  return *operand;
+               operand.quantization ? "quantized " : "", operand.dtype);
+  return operand;
 }
 
 Operand Translation::ChannelsFirst(size_t i, Order order) const {
@@ -125,10 +131,32 @@ Operand Translation::Quantize(const Operand& x, DType dtype,
 }
 
 Operand Translation::Cast(const Operand& x, DType dtype) const {
+  if (x.dtype == dtype && !x.quantization) return x;
   Operand y = out.Apply("Cast", {x}, {Argument::Int("to", onnx::ToElementType(dtype))});
   y.dtype = dtype;
   y.quantization = {};
   return y;
+}
+
+Operand Translation::Number(const Scalar& value, DType dtype) const {
+  if (dtype == DType::kFloat) return out.Float(static_cast<float>(value.real));
+  if (types::kFloating.Contains({dtype}) || dtype == DType::kBool) {
+    return Cast(out.Constant(Tensor::From<double>({value.real}, {})), dtype);
+  }
+  const IntegerRange range = RangeOf(dtype);
+  const int64_t integer = value.is_integer ? std::clamp(value.integer, range.low, range.high)
+                                           : range.Truncate(value.real);
+  const Operand wide = out.Constant(Tensor::From<int64_t>({integer}, {}));
+  return dtype == DType::kInt64 ? wide : Cast(wide, dtype);
+}
+
+int Translation::LengthOf(size_t i) const {
+  const Value& value = *node.inputs[i];
+  DOPPIO_CHECK(value.tensor() != nullptr || value.type, "the length of ", Quoted(value.name),
+               " is not known; give the inputs' types and shapes");
+  const int64_t length = value.tensor() != nullptr ? value.tensor()->size() : value.type->size();
+  DOPPIO_CHECK(length <= kMaxRank, Quoted(value.name), " lists ", length, " dimensions");
+  return static_cast<int>(length);
 }
 
 Operand Translation::Where(const Operand& condition, const Operand& then,
@@ -141,7 +169,16 @@ Operand Translation::Where(const Operand& condition, const Operand& then,
 
 bool Translation::EndsInRelu() const {
   const std::string& type = node.type();
-  return IsInt8(node) ? type.ends_with("Relu") && type != "Int8LeakyRelu" : type == "ConvRelu";
+  if (IsInt8(node)) return type.ends_with("Relu") && type != "Int8LeakyRelu";
+  const Argument* const activation = node.spec.FindArg("activation");
+  return type == "ConvRelu" ||
+         (type.starts_with("Conv") && activation != nullptr && activation->s == "Relu");
+}
+
+bool Translation::GivesIntegers() const {
+  if (!IsInt8(node)) return false;
+  return node.type() == "Int8Quantize" || node.spec.FindArg("dequantize_output") == nullptr ||
+         !Arg<bool>("dequantize_output");
 }
 
 Quantization Translation::ResultQuantization(const Quantization& fallback) const {
@@ -152,7 +189,7 @@ Quantization Translation::ResultQuantization(const Quantization& fallback) const
 }
 
 Operand Translation::Result(Operand y, const Quantization& fallback) const {
-  if (!IsInt8(node)) return EndsInRelu() ? out.Apply("Relu", {y}) : y;
+  if (!GivesIntegers()) return EndsInRelu() ? out.Apply("Relu", {y}) : y;
   const Quantization to = ResultQuantization(fallback);
   // With a zero point of 0, quantizing does the Relu's work.
   if (EndsInRelu() && to.zero_point() != 0) y = out.Apply("Relu", {y});

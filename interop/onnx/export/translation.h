@@ -1,14 +1,16 @@
 #pragma once
 
+#include <array>
+#include <limits>
 #include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
 
 #include "interop/onnx/export/exporter.h"
+#include "interop/onnx/export/node_arg.h"
 #include "interop/onnx/export/writer.h"
 #include "kernels/common/window.h"
-#include "operators/common/node_arg.h"
 
 namespace doppio::onnx_export {
 
@@ -21,13 +23,13 @@ class Translation {
  public:
   // `operands` has an entry for each of the graph's values.
   Translation(Writer& writer, std::vector<std::optional<Operand>>& operands, const Node& node,
-              const char* onnx_type, Rounding rounding)
-      : out(writer), node(node), onnx_type(onnx_type), rounding(rounding), operands_(operands) {}
+              const char* onnx_type, Style style)
+      : out(writer), node(node), onnx_type(onnx_type), style(style), operands_(operands) {}
 
   Writer& out;
   const Node& node;
   const char* const onnx_type;  // From the rule.
-  const Rounding rounding;
+  const Style style;
 
   template <class T>
   const T& Arg(std::string_view name) const {
@@ -42,12 +44,17 @@ class Translation {
 
   // An input in whichever layout it has, for operators to which that does not matter.
   Operand AnyLayout(size_t i) const;
+  // The same for this node or an earlier one, without a check of its type.
+  Operand InputOf(const Node& reader, size_t i) const;
   // An input in its blob's layout.
   Operand Input(size_t i) const { return InBlobLayout(out, AnyLayout(i)); }
   // A feature map or a filter with its channels on axis 1.
   Operand ChannelsFirst(size_t i, Order order) const;
   // All inputs in one layout, without transpositions if they have one already.
   std::vector<Operand> Inputs() const;
+  // The number of elements of an input that lists dimensions. Unless it is constant, the types of
+  // the model's inputs must imply it.
+  int LengthOf(size_t i) const;
   void SetOutput(size_t i, Operand value) const { operands_[node.outputs[i]->id] = value; }
 
   // Dequantizes a quantized operand, and returns any other as it is.
@@ -65,14 +72,15 @@ class Translation {
   }
   Operand Cast(const Operand& x, DType dtype) const;
   // A scalar.
-  Operand Number(double value, DType dtype) const {
-    return Cast(out.Constant(Tensor::From<double>({value}, {})), dtype);
-  }
+  Operand Number(const Scalar& value, DType dtype) const;
+  Operand Number(double value, DType dtype) const { return Number(Scalar{.real = value}, dtype); }
   // The result has the layout of `otherwise`.
   Operand Where(const Operand& condition, const Operand& then, const Operand& otherwise) const;
 
   // Whether the operator's own work is followed by a Relu, as in ConvRelu.
   bool EndsInRelu() const;
+  // Whether it is an Int8 operator that quantizes its result.
+  bool GivesIntegers() const;
   // An Int8 operator's Y_scale and Y_zero_point, or those of `fallback` where they are not given.
   Quantization ResultQuantization(const Quantization& fallback = UnitSteps()) const;
   // Finishes real values with that Relu and, for an Int8 operator, that quantization.
@@ -112,6 +120,11 @@ const Tensor& ConstantInput(const Node& node, size_t i);
 // The same for one of int32 or int64.
 Numbers ConstantNumbers(const Node& node, size_t input);
 
+// The factors for the height and the width, of one of Caffe2's operators that resize images.
+std::array<float, 2> ScalesOfResize(const Translation& t);
+
+inline constexpr size_t kAnyCount = std::numeric_limits<size_t>::max();
+
 struct Rule {
   std::string_view type;
   void (*emit)(const Translation& t);
@@ -121,8 +134,15 @@ struct Rule {
   size_t outputs = 1;  // Those that `emit` can give.
 };
 
+// These forms are checked to behave as Doppio does, also in errors, so a backend may use them.
 std::span<const Rule> ElementRules();
 std::span<const Rule> LayerRules();
 std::span<const Rule> ShapeRules();
+// These are for export only. Most are many nodes, and far slower than Doppio's one operator.
+std::span<const Rule> DetectionRules();
+std::span<const Rule> FormulaRules();
+std::span<const Rule> IndexingRules();
+std::span<const Rule> RecurrentRules();
+const Rule* LookupRule(const Node& node);  // Null unless it works on tables or bags.
 
 }  // namespace doppio::onnx_export

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <tuple>
+#include <unordered_set>
 
 #include "core/backend/unique_names.h"
 
@@ -95,6 +96,23 @@ Operand Writer::Apply(const char* type, const std::vector<Operand>& inputs,
   return Apply(type, inputs, attributes, 1)[0];
 }
 
-std::string Writer::Serialize() const { return onnx::WriteModelMessage(data_->model); }
+std::string Writer::Serialize() {
+  onnx::GraphMessage& graph = data_->graph;
+  std::unordered_set<std::string> needed;
+  for (const onnx::ValueInfo& output : graph.outputs) needed.insert(output.name);
+  for (const auto& annotation : graph.annotations)
+    needed.insert({annotation.scale, annotation.zero_point});
+  const auto is_needed = [&](const std::string& name) { return needed.contains(name); };
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (std::ranges::any_of(node->outputs, is_needed))
+      needed.insert(node->inputs.begin(), node->inputs.end());
+  }
+  std::erase_if(graph.nodes, [&](const onnx::NodeMessage& node) {
+    return std::ranges::none_of(node.outputs, is_needed);
+  });
+  std::erase_if(graph.initializers,
+                [&](const onnx::TensorMessage& weight) { return !is_needed(weight.name); });
+  return onnx::WriteModelMessage(data_->model);
+}
 
 }  // namespace doppio::onnx_export

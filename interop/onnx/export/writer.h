@@ -47,7 +47,8 @@ class Writer {
   Operand Apply(const char* type, const std::vector<Operand>& inputs,
                 const Attributes& attributes = {});
 
-  std::string Serialize() const;
+  // Leaves out what no output needs, since a rule may look through an earlier one's result.
+  std::string Serialize();
 
  private:
   onnx::ValueInfo Describe(const Operand& port, std::vector<onnx::Dimension> dims);

@@ -174,9 +174,10 @@ void RoiAlign(Translation& t) {
 void MaxRoiPool(Translation& t) {
   const Numbers bins = t.Ints("pooled_shape");
   DOPPIO_CHECK(bins.size() == 2, "pooled_shape must be a height and a width");
-  t.SetOutput(t.out.Reshaped("RoIPool", {t.Input(0), t.Input(1)}, 4,
-                             {Argument::Float("spatial_scale", t.Float("spatial_scale", 1)),
-                              Argument::Int("pooled_h", bins[0]), Argument::Int("pooled_w", bins[1])}));
+  t.SetOutput(
+      t.out.Reshaped("RoIPool", {t.Input(0), t.Input(1)}, 4,
+                     {Argument::Float("spatial_scale", t.Float("spatial_scale", 1)),
+                      Argument::Int("pooled_h", bins[0]), Argument::Int("pooled_w", bins[1])}));
 }
 
 void NonMaxSuppression(Translation& t) {

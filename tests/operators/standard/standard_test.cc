@@ -19,38 +19,63 @@ Tensor Counting(const Shape& shape) {
 }
 
 TEST(StandardTest, SelectAndExtremesBroadcast) {
-  OpTester("Select").Input<bool>("c", {2, 1}, {true, false}).Input<int8_t>("x", {}, {7})
-      .Input<int8_t>("y", {3}, {1, 2, 3}).Expect<int8_t>("z", {2, 3}, {7, 7, 7, 1, 2, 3});
-  OpTester("Maximum").Input<float>("a", {3}, {1, kNan, 5}).Input<float>("b", {2, 1}, {2, kNan})
+  OpTester("Select")
+      .Input<bool>("c", {2, 1}, {true, false})
+      .Input<int8_t>("x", {}, {7})
+      .Input<int8_t>("y", {3}, {1, 2, 3})
+      .Expect<int8_t>("z", {2, 3}, {7, 7, 7, 1, 2, 3});
+  OpTester("Maximum")
+      .Input<float>("a", {3}, {1, kNan, 5})
+      .Input<float>("b", {2, 1}, {2, kNan})
       .Expect<float>("c", {2, 3}, {2, kNan, 5, kNan, kNan, kNan});
-  OpTester("Minimum").Input<int64_t>("a", {2}, {INT64_MIN, 4}).Input<int64_t>("b", {}, {3})
+  OpTester("Minimum")
+      .Input<int64_t>("a", {2}, {INT64_MIN, 4})
+      .Input<int64_t>("b", {}, {3})
       .Expect<int64_t>("c", {2}, {INT64_MIN, 3});
-  OpTester("Minimum").Input<double>("a", {2}, {kNan, 4}).Input<double>("b", {2}, {1, kNan})
+  OpTester("Minimum")
+      .Input<double>("a", {2}, {kNan, 4})
+      .Input<double>("b", {2}, {1, kNan})
       .Expect<double>("c", {2}, {kNan, kNan});
 }
 
 TEST(StandardTest, RemaindersAndPowers) {
   const auto remainder = [](bool follows) {
-    return OpTester("Remainder").Arg("sign_follow_divisor", follows)
-        .Input<int32_t>("a", {5}, {7, -7, 7, -6, INT32_MIN}).Input<int32_t>("b", {5}, {3, 3, -3, 3, -1});
+    return OpTester("Remainder")
+        .Arg("sign_follow_divisor", follows)
+        .Input<int32_t>("a", {5}, {7, -7, 7, -6, INT32_MIN})
+        .Input<int32_t>("b", {5}, {3, 3, -3, 3, -1});
   };
   remainder(false).Expect<int32_t>("c", {5}, {1, -1, 1, 0, 0});
   remainder(true).Expect<int32_t>("c", {5}, {1, 2, -2, 0, 0});
-  OpTester("Remainder").Input<float>("a", {2}, {-5.5, 1e20F}).Input<float>("b", {}, {3})
+  OpTester("Remainder")
+      .Input<float>("a", {2}, {-5.5, 1e20F})
+      .Input<float>("b", {}, {3})
       .Expect<float>("c", {2}, {-2.5, std::fmod(1e20F, 3.0F)});
-  OpTester("Remainder").Input<int64_t>("a", {1}, {1}).Input<int64_t>("b", {1}, {0}).ExpectError("divided by 0");
-  OpTester("Power").Input<double>("a", {2}, {4, 2}).Input<double>("b", {2}, {0.5, -2}).Expect<double>("c", {2}, {2, 0.25});
+  OpTester("Remainder")
+      .Input<int64_t>("a", {1}, {1})
+      .Input<int64_t>("b", {1}, {0})
+      .ExpectError("divided by 0");
+  OpTester("Power")
+      .Input<double>("a", {2}, {4, 2})
+      .Input<double>("b", {2}, {0.5, -2})
+      .Expect<double>("c", {2}, {2, 0.25});
 }
 
 TEST(StandardTest, RoundAndHardSwish) {
-  OpTester("Round").Input<float>("x", {6}, {0.5, 1.5, -2.5, 2.6F, 1e30F, kNan}).Expect<float>("y", {6}, {0, 2, -2, 3, 1e30F, kNan});
-  OpTester("HardSwish").Within(1e-6).RandomInput<float>("x", {257}, -5, 5)
+  OpTester("Round")
+      .Input<float>("x", {6}, {0.5, 1.5, -2.5, 2.6F, 1e30F, kNan})
+      .Expect<float>("y", {6}, {0, 2, -2, 3, 1e30F, kNan});
+  OpTester("HardSwish")
+      .Within(1e-6)
+      .RandomInput<float>("x", {257}, -5, 5)
       .ExpectEach("y", [](float x) { return x * std::clamp(x + 3, 0.0F, 6.0F) / 6; });
 }
 
 TEST(StandardTest, StridedSliceTakesWhatNumPyDoes) {
   std::mt19937 random(1);
-  const auto number = [&](int low, int high) { return low + static_cast<int64_t>(random() % (high - low + 1)); };
+  const auto number = [&](int low, int high) {
+    return low + static_cast<int64_t>(random() % (high - low + 1));
+  };
   for (int round = 0; round < 60; ++round) {
     const Shape shape{number(1, 40), number(1, 90)};
     std::vector<int64_t> starts, ends, steps, taken[2];
@@ -63,49 +88,102 @@ TEST(StandardTest, StridedSliceTakesWhatNumPyDoes) {
     }
     std::vector<float> want;
     for (const int64_t row : taken[0]) {
-      for (const int64_t column : taken[1]) want.push_back(static_cast<float>(row * shape[1] + column));
+      for (const int64_t column : taken[1])
+        want.push_back(static_cast<float>(row * shape[1] + column));
     }
-    OpTester("StridedSlice").Ints("starts", starts).Ints("ends", ends).Ints("steps", steps)
-        .Input("x", Counting(shape)).Expect<float>("y", {std::ssize(taken[0]), std::ssize(taken[1])}, want);
+    OpTester("StridedSlice")
+        .Ints("starts", starts)
+        .Ints("ends", ends)
+        .Ints("steps", steps)
+        .Input("x", Counting(shape))
+        .Expect<float>("y", {std::ssize(taken[0]), std::ssize(taken[1])}, want);
   }
 }
 
 TEST(StandardTest, BlocksTrianglesPadsAndViews) {
-  const Tensor deep = Counting({1, 8, 1, 1}), wide = MakeTensor<float>({1, 2, 2, 2}, {0, 2, 4, 6, 1, 3, 5, 7});
+  const Tensor deep = Counting({1, 8, 1, 1}),
+               wide = MakeTensor<float>({1, 2, 2, 2}, {0, 2, 4, 6, 1, 3, 5, 7});
   OpTester("DepthToSpace").Arg("block_size", 2).Input("x", deep).Expect("y", wide);
-  OpTester("DepthToSpace").Arg("block_size", 2).Arg("mode", "CRD").Input("x", deep).Expect("y", Counting({1, 2, 2, 2}));
+  OpTester("DepthToSpace")
+      .Arg("block_size", 2)
+      .Arg("mode", "CRD")
+      .Input("x", deep)
+      .Expect("y", Counting({1, 2, 2, 2}));
   OpTester("SpaceToDepth").Arg("block_size", 2).Input("x", wide).Expect("y", deep);
-  OpTester("Trilu").Input("x", Counting({2, 3})).Input<int64_t>("k", {}, {1}).Expect<float>("y", {2, 3}, {0, 1, 2, 0, 0, 5});
-  OpTester("Trilu").Arg("upper", 0).Input("x", Counting({2, 3})).Expect<float>("y", {2, 3}, {0, 0, 0, 3, 4, 0});
-  OpTester("DynamicPad").Input("x", Counting({3})).Input<int64_t>("pads", {2}, {-1, 2})
-      .Input<double>("value", {}, {9}).Expect<float>("y", {4}, {1, 2, 9, 9});
+  OpTester("Trilu")
+      .Input("x", Counting({2, 3}))
+      .Input<int64_t>("k", {}, {1})
+      .Expect<float>("y", {2, 3}, {0, 1, 2, 0, 0, 5});
+  OpTester("Trilu")
+      .Arg("upper", 0)
+      .Input("x", Counting({2, 3}))
+      .Expect<float>("y", {2, 3}, {0, 0, 0, 3, 4, 0});
+  OpTester("DynamicPad")
+      .Input("x", Counting({3}))
+      .Input<int64_t>("pads", {2}, {-1, 2})
+      .Input<double>("value", {}, {9})
+      .Expect<float>("y", {4}, {1, 2, 9, 9});
   OpTester("SqueezeAll").Input("x", deep).Expect("y", Counting({8}));
-  OpTester("SetQuantization").Arg("scale", 0.5).Arg("zero_point", 3).Input<uint8_t>("x", {1}, {9})
+  OpTester("SetQuantization")
+      .Arg("scale", 0.5)
+      .Arg("zero_point", 3)
+      .Input<uint8_t>("x", {1}, {9})
       .Expect<uint8_t>("y", {1}, {9}, Quantization::PerTensor(0.5, 3));
 }
 
 TEST(StandardTest, GatherAndScatter) {
   const Tensor data = Counting({2, 3}), places = MakeTensor<int64_t>({2, 2}, {-1, 0, 1, 1});
-  OpTester("GatherElements").Arg("axis", 1).Input("data", data).Input("i", places).Expect<float>("y", {2, 2}, {2, 0, 4, 4});
-  OpTester("GatherElements").Input("data", data).Input("i", places).Expect<float>("y", {2, 2}, {3, 1, 3, 4});
+  OpTester("GatherElements")
+      .Arg("axis", 1)
+      .Input("data", data)
+      .Input("i", places)
+      .Expect<float>("y", {2, 2}, {2, 0, 4, 4});
+  OpTester("GatherElements")
+      .Input("data", data)
+      .Input("i", places)
+      .Expect<float>("y", {2, 2}, {3, 1, 3, 4});
   OpTester("GatherND").Input("data", data).Input("i", places).Expect<float>("y", {2}, {3, 4});
-  OpTester("GatherND").Arg("batch_dims", 1).Input("data", data).Input<int64_t>("i", {2, 1}, {2, 0}).Expect<float>("y", {2}, {2, 3});
-  OpTester("GatherND").Input("data", data).Input<int64_t>("i", {1}, {2}).ExpectError("out of range");
-  OpTester("ScatterElements").Arg("axis", 1).Arg("reduction", "add").Input("data", data).Input("i", places)
-      .Input<float>("u", {2, 2}, {10, 20, 30, 40}).Expect<float>("y", {2, 3}, {20, 1, 12, 3, 74, 5});
-  OpTester("ScatterND").Input("data", data).Input<int64_t>("i", {2, 1}, {0, -2})
-      .Input<float>("u", {2, 3}, {9, 9, 9, 6, 7, 8}).Expect<float>("y", {2, 3}, {6, 7, 8, 3, 4, 5});
+  OpTester("GatherND")
+      .Arg("batch_dims", 1)
+      .Input("data", data)
+      .Input<int64_t>("i", {2, 1}, {2, 0})
+      .Expect<float>("y", {2}, {2, 3});
+  OpTester("GatherND")
+      .Input("data", data)
+      .Input<int64_t>("i", {1}, {2})
+      .ExpectError("out of range");
+  OpTester("ScatterElements")
+      .Arg("axis", 1)
+      .Arg("reduction", "add")
+      .Input("data", data)
+      .Input("i", places)
+      .Input<float>("u", {2, 2}, {10, 20, 30, 40})
+      .Expect<float>("y", {2, 3}, {20, 1, 12, 3, 74, 5});
+  OpTester("ScatterND")
+      .Input("data", data)
+      .Input<int64_t>("i", {2, 1}, {0, -2})
+      .Input<float>("u", {2, 3}, {9, 9, 9, 6, 7, 8})
+      .Expect<float>("y", {2, 3}, {6, 7, 8, 3, 4, 5});
 }
 
 TEST(StandardTest, WorkAlongAnAxis) {
   const Tensor x = Counting({2, 3});
   OpTester("CumSum").Input("x", x).Expect<float>("y", {2, 3}, {0, 1, 2, 3, 5, 7});
-  OpTester("CumSum").Arg("axis", -1).Arg("exclusive", 1).Arg("reverse", 1).Input("x", x).Expect<float>("y", {2, 3}, {3, 2, 0, 9, 5, 0});
+  OpTester("CumSum")
+      .Arg("axis", -1)
+      .Arg("exclusive", 1)
+      .Arg("reverse", 1)
+      .Input("x", x)
+      .Expect<float>("y", {2, 3}, {3, 2, 0, 9, 5, 0});
   OpTester("ReduceProd").Arg("axis", 1).Input("x", x).Expect<float>("y", {2, 1}, {0, 60});
   OpTester("ReduceProd").Input<int32_t>("x", {0, 2}, {}).Expect<int32_t>("y", {1, 2}, {1, 1});
   const Tensor mixed = MakeTensor<float>({5}, {0.0F, kNan, -3, -0.0F, kInf});
   OpTester("ArgSort").Input("x", mixed).Expect<int64_t>("y", {5}, {2, 0, 3, 4, 1});
-  OpTester("ArgSort").Arg("descending", 1).Input("x", mixed).Input<int64_t>("k", {1}, {3}).Expect<int64_t>("y", {3}, {1, 4, 0});
+  OpTester("ArgSort")
+      .Arg("descending", 1)
+      .Input("x", mixed)
+      .Input<int64_t>("k", {1}, {3})
+      .Expect<int64_t>("y", {3}, {1, 4, 0});
 }
 
 TEST(StandardTest, DilatedPools) {
@@ -113,15 +191,22 @@ TEST(StandardTest, DilatedPools) {
   const auto pool = [&](const char* type) {
     return OpTester(type).Arg("kernel", 2).Arg("dilation", 2).Ints("pads", {1, 0}).Input("x", x);
   };
-  pool("DilatedMaxPool").Expect<float>("y", {1, 2, 3}, {1, 5, 8, 9, 3, 9}).Expect<int64_t>("i", {1, 2, 3}, {1, 0, 3, 5, 4, 5});
+  pool("DilatedMaxPool")
+      .Expect<float>("y", {1, 2, 3}, {1, 5, 8, 9, 3, 9})
+      .Expect<int64_t>("i", {1, 2, 3}, {1, 0, 3, 5, 4, 5});
   pool("DilatedAveragePool").Expect<float>("y", {1, 2, 3}, {1, 3.5, 4.5, 9, 3, 4.5});
-  pool("DilatedAveragePool").Arg("count_include_pad", 1).Expect<float>("y", {1, 2, 3}, {0.5, 3.5, 4.5, 4.5, 3, 4.5});
+  pool("DilatedAveragePool")
+      .Arg("count_include_pad", 1)
+      .Expect<float>("y", {1, 2, 3}, {0.5, 3.5, 4.5, 4.5, 3, 4.5});
 }
 
 TEST(StandardTest, NonMaxSuppression) {
-  OpTester("NonMaxSuppression").Input<float>("boxes", {1, 3, 4}, {0, 0, 2, 2, 2, 2, 0, 0.2F, 5, 5, 6, 6})
-      .Input<float>("scores", {1, 2, 3}, {0.8F, 0.9F, 0.3F, 0.7F, 0.1F, 0.2F}).Input<int64_t>("limit", {1}, {5})
-      .Input<float>("iou", {1}, {0.5}).Input<float>("least", {1}, {0.2F})
+  OpTester("NonMaxSuppression")
+      .Input<float>("boxes", {1, 3, 4}, {0, 0, 2, 2, 2, 2, 0, 0.2F, 5, 5, 6, 6})
+      .Input<float>("scores", {1, 2, 3}, {0.8F, 0.9F, 0.3F, 0.7F, 0.1F, 0.2F})
+      .Input<int64_t>("limit", {1}, {5})
+      .Input<float>("iou", {1}, {0.5})
+      .Input<float>("least", {1}, {0.2F})
       .Expect<int64_t>("y", {3, 3}, {0, 0, 1, 0, 0, 2, 0, 1, 0});
 }
 
@@ -131,33 +216,50 @@ TEST(StandardTest, LinearResizeFollowsAPlaneInBothOrders) {
   const auto side = [&] { return 1 + static_cast<int64_t>(random() % 37); };
   for (int round = 0; round < 20; ++round) {
     const bool last = round % 2 == 1;
-    const int64_t channels = side(), height = side(), width = side(), rows = side(), columns = side();
+    const int64_t channels = side(), height = side(), width = side(), rows = side(),
+                  columns = side();
     const auto place = [](int64_t i, int64_t from, int64_t to) {
-      const double centre = (static_cast<double>(i) + 0.5) * static_cast<double>(from) / static_cast<double>(to);
+      const double centre =
+          (static_cast<double>(i) + 0.5) * static_cast<double>(from) / static_cast<double>(to);
       return std::clamp(centre - 0.5, 0.0, static_cast<double>(from - 1));
     };
     const auto plane = [&](int64_t h, int64_t w) {
       std::vector<float> values;
       for (int64_t i = 0; i < channels * h * w; ++i) {
-        const int64_t c = last ? i % channels : i / (h * w), pixel = last ? i / channels : i % (h * w);
-        values.push_back(static_cast<float>(static_cast<double>(c) + 2 * place(pixel / w, height, h) - place(pixel % w, width, w)));
+        const int64_t c = last ? i % channels : i / (h * w),
+                      pixel = last ? i / channels : i % (h * w);
+        values.push_back(static_cast<float>(
+            static_cast<double>(c) + 2 * place(pixel / w, height, h) - place(pixel % w, width, w)));
       }
       return MakeTensor(last ? Shape{1, h, w, channels} : Shape{1, channels, h, w}, values);
     };
-    OpTester("Resize").Arg("mode", "linear").Arg("order", last ? "NHWC" : "NCHW").Ints("axes", {2, 3}).Within(1e-4)
-        .Input("x", plane(height, width)).Input<int64_t>("sizes", {2}, {rows, columns}).Expect("y", plane(rows, columns));
+    OpTester("Resize")
+        .Arg("mode", "linear")
+        .Arg("order", last ? "NHWC" : "NCHW")
+        .Ints("axes", {2, 3})
+        .Within(1e-4)
+        .Input("x", plane(height, width))
+        .Input<int64_t>("sizes", {2}, {rows, columns})
+        .Expect("y", plane(rows, columns));
   }
 }
 
 TEST(StandardTest, OtherWaysToResize) {
   const auto resize = [](const char* mode, float scale) {
-    return OpTester("Resize").Arg("mode", mode).Within(1e-6).Input("x", Counting({4})).Input<float>("scales", {1}, {scale});
+    return OpTester("Resize")
+        .Arg("mode", mode)
+        .Within(1e-6)
+        .Input("x", Counting({4}))
+        .Input<float>("scales", {1}, {scale});
   };
   resize("nearest", 1.5).Expect<float>("y", {6}, {0, 0, 1, 2, 2, 3});
   resize("linear", 0.5).Arg("antialias", 1).Expect<float>("y", {2}, {0.625, 2.375});
   resize("cubic", 0.5).Arg("cubic_coeff_a", -0.5).Expect<float>("y", {2}, {0.4375, 2.5625});
-  resize("linear", 0.75).Arg("coordinate_transformation_mode", "tf_crop_and_resize").Arg("extrapolation_value", 9.0)
-      .Input<float>("roi", {2}, {0.5, 1.5}).Expect<float>("y", {3}, {1.5, 3, 9});
+  resize("linear", 0.75)
+      .Arg("coordinate_transformation_mode", "tf_crop_and_resize")
+      .Arg("extrapolation_value", 9.0)
+      .Input<float>("roi", {2}, {0.5, 1.5})
+      .Expect<float>("y", {3}, {1.5, 3, 9});
   resize("linear", 0).ExpectError("must be positive");
 }
 

@@ -1,0 +1,246 @@
+// Shapes, fills, padding and resizing, and the operators that Doppio took from ONNX.
+
+#include <algorithm>
+#include <string>
+
+#include "doppio/workspace.h"
+#include "interop/onnx/export/expression.h"
+
+namespace doppio::onnx_export {
+namespace {
+
+Operand AsInt64(Operand x) {
+  x.dtype = DType::kInt64;
+  x.quantization = {};
+  return x;
+}
+
+// ONNX's operator takes the same inputs, and the arguments that the net gives as its attributes.
+Operand Same(const Translation& t, int rank) {
+  std::vector<Operand> inputs;
+  for (size_t i = 0; i < t.input_count(); ++i) inputs.push_back(t.Input(i));
+  Attributes attributes(t.node.spec.args.begin(), t.node.spec.args.end());
+  for (Argument& attribute : attributes) {
+    if (attribute.name == "block_size") attribute.name = "blocksize";
+    DOPPIO_CHECK(attribute.s != "max" && attribute.s != "min", "the reduction ", attribute.s,
+                 " needs opset 18");
+  }
+  return t.Reshaped(t.onnx_type, inputs, rank, attributes);
+}
+
+void SameRank(const Translation& t) { t.SetOutput(0, Same(t, t.AnyLayout(0).rank)); }
+void IndexMatrix(const Translation& t) { t.SetOutput(0, AsInt64(Same(t, 2))); }
+
+void NonZero(const Translation& t) {
+  t.SetOutput(0, Translation::Transpose(t.out, AsInt64(Same(t, 2)), {1, 0}));
+}
+
+void ShapeOf(const Translation& t) {
+  const Expr all = Expr(t, t.Input(0)).Shape();
+  const auto& axes = t.Arg<Numbers>("axes");
+  (axes.empty() ? all : all.Gather(Expr::Ints(t, axes))).SetOutput(0);
+}
+
+void Size(const Translation& t) {
+  t.SetOutput(0, AsInt64(t.Reshaped("Size", {t.AnyLayout(0)}, 0)));
+}
+
+void ResizeLike(const Translation& t) {
+  const Operand like = t.Input(1);
+  t.SetOutput(0, t.Reshape(t.Input(0), t.Dims(like, 0, like.rank), like.rank));
+}
+
+void Expand(const Translation& t) {
+  const Expr x(t, t.Input(0)), shape = Expr::Input(t, 1).Cast(DType::kInt64).Vector();
+  x.Reshaped("Expand", {shape.Apply("Max", t.Arg<bool>("allow_zero") ? 0 : 1)},
+             std::max(x.rank(), t.LengthOf(1)))
+      .SetOutput(0);
+}
+
+void CheckFill(const Node& node) {
+  DOPPIO_CHECK(!node.inputs.empty(), "without an input it is a constant, and needs no ONNX form");
+  if (node.inputs.size() > 1) ConstantInput(node, 1);
+}
+
+void ConstantFill(const Translation& t) {
+  // The operator itself says which value its arguments stand for.
+  OpSpec one = {.type = t.node.type(), .outputs = {"one"}};
+  for (const char* name : {"value", "dtype"}) {
+    if (const Argument* const arg = t.node.spec.FindArg(name)) one.args.push_back(*arg);
+  }
+  Workspace workspace;
+  workspace.RunOperatorOnce(one);
+  const Expr value = t.input_count() > 1
+                         ? Expr::Input(t, 1).Vector().At(0, 0)
+                         : Expr(t, t.out.Constant(workspace.GetBlob("one").tensor()));
+  const bool listed = t.Arg<bool>("input_as_shape");
+  const Expr like(t, t.Input(0));
+  const auto& extra = t.Arg<Numbers>("extra_shape");
+  const Expr shape =
+      Expr::Join({listed ? like.Cast(DType::kInt64).Vector() : like.Shape(), Expr::Ints(t, extra)});
+  value
+      .Reshaped("Expand", {shape},
+                (listed ? t.LengthOf(0) : like.rank()) + static_cast<int>(extra.size()))
+      .SetOutput(0);
+}
+
+void Range(const Translation& t) {
+  std::vector<Expr> bounds;
+  for (size_t i = 0; i < t.input_count(); ++i)
+    bounds.push_back(Expr::Input(t, i).Vector().At(0, 0));
+  if (bounds.size() == 1) bounds.insert(bounds.begin(), bounds[0].Number(0));
+  if (bounds.size() == 2) bounds.push_back(bounds[0].Number(1));
+  bounds[0].Reshaped("Range", {bounds[1], bounds[2]}, 1).SetOutput(0);
+}
+
+void StridedSlice(const Translation& t) {
+  std::vector<Operand> inputs = {t.Input(0)};
+  for (const char* name : {"starts", "ends", "axes", "steps"}) {
+    const auto& listed = t.Arg<Numbers>(name);
+    inputs.push_back(inputs.size() < t.input_count()
+                         ? t.Vector(t.Cast(t.Input(inputs.size()), DType::kInt64))
+                     : listed.empty() && inputs.size() > 2 ? Operand()
+                                                           : t.out.Ints(listed));
+  }
+  t.SetOutput(0, t.Reshaped("Slice", inputs, inputs[0].rank));
+}
+
+void ArgExtreme(const Translation& t) {
+  const Operand x = t.Input(0);
+  const bool keep = t.Arg<bool>("keepdims");
+  t.SetOutput(0, AsInt64(t.Reshaped(t.onnx_type, {x}, keep ? x.rank : x.rank - 1,
+                                    {Argument::Int("axis", t.Arg<int64_t>("axis")),
+                                     Argument::Int("keepdims", keep ? 1 : 0)})));
+}
+
+// ONNX refuses a k beyond the axis, for which Caffe2 pads its results.
+void TopK(const Translation& t) {
+  const auto& k = t.Arg<std::optional<int64_t>>("k");
+  const std::vector<Operand> results =
+      t.out.Apply("TopK", {t.Input(0), k ? t.out.Ints({*k}) : t.Vector(t.Input(1))},
+                  {Argument::Int("axis", t.Arg<int64_t>("axis"))}, 2);
+  t.SetOutput(0, results[0]);
+  t.SetOutput(1, AsInt64(results[1]));
+}
+
+void CumSum(const Translation& t) {
+  t.SetOutput(0, t.out.Apply("CumSum",
+                             {t.Input(0),
+                              t.Number(static_cast<double>(t.Arg<int64_t>("axis")), DType::kInt64)},
+                             {Argument::Int("exclusive", t.Arg<bool>("exclusive") ? 1 : 0),
+                              Argument::Int("reverse", t.Arg<bool>("reverse") ? 1 : 0)}));
+}
+
+std::string ModeOf(const Node& node) {
+  const Argument* const mode = node.spec.FindArg("mode");
+  return mode != nullptr ? mode->s : "constant";
+}
+
+void CheckPad(const Node& node) {
+  DOPPIO_CHECK(ModeOf(node) != "wrap", "the mode wrap needs opset 19");
+  const auto crops = [](int64_t pad) { return pad < 0; };
+  DOPPIO_CHECK(
+      ModeOf(node) == "constant" || std::ranges::none_of(ArgOf<Numbers>(node, "pads"), crops),
+      "ONNX crops before it pads, so a negative pad has a form in the mode constant only");
+}
+
+void Pad(const Translation& t) {
+  const bool image = t.node.type() == "PadImage";
+  const Operand x = image ? t.ChannelsFirst(0, t.Arg<Order>("order")) : t.Input(0);
+  const Numbers axes =
+      image ? Numbers{2, 3} : t.Arg<std::optional<Numbers>>("axes").value_or(Sequence(0, x.rank));
+  const auto& given = t.Arg<Numbers>("pads");
+  DOPPIO_CHECK(given.size() == 2 * axes.size(), "the pads do not fit rank ", x.rank);
+  Numbers pads(2 * static_cast<size_t>(x.rank));
+  for (size_t i = 0; i < given.size(); ++i) {
+    pads[AxisOf(x.rank, axes[i % axes.size()]) + (i < axes.size() ? 0 : x.rank)] = given[i];
+  }
+  const Operand real = t.Real(x);
+  const Operand y =
+      t.out.Apply("Pad", {real, t.out.Ints(pads), t.Number(t.Arg<Scalar>("value"), real.dtype)},
+                  {Argument::String("mode", ModeOf(t.node))});
+  t.SetOutput(0, x.quantization ? t.Quantize(y, x.dtype, x.quantization) : y);
+}
+
+void CheckConstantScales(const Node& node) {
+  if (node.inputs.size() > 1) ConstantInput(node, 1);
+}
+
+// With sizes, since ONNX aligns the corners of the unrounded size where it is given scales.
+void UpsampleBilinear(const Translation& t) {
+  const Expr x(t, t.ChannelsFirst(0, t.Arg<Order>("order")));
+  DOPPIO_CHECK(x.rank() == 4, "X needs rank 4 but has rank ", x.rank());
+  const auto [height, width] = ScalesOfResize(t);
+  const Expr scales = Expr::Floats(t, {height, width});
+  const Expr sides = (x.Shape().Slice(0, 2, 4).Cast(DType::kFloat) * scales).Cast(DType::kInt64);
+  t.SetOutput(
+      0, t.out.Apply("Resize",
+                     {x.value(), {}, {}, Expr::Join({x.Shape().Slice(0, 0, 2), sides}).value()},
+                     {Argument::String("mode", "linear"),
+                      Argument::String("coordinate_transformation_mode", "align_corners")}));
+}
+
+void CheckResize(const Node& node) {
+  for (const Argument& arg : node.spec.args) {
+    const bool is_newer = arg.name == "axes" || (arg.name == "antialias" && arg.i != 0) ||
+                          arg.s == "NHWC" || arg.s.starts_with("not_") ||
+                          arg.s == "ceil_if_shrinking" || arg.s == "half_pixel_symmetric" ||
+                          arg.s == "tf_half_pixel_for_nn";
+    DOPPIO_CHECK(!is_newer, "its argument ", arg.name, " has no form in opset 17");
+  }
+}
+
+void Resize(const Translation& t) {
+  const Operand target = t.Vector(t.Input(1));
+  std::vector<Operand> inputs = {t.Input(0), t.input_count() > 2 ? t.Input(2) : Operand()};
+  if (target.dtype != DType::kFloat) inputs.emplace_back();
+  inputs.push_back(target);
+  Attributes attributes(t.node.spec.args.begin(), t.node.spec.args.end());
+  std::erase_if(attributes, [](const Argument& arg) {
+    return arg.name == "order" || arg.name == "antialias" || arg.name == "keep_aspect_ratio_policy";
+  });
+  t.SetOutput(0, t.out.Apply("Resize", inputs, attributes));
+}
+
+void SetQuantization(const Translation& t) {
+  Operand x = t.AnyLayout(0);
+  const auto& scale = t.Arg<std::optional<float>>("scale");
+  x.quantization =
+      scale ? Quantization::PerTensor(*scale, static_cast<int32_t>(t.Arg<int64_t>("zero_point")))
+            : Quantization();
+  t.SetOutput(0, x);
+}
+
+constexpr Rule kRules[] = {
+    {"ArgMax", ArgExtreme, "ArgMax"},
+    {"ArgMin", ArgExtreme, "ArgMin"},
+    {"ConstantFill", ConstantFill, nullptr, CheckFill},
+    {"CumSum", CumSum},
+    {"DepthToSpace", SameRank, "DepthToSpace"},
+    {"Expand", Expand},
+    {"GatherElements", SameRank, "GatherElements"},
+    {"Int8Pad", Pad, nullptr, CheckPad},
+    {"NonMaxSuppression", IndexMatrix, "NonMaxSuppression"},
+    {"NonZero", NonZero, "NonZero"},
+    {"Pad", Pad, nullptr, CheckPad},
+    {"PadImage", Pad, nullptr, CheckPad},
+    {"Range", Range},
+    {"Resize", Resize, nullptr, CheckResize},
+    {"ResizeLike", ResizeLike},
+    {"ScatterElements", SameRank, "ScatterElements"},
+    {"ScatterND", SameRank, "ScatterND"},
+    {"SetQuantization", SetQuantization},
+    {"Shape", ShapeOf},
+    {"Size", Size},
+    {"SpaceToDepth", SameRank, "SpaceToDepth"},
+    {"StridedSlice", StridedSlice},
+    {"TopK", TopK, nullptr, nullptr, 2},
+    {"Trilu", SameRank, "Trilu"},
+    {"UpsampleBilinear", UpsampleBilinear, nullptr, CheckConstantScales},
+};
+
+}  // namespace
+
+std::span<const Rule> IndexingRules() { return kRules; }
+
+}  // namespace doppio::onnx_export
