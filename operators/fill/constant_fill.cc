@@ -14,7 +14,7 @@ struct ConstantFill : FillShape {
   Tensor value{};
 
   void Configure(Setup& setup) {
-    CheckShapeArguments(setup.spec());
+    ConfigureShape(setup);
     value = FillValue(value_arg, dtype_arg, dtype);
     dtype = value.dtype();
   }

@@ -2,8 +2,9 @@
 
 namespace doppio {
 
-void FillShape::CheckShapeArguments(const OpSpec& spec) const {
-  if (spec.inputs.empty()) {
+void FillShape::ConfigureShape(Setup& setup) const {
+  if (!input_as_shape) setup.AddTraits(kReadsTypeOnly);
+  if (setup.spec().inputs.empty()) {
     DOPPIO_CHECK(extra_shape.empty(), "extra_shape needs an input; use shape without one");
     DOPPIO_CHECK(!input_as_shape, "input_as_shape needs an input");
   } else {

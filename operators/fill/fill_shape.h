@@ -12,8 +12,8 @@ struct FillShape {
   std::vector<int64_t> shape, extra_shape;
   bool input_as_shape = false;
 
-  // Checks that the arguments suit the number of inputs.
-  void CheckShapeArguments(const OpSpec& spec) const;
+  // Checks that the arguments suit the number of inputs, and says if only a shape is read.
+  void ConfigureShape(Setup& setup) const;
   Shape InferShape(const InferContext& ctx) const;
 };
 

@@ -19,7 +19,7 @@ struct GivenFill : FillShape {
   RowFormat row_format = RowFormat::kUnknown;
 
   void Configure(Setup& setup) {
-    CheckShapeArguments(setup.spec());
+    ConfigureShape(setup);
     if (dtype_arg != nullptr) dtype = ArgumentDType(*dtype_arg);
     values = values_arg != nullptr ? ArgumentValues(*values_arg, dtype) : Tensor(dtype, {0});
     row_format = io::ParseRowFormat(row_format_name);

@@ -16,7 +16,7 @@ struct DiagonalFill : FillShape {
   Tensor value{};
 
   void Configure(Setup& setup) {
-    CheckShapeArguments(setup.spec());
+    ConfigureShape(setup);
     value = FillValue(value_arg, dtype_arg);
     DOPPIO_CHECK(value.dtype() != DType::kString, "the type must be numeric");
   }
@@ -49,7 +49,7 @@ DOPPIO_OPERATOR(DiagonalFill)
          "The output's type, by number or name; else int64 for an integer value, and float.");
 
 struct RangeFill : FillShape {
-  void Configure(Setup& setup) const { CheckShapeArguments(setup.spec()); }
+  void Configure(Setup& setup) const { ConfigureShape(setup); }
   void Infer(InferContext& ctx) const { ctx.SetOutput(0, DType::kFloat, InferShape(ctx)); }
   void Run(OpContext& ctx) const {
     const std::span<float> y = ctx.Output<float>(0);

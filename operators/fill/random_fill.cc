@@ -90,7 +90,7 @@ struct Uniform : FillShape {
 
   void Configure(Setup& setup) {
     const OpSpec& spec = setup.spec();
-    CheckShapeArguments(spec);
+    ConfigureShape(setup);
     DOPPIO_CHECK(spec.inputs.size() != 2, "the inputs min and max must be given together");
     DOPPIO_CHECK(spec.inputs.size() < 3 || (!spec.FindArg("min") && !spec.FindArg("max")),
                  "min and max come from arguments or from inputs, not both");
@@ -115,7 +115,7 @@ struct Uniform : FillShape {
 };
 
 struct FloatFill : FillShape {
-  void Configure(Setup& setup) { CheckShapeArguments(setup.spec()); }
+  void Configure(Setup& setup) { ConfigureShape(setup); }
   void Infer(InferContext& ctx) const { ctx.SetOutput(0, DType::kFloat, InferShape(ctx)); }
 };
 
