@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/nested/nested_run.h"
+#include "core/tensor/storage.h"
 #include "operators/embedding/indices.h"
 
 namespace doppio {
@@ -16,7 +17,11 @@ void Push(const Tensor& value, int64_t turn, Tensor& stack) {
   const bool fits = type == stack.type();
   DOPPIO_CHECK(fits || turn == 0, "a scanned value must keep its type, but becomes ", value.type(),
                " in iteration ", turn);
-  if (!fits || turn == type.shape[0]) {
+  if (!fits) {  // Use the memory that earlier runs have left.
+    type.shape[0] = TensorBinder::Capacity(stack) / std::max<int64_t>(std::ssize(value.bytes()), 1);
+    stack.Reset(type);
+  }
+  if (turn == type.shape[0]) {
     type.shape[0] = std::max<int64_t>(2 * turn, 4);
     Tensor larger(type);
     if (turn > 0) {

@@ -8,6 +8,7 @@
 
 #include "doppio/detail/random_tensor.h"
 #include "doppio/doppio.h"
+#include "tests/recurrent_nets.h"
 
 // A program of its own, since it replaces the allocator.
 
@@ -158,6 +159,30 @@ TEST(AllocationTest, WhileAllocatesNothing) {
   ExpectControlSettles(Loop(R"(op { type: "Copy" input: "a" output: "before" }
                                op { type: "Tanh" input: "before" output: "a" })") +
                        kFinish);
+}
+
+TEST(AllocationTest, ONNXWhileAllocatesNothing) {
+  ExpectControlSettles(R"(
+      op { type: "ONNXWhile" input: ["rounds", "flag", "a"] output: ["a", "all"]
+           arg { name: "has_trip_count" i: 1 }
+           arg { name: "body" n {
+             external_input: ["i", "go", "v"] external_output: ["go", "next", "next"]
+             op { type: "Tanh" input: "v" output: "next" } } } }
+      op { type: "Concat" input: ["a", "all"] output: ["y", "split"] arg { name: "axis" i: 0 } })");
+}
+
+TEST(AllocationTest, RecurrentNetworksAllocateNothing) {
+  const std::vector<TensorMap> requests = {SequenceRequest(9, 4, 5), SequenceRequest(2, 1, 5)};
+  for (const bool lstm : {false, true}) {
+    const TensorMap weights = CellWeights(lstm ? 4 : 3, 5, 8);
+    for (const bool fused : {false, true}) {
+      PredictorOptions options = WithThreads(1);
+      options.outputs = {"h_all", fused ? "h_last" : "i2h"};
+      const Model model{ParseNet(lstm ? LstmText(false) : GruText(false)),
+                        BlobMap(weights.begin(), weights.end())};
+      ExpectSettles(Predictor(model, options), requests);
+    }
+  }
 }
 
 TEST(AllocationTest, DoAllocatesNothing) {
