@@ -34,11 +34,14 @@ inline std::string LoopText(const std::string& sequence, const std::string& step
 }
 
 inline std::string LstmText(bool drop_states) {
-  return FCText("x", "i2h") + LoopText("i2h", Text(FCText("h_prev", "gates"), R"(
+  return FCText("x", "i2h") + LoopText("i2h",
+                                       Text(FCText("h_prev", "gates"), R"(
       op { type: "Sum" input: ["gates", "x_t"] output: "gates" }
       op { type: "LSTMUnit" input: ["h_prev", "c_prev", "gates", "lengths", "timestep"]
            output: ["h", "c"] arg { name: "forget_bias" f: 0.7 }
-           arg { name: "drop_states" i: )", drop_states ? 1 : 0, "} }"), true);
+           arg { name: "drop_states" i: )",
+                                            drop_states ? 1 : 0, "} }"),
+                                       true);
 }
 
 inline std::string GruText(bool linear_before_reset) {
@@ -46,15 +49,18 @@ inline std::string GruText(bool linear_before_reset) {
       linear_before_reset
           ? FCText("h_prev", "n") + R"(op { type: "Mul" input: ["gate", "n"] output: "n" })"
           : R"(op { type: "Mul" input: ["gate", "h_prev"] output: "m" })" + FCText("m", "n");
-  return FCText("x", "i2h") + LoopText("i2h", Text(R"(
+  return FCText("x", "i2h") + LoopText("i2h",
+                                       Text(R"(
       op { type: "Split" input: "x_t" output: ["xr", "xz", "xn"] arg { name: "axis" i: 2 } })",
-      FCText("h_prev", "r"), FCText("h_prev", "z"), R"(
+                                            FCText("h_prev", "r"), FCText("h_prev", "z"), R"(
       op { type: "Sum" input: ["r", "xr"] output: "r" }
-      op { type: "Sigmoid" input: "r" output: "gate" })", candidate, R"(
+      op { type: "Sigmoid" input: "r" output: "gate" })",
+                                            candidate, R"(
       op { type: "Sum" input: ["z", "xz"] output: "z" }
       op { type: "Sum" input: ["n", "xn"] output: "n" }
       op { type: "Concat" input: ["r", "z", "n"] output: ["all", "dims"] arg { name: "axis" i: 2 } }
-      op { type: "GRUUnit" input: ["h_prev", "all", "lengths", "timestep"] output: "h" })"), false);
+      op { type: "GRUUnit" input: ["h_prev", "all", "lengths", "timestep"] output: "h" })"),
+                                       false);
 }
 
 // The weights of an LSTM, for 4 gates, or of a GRU, for 3.

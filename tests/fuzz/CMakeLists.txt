@@ -4,7 +4,7 @@ target_compile_options(fuzz_targets PRIVATE $<IF:$<BOOL:${MSVC}>,/Od,-O1>)
 target_include_directories(fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(fuzz_targets PUBLIC doppio::doppio)
 
-add_executable(fuzz_test seeded_test.cc)
+add_executable(fuzz_test seeded_test.cc call_search.cc)
 doppio_compiler_options(fuzz_test)
 target_link_libraries(fuzz_test PRIVATE fuzz_targets GTest::gtest_main)
 add_test(NAME fuzz_test COMMAND fuzz_test)

@@ -1,8 +1,12 @@
 #include <gtest/gtest.h>
 
+#include <map>
 #include <random>
+#include <string>
+#include <vector>
 
 #include "doppio/schema.h"
+#include "tests/fuzz/call_search.h"
 #include "tests/fuzz/targets.h"
 
 // A short, repeatable share of what the fuzzer does. Under the sanitizers it finds memory errors;
@@ -47,20 +51,39 @@ TEST(FuzzTest, ReadersSurviveDamagedInput) {
 }
 
 TEST(FuzzTest, EveryOperatorSurvivesGeneratedNets) {
-  std::vector<std::string> never_ran;
   std::mt19937 random(1);
+  size_t ran = 0;
+  constexpr size_t kNetsEach = 6;
   for (const Schema* schema : AllSchemas()) {
     std::string bytes(300, 0);
-    bool ran = false;
-    for (int i = 0; i < 12; ++i) {
+    for (size_t i = 0; i < kNetsEach; ++i) {
       for (char& byte : bytes) byte = static_cast<char>(random());
-      ran |= RunGeneratedNet(bytes, schema->name);
+      ran += RunGeneratedNet(bytes, schema->name) ? 1 : 0;
     }
-    // Collectives run only in a build with MPI, where they get a world of one.
-    if (!ran && schema->family != "collective") never_ran.push_back(schema->name);
   }
-  // Some need several shapes to agree, which takes the fuzzer's feedback to find.
-  EXPECT_LT(never_ran.size(), AllSchemas().size() / 7) << Join(never_ran);
+  EXPECT_GT(ran, AllSchemas().size() * kNetsEach / 2);
+}
+
+// Why the search cannot find a valid call of an operator or a family, each of which has tests of
+// its own. For any other, it helps to give the expected shapes in messages and in ports' docs.
+const std::map<std::string, std::string> kNoValidCall = {
+    {"collective", "they run only in a build with MPI"},
+    {"Onnxifi", "it needs a serialized model"},
+};
+
+TEST(FuzzTest, EveryOperatorRunsAndSurvivesChangesToAValidCall) {
+  CallSearch search;
+  std::vector<const Schema*> left = AllSchemas();
+  std::erase_if(left, [](const Schema* schema) {
+    return kNoValidCall.contains(schema->name) || kNoValidCall.contains(schema->family);
+  });
+  // Some need what others make, such as packed weights, so the hard ones get a later, longer turn.
+  for (const int trials : {150, 1500, 10000, 40000}) {
+    std::erase_if(left, [&](const Schema* schema) { return search.Fuzz(*schema, trials); });
+  }
+  for (const Schema* schema : left) {
+    ADD_FAILURE() << schema->name << " never ran. Its errors were:" << search.ErrorsOf(*schema);
+  }
 }
 
 }  // namespace

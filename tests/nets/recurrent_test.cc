@@ -68,7 +68,8 @@ TEST(RecurrentNetworkTest, HoistsWhatDoesNotDependOnTheState) {
       op { type: "Sin" input: "i2h" output: "i2h" }
       op { type: "Softmax" input: "context" output: "same" }
       op { type: "Mul" input: ["h_prev", "same"] output: "h" }
-      op { type: "Sum" input: ["h", "i2h"] output: "h" })", false);
+      op { type: "Sum" input: ["h", "i2h"] output: "h" })",
+                                   false);
   TensorMap weights = CellWeights(1, 5, 3), inputs = SequenceRequest(7, 2, 5);
   inputs.erase("lengths");
   inputs["context"] = RandomTensor({DType::kFloat, {1, 3}}, -1, 1);
@@ -93,7 +94,8 @@ TEST(ONNXWhileTest, CarriesAndScansUntilEitherLimit) {
                               {"a0", MakeTensor<float>({1}, {0})},
                               {"b0", MakeTensor<float>({1}, {0})}}});
   const auto run = [&](int64_t trips, bool go) {
-    return predictor.Run({{"trips", MakeTensor<int64_t>({}, {trips})}, {"go", MakeTensor<bool>({}, {go})}});
+    return predictor.Run(
+        {{"trips", MakeTensor<int64_t>({}, {trips})}, {"go", MakeTensor<bool>({}, {go})}});
   };
   ExpectNear(run(99, true).at("all"), MakeTensor<float>({6}, {1, 2, 4, 7, 12, 20}));
   ExpectNear(run(99, true).at("a1"), MakeTensor<float>({1}, {12}));

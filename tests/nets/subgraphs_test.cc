@@ -66,7 +66,8 @@ TEST(NestedNetTest, LeavesTheOuterNetAWeightThatBothRead) {
   const Predictor predictor(
       {ParseNet(std::string(kBranch) + R"(op { type: "Add" input: ["y", "b"] output: "y" })"),
        {{"w", MakeTensor<float>({1, 1}, {4})}, {"b", MakeTensor<float>({1}, {1})}}});
-  const TensorMap inputs{{"c", MakeTensor<bool>({}, {true})}, {"x", MakeTensor<float>({1, 1}, {3})}};
+  const TensorMap inputs{{"c", MakeTensor<bool>({}, {true})},
+                         {"x", MakeTensor<float>({1, 1}, {3})}};
   ExpectNear(predictor.Run(inputs).at("y"), MakeTensor<float>({1, 1}, {8}));
 }
 
@@ -139,7 +140,8 @@ TEST(ComputedShapeTest, WaitsForAShapeThatDependsOnValues) {
       op { type: "Expand" input: ["one", "dims"] output: "y" })"),
                              {{"one", Integers({1}, {1})}}});
   for (const int32_t length : {3, 5}) {
-    EXPECT_EQ(predictor.Run({{"lengths", MakeTensor<int32_t>({1}, {length})}}).at("y").size(), length);
+    EXPECT_EQ(predictor.Run({{"lengths", MakeTensor<int32_t>({1}, {length})}}).at("y").size(),
+              length);
   }
 }
 
