@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
+#include <utility>
 
 #include "core/api/input_contract.h"
 #include "core/executor/workspace_data.h"
@@ -10,6 +11,7 @@
 namespace doppio::internal {
 
 void FeedTracker::Record(const Blob* blob, Access access) {
+  touched_ = true;
   const auto found = std::ranges::lower_bound(blobs_, blob, std::less<>(), &Watched::blob);
   if (found != blobs_.end() && found->blob == blob) found->access = std::max(found->access, access);
 }
@@ -34,18 +36,10 @@ void FeedTracker::Update(Workspace::Data& data, const InputContract& contract, A
   }
   contract_ = contract.id();
   layout_ = data.layout;
+  touched_ = true;
 }
 
-void FeedTracker::BeginRequest(Workspace::Data& data, const InputContract& contract) {
-  for (Watched& watched : blobs_) {
-    if (watched.role > Role::kOptionalInput || watched.access != Access::kNone) continue;
-    const Tensor::Version now = watched.blob->tensor().version();
-    if (now.storage != watched.version.storage || now.writes != watched.version.writes) {
-      watched.access = Access::kWritable;
-    }
-  }
-  if (contract_ != contract.id() || layout_ != data.layout) Update(data, contract, Access::kFed);
-
+void FeedTracker::CheckFeeds(const InputContract& contract) {
   const Watched *refused = nullptr, *stale = nullptr;
   bool is_new = false;
   for (Watched& watched : blobs_) {
@@ -72,6 +66,19 @@ void FeedTracker::BeginRequest(Workspace::Data& data, const InputContract& contr
            " has not been fed, and holds an earlier request's value; feed all inputs for each "
            "request");
   }
+}
+
+void FeedTracker::BeginRequest(Workspace::Data& data, const InputContract& contract) {
+  for (Watched& watched : blobs_) {
+    if (watched.role > Role::kOptionalInput || watched.access != Access::kNone) continue;
+    const Tensor::Version now = watched.blob->tensor().version();
+    if (now.storage != watched.version.storage || now.writes != watched.version.writes) {
+      watched.access = Access::kWritable;
+      touched_ = true;
+    }
+  }
+  if (contract_ != contract.id() || layout_ != data.layout) Update(data, contract, Access::kFed);
+  if (touched_ || mixed_) CheckFeeds(contract);
   if (!contract.has_types()) return;
   for (const Watched& watched : blobs_) {
     if (watched.role <= Role::kOptionalInput && watched.blob->is_tensor()) {
@@ -82,6 +89,7 @@ void FeedTracker::BeginRequest(Workspace::Data& data, const InputContract& contr
 
 void FeedTracker::EndRequest(Workspace::Data& data, const InputContract& contract) {
   if (layout_ != data.layout) Update(data, contract, Access::kNone);
+  if (!std::exchange(touched_, false) && !contract.writes_inputs()) return;
   for (Watched& watched : blobs_) {
     watched.access = Access::kNone;
     if (watched.role <= Role::kOptionalInput) watched.version = watched.blob->tensor().version();

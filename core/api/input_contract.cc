@@ -59,6 +59,10 @@ void InputContract::Bind(const Net& net) {
   for (const std::string& name : net.inputs()) uses_[name] = Use::kInput;
   inputs_ = net.inputs();
   traits_ = net.traits();
+  writes_inputs_ = (traits_ & kUnlistedBlobs) != 0 ||
+                   std::ranges::any_of(net.outputs(), [&](const std::string& name) {
+                     return RoleOf(name) <= FeedTracker::Role::kOptionalInput;
+                   });
 }
 
 FeedTracker::Role InputContract::RoleOf(const std::string& name) const {

@@ -21,6 +21,7 @@ class InputContract {
 
   uint64_t id() const { return id_; }  // Unique in the process.
   FeedTracker::Role RoleOf(const std::string& name) const;
+  bool writes_inputs() const { return writes_inputs_; }  // A run may change an input's blob.
   bool has_types() const { return !types_.empty(); }
 
   // All throw InvalidInput, and tell the other ranks of a net with collectives.
@@ -38,6 +39,7 @@ class InputContract {
   std::unordered_map<std::string, TensorSpec> types_;
   std::vector<std::string> inputs_;
   uint32_t traits_ = 0;
+  bool writes_inputs_ = false;
   uint64_t id_;
 };
 

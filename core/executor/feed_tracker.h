@@ -41,11 +41,13 @@ class FeedTracker {
   };
 
   void Record(const Blob* blob, Access access);
+  void CheckFeeds(const InputContract& contract);
   // Adds the workspace's new blobs, with this access, and gives all blobs their roles.
   void Update(Workspace::Data& data, const InputContract& contract, Access access);
 
   std::vector<Watched> blobs_;  // Sorted by address.
   uint64_t contract_ = 0, layout_ = 0;
+  bool touched_ = false;  // Some blob's access may be other than kNone.
   bool mixed_ = false;  // The inputs come from more than one request.
 };
 

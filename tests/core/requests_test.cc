@@ -87,6 +87,16 @@ TEST_F(ReusedWorkspaceTest, ABlobThatTheNetComputesCannotBeFed) {
   }
 }
 
+TEST(RequestsTest, AnInputThatTheNetWritesDoesNotCountAsFed) {
+  const Predictor predictor({NetOf({"a = TestMix(a, b)"}), {}});
+  Workspace workspace = predictor.NewWorkspace();
+  workspace.Feed("a", Vector({1}));
+  workspace.Feed("b", Vector({2}));
+  for (int run = 0; run < 3; ++run) predictor.Run(workspace);
+  workspace.Feed("b", Vector({2}));
+  ExpectThrows([&] { predictor.Run(workspace); }, "\"a\" has not been fed");
+}
+
 TEST(ExpectedInputsTest, AreAllThatTheNetMayNeed) {
   ExpectThrows([] { Joiner("y", {.expected_inputs = {{"a"}}}); }, "the net reads \"b\", which is");
   ExpectThrows([] { Joiner("y", {.expected_inputs = {{"a"}, {"b"}, {"c"}}}); }, "no input \"c\"");
