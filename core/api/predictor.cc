@@ -13,6 +13,7 @@
 #include "core/base/error_kind.h"
 #include "core/base/mix.h"
 #include "core/executor/workspace_data.h"
+#include "core/loading/cut.h"
 #include "core/signature/infer_signature.h"
 #include "core/threads/per_process.h"
 #include "doppio/graph.h"
@@ -104,8 +105,9 @@ struct Predictor::Data {
   PerProcess<internal::IdleWorkspaces> idle;  // For Run(inputs).
 };
 
-Predictor::Predictor(Model model, const PredictorOptions& options) try
-    : data_(std::make_shared<Data>(std::move(model), options)) {
+Predictor::Predictor(Model model, const PredictorOptions& options) try {
+  loading::CutAtInputs(model.net, options);
+  data_ = std::make_shared<Data>(std::move(model), options);
 } catch (...) {
   RethrowAs(ErrorKind::kInvalidModel);
 }

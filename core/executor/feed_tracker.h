@@ -48,7 +48,7 @@ class FeedTracker {
   std::vector<Watched> blobs_;  // Sorted by address.
   uint64_t contract_ = 0, layout_ = 0;
   bool touched_ = false;  // Some blob's access may be other than kNone.
-  bool mixed_ = false;  // The inputs come from more than one request.
+  bool mixed_ = false;    // The inputs come from more than one request.
 };
 
 }  // namespace doppio::internal

@@ -4,6 +4,7 @@
 #include "core/base/error_kind.h"
 #include "core/graph/loader.h"
 #include "core/loading/assemble.h"
+#include "core/loading/cut.h"
 #include "core/loading/init_net.h"
 #include "doppio/tensor_file.h"
 
@@ -87,6 +88,7 @@ Model Assemble(ModelFile file, WeightSources& sources, bool given,
   RunInitNet(std::move(file.init_net), file.weights, options.workspace);
 
   Model model{std::move(file.net), std::move(file.weights), std::move(file.declared)};
+  if (!file.plan) CutAtInputs(model.net, options);
   std::vector<std::string> inputs = FindPlaceholders(model.net, model.weights, made);
   if (!options.expected_inputs.empty() || !file.inputs.empty() || !model.declared.inputs.empty()) {
     // Where the inputs are stated, what a file holds is a weight whatever it looks like.

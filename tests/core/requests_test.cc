@@ -87,6 +87,22 @@ TEST_F(ReusedWorkspaceTest, ABlobThatTheNetComputesCannotBeFed) {
   }
 }
 
+TEST(RequestsTest, NamingAComputedBlobAsAnInputCutsTheNetThere) {
+  const Predictor cut = Joiner("y", {.inputs = {"h"}});
+  EXPECT_EQ(cut.inputs(), std::vector<std::string>({"h", "b"}));
+  EXPECT_EQ(cut.outputs(), std::vector<std::string>({"y"}));
+  EXPECT_EQ(Values(cut.Run({{"h", Vector({7})}, {"b", Vector({2})}}).at("y")), Numbers({7, 2}));
+
+  const Predictor reader(
+      {NetOf({"data, label = TensorProtosDBInput(db)", "y = TestView(data)"}), {}},
+      {.inputs = {"data"}, .outputs = {"y"}});
+  EXPECT_EQ(Values(reader.Run({{"data", Vector({3})}}).at("y")), Numbers({3}));
+
+  const Predictor twice({NetOf({"h = TestMix(a)", "h = TestMix(h)", "y = TestView(h)"}), {}},
+                        {.inputs = {"h"}});
+  ExpectThrows([&] { twice.Run({{"a", Vector({1})}, {"h", Vector({1})}}); }, "computes \"h\"");
+}
+
 TEST(RequestsTest, AnInputThatTheNetWritesDoesNotCountAsFed) {
   const Predictor predictor({NetOf({"a = TestMix(a, b)"}), {}});
   Workspace workspace = predictor.NewWorkspace();
