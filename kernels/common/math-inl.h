@@ -1,6 +1,7 @@
 // Elementary functions on vectors of float, for kernel files; see vector_loop-inl.h for the guard.
 // Each takes any argument, is within 4 units in the last place, and gives what <cmath> gives at
-// infinities, NaN and denormals. The last bits depend on whether the target fuses multiply-adds.
+// infinities and NaN. The last bits depend on whether the target fuses multiply-adds. Operators run
+// them with subnormals flushed to zero, which the logarithm of a subnormal number does not notice.
 // The coefficients are minimax fits on the stated intervals.
 #if defined(DOPPIO_MATH_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef DOPPIO_MATH_INL_H_
@@ -107,17 +108,41 @@ HWY_INLINE hn::Vec<D> Expm1OfNegative(D d, hn::Vec<D> x) {
   return hn::MulAdd(hn::Mul(r, power), ExpSlope(d, r), hn::Sub(power, one));
 }
 
+// These test the bits, because a comparison of floats may take a subnormal number for zero.
+template <class D>
+HWY_INLINE hn::Mask<D> IsZeroOrSubnormal(D d, hn::Vec<D> x) {
+  const hn::RebindToSigned<D> di;
+  return hn::RebindMask(d, hn::Lt(hn::BitCast(di, hn::Abs(x)), hn::Set(di, 0x800000)));
+}
+template <class D>
+HWY_INLINE hn::Mask<D> IsExactlyZero(D d, hn::Vec<D> x) {
+  const hn::RebindToSigned<D> di;
+  return hn::RebindMask(d, hn::Eq(hn::BitCast(di, hn::Abs(x)), hn::Zero(di)));
+}
+// Also true for -0, and for a NaN with that bit.
+template <class D>
+HWY_INLINE hn::Mask<D> HasSignBit(D d, hn::Vec<D> x) {
+  const hn::RebindToSigned<D> di;
+  return hn::RebindMask(d, hn::Lt(hn::BitCast(di, x), hn::Zero(di)));
+}
+
+// |x| * 2^149 for a subnormal x, which is its bits as an integer.
+template <class D>
+HWY_INLINE hn::Vec<D> ScaledSubnormal(D d, hn::Vec<D> x) {
+  return hn::ConvertTo(d, hn::BitCast(hn::RebindToSigned<D>(), hn::Abs(x)));
+}
+
 // Returns log(m) and sets the whole number n, such that x = m * 2^n and m is nearest to 1. For
 // positive finite x.
 template <class D>
 HWY_INLINE hn::Vec<D> LogOfMantissa(D d, hn::Vec<D> x, hn::Vec<D>& n) {
   const hn::RebindToSigned<D> di;
-  const auto denormal = hn::Lt(x, hn::Set(d, std::numeric_limits<float>::min()));
-  const auto normal = hn::IfThenElse(denormal, hn::Mul(x, hn::Set(d, 0x1p23f)), x);
+  const auto subnormal = IsZeroOrSubnormal(d, x);
+  const auto normal = hn::IfThenElse(subnormal, ScaledSubnormal(d, x), x);
   const auto root_of_half = hn::Set(di, 0x3f3504f3);
   const auto bits = hn::Sub(hn::BitCast(di, normal), root_of_half);
   n = hn::Sub(hn::ConvertTo(d, hn::ShiftRight<23>(bits)),
-              hn::IfThenElseZero(denormal, hn::Set(d, 23.0f)));
+              hn::IfThenElseZero(subnormal, hn::Set(d, 149.0f)));
   const auto m = hn::BitCast(d, hn::Add(hn::And(bits, hn::Set(di, 0x7fffff)), root_of_half));
   const auto f = hn::Sub(m, hn::Set(d, 1.0f));
   const auto rest = Polynomial(d, f, -0.499999911f, 0.333339512f, -0.250017554f, 0.199620724f,
@@ -132,8 +157,8 @@ HWY_INLINE hn::Vec<D> Log(D d, hn::Vec<D> x) {
   auto y = LogOfMantissa(d, x, n);
   y = hn::MulAdd(n, hn::Set(d, kLn2High), hn::MulAdd(n, hn::Set(d, kLn2Low), y));
   y = hn::IfThenElse(hn::Lt(x, hn::Set(d, kInfinity)), y, x);
-  y = hn::IfThenElse(hn::Lt(x, hn::Zero(d)), hn::NaN(d), y);
-  return hn::IfThenElse(hn::Eq(x, hn::Zero(d)), hn::Set(d, -kInfinity), y);
+  y = hn::IfThenElse(HasSignBit(d, x), hn::NaN(d), y);
+  return hn::IfThenElse(IsExactlyZero(d, x), hn::Set(d, -kInfinity), y);
 }
 
 // log(1 + x), without the cancellation near 0.

@@ -102,9 +102,13 @@ HWY_INLINE V Hyperbolic(V x, float offset) {
 HWY_INLINE V CubeRoot(V x) {
   const D d;
   const V third = hn::Set(d, 1.0f / 3);
-  const V guess = hn::CopySign(Exp(d, hn::Mul(Log(d, hn::Abs(x)), third)), x);
-  const V root = hn::MulAdd(hn::Sub(hn::Div(x, hn::Mul(guess, guess)), guess), third, guess);
-  return hn::IfThenElse(hn::Eq(root, root), root, x);
+  const auto subnormal = IsZeroOrSubnormal(d, x);
+  const V scaled = ScaledSubnormal(d, x);
+  const V a = hn::IfThenElse(subnormal, hn::Add(scaled, scaled), hn::Abs(x));  // Times 2^150.
+  const V guess = Exp(d, hn::Mul(Log(d, a), third));
+  V root = hn::MulAdd(hn::Sub(hn::Div(a, hn::Mul(guess, guess)), guess), third, guess);
+  root = hn::IfThenElse(subnormal, hn::Mul(root, hn::Set(d, 0x1p-50f)), root);
+  return hn::IfThenElse(hn::Eq(root, root), hn::CopySign(root, x), x);
 }
 
 // 2^(y * log2 |x|). The large part of that product, y times x's exponent, is kept exact, so the
@@ -126,11 +130,12 @@ HWY_INLINE V Power(V x, V y) {
 
   const V of_zero =
       hn::IfThenElse(hn::Lt(y, zero), infinity, hn::IfThenElseZero(hn::Eq(y, zero), one));
-  power = hn::IfThenElse(hn::Eq(x, zero), of_zero, power);
+  const auto is_zero = IsExactlyZero(d, x);
+  power = hn::IfThenElse(is_zero, of_zero, power);
   const V shifted = hn::Add(y, shift);
   power = hn::IfThenElse(hn::Eq(hn::Sub(shifted, shift), y),
                          hn::Or(power, hn::And(x, SignIfOdd(shifted))),
-                         hn::IfThenElse(hn::Lt(x, zero), hn::NaN(d), power));
+                         hn::IfThenElse(hn::AndNot(is_zero, HasSignBit(d, x)), hn::NaN(d), power));
   const auto ordinary =
       hn::And(hn::Lt(hn::Abs(x), infinity), hn::Lt(hn::Abs(y), hn::Set(d, 0x1p20f)));
   return Mended(power, ordinary, ExactPower, x, y);

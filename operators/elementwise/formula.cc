@@ -87,7 +87,7 @@ Term Formula::Apply(Function function, const std::array<Term, 3>& operands,
   const DType dtype = operands[0].dtype;
   if (IsTranscendental(function)) {
     return program_.AddStep(kernels::FindTranscendental(function, dtype), dtype, operands,
-                            coefficients, kTranscendentalFlops);
+                            coefficients, kTranscendentalFlops, cpu::Subnormals::kFlush);
   }
   const Term result =
       program_.AddStep(kernels::FindArithmetic(function, dtype),

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/threads/thread_state.h"
 #include "doppio/detail/buffer.h"
 #include "kernels/common/grains.h"
 #include "kernels/transpose/strided_copy.h"
@@ -42,14 +43,14 @@ Term Program::Broadcast(int input, DType dtype, AxisSet axes) {
 
 Term Program::AddStep(kernels::ElementKernel kernel, DType result,
                       const std::array<Term, 3>& operands,
-                      const kernels::Coefficients& coefficients, int flops) {
+                      const kernels::Coefficients& coefficients, int flops, cpu::Subnormals subnormals) {
   const auto index = static_cast<int>(steps_.size());
   const auto bytes = static_cast<uint8_t>(SizeOf(result));
   for (const Term& operand : operands) {
     if (operand.kind == Kind::kResult) steps_[operand.index].last_reader = index;
     widest_bytes_ = std::max<int64_t>({widest_bytes_, operand.element_bytes, bytes});
   }
-  steps_.push_back({kernel, operands, coefficients});
+  steps_.push_back({kernel, operands, coefficients, subnormals});
   flops_ += flops;
   output_element_bytes_ = bytes;
   return {Kind::kResult, result, bytes, index};
@@ -235,7 +236,9 @@ class Program::Tiles {
     std::byte* const output = ctx_.OutputBytes(0).data() + first * p.output_element_bytes_;
     const bool streams = p.stores_ == Stores::kStreaming;
     const Step* const last = &p.steps_.back();
+    cpu::FloatMode& mode = *internal::CurrentThread()->float_mode;
     for (const Step& step : p.steps_) {
+      mode.Use(step.subnormals);
       const auto& [a, b, c] = step.operands;
       step.kernel(Locate(a, first), Locate(b, first), Locate(c, first),
                   &step == last && !streams ? output : BufferAt(step.buffer), size,
@@ -255,6 +258,10 @@ class Program::Tiles {
 
 inline void Program::RunAlone(const OpContext& ctx, Range part) const {
   const Step& step = steps_.front();
+  // An operator that keeps subnormals has been started in that mode.
+  if (step.subnormals == cpu::Subnormals::kFlush) {
+    internal::CurrentThread()->float_mode->Use(step.subnormals);
+  }
   const auto& [a, b, c] = step.operands;
   step.kernel(InputData(ctx, a, part.begin), InputData(ctx, b, part.begin),
               InputData(ctx, c, part.begin),

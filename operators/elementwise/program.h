@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "core/cpu/float_mode.h"
 #include "doppio/op_context.h"
 #include "kernels/common/stores.h"
 #include "kernels/elementwise/kernels.h"
@@ -42,7 +43,8 @@ class Program {
   // The input varies along `axes`, and is the same along the others.
   Term Broadcast(int input, DType dtype, AxisSet axes);
   Term AddStep(kernels::ElementKernel kernel, DType result, const std::array<Term, 3>& operands,
-               const kernels::Coefficients& coefficients, int flops);
+               const kernels::Coefficients& coefficients, int flops,
+               cpu::Subnormals subnormals = cpu::Subnormals::kKeep);
   // Gives the last step, whose second operand is the last broadcast, a kernel that works by rows.
   // It is used where that operand is the same along long rows, which then need not be written out.
   void OfferRows(kernels::ElementKernel by_rows);
@@ -58,6 +60,7 @@ class Program {
     kernels::ElementKernel kernel = nullptr;
     std::array<Term, 3> operands{};
     kernels::Coefficients coefficients{};
+    cpu::Subnormals subnormals{};  // So that a step gives the same in a chain as alone.
     kernels::ElementKernel by_rows = nullptr;
     int last_reader = 0;
     int buffer = 0;

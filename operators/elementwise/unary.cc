@@ -15,6 +15,10 @@ struct Unary {
   Function function = kCopy;
   float alpha = 0, beta = 0;
 
+  // The program would set the mode too, but this spares two changes of it between products.
+  void Configure(Setup& setup) const {
+    if (IsTranscendental(function)) setup.AddTraits(kFlushesSubnormals);
+  }
   void Validate() const {
     DOPPIO_CHECK(function != kLogit || (alpha > 0 && alpha < 0.5f),
                  "eps must lie between 0 and 0.5, but is ", alpha);

@@ -81,7 +81,8 @@ DOPPIO_OPERATOR(LRN)
     .Arg("bias", &LRN::bias, "The constant term.")
     .Input("X", types::kFloat, "A batch of maps, with 4 dimensions.")
     .Output("Y", "The normalized values.")
-    .OptionalOutput("scale", "The scale of each element.");
+    .OptionalOutput("scale", "The scale of each element.")
+    .Traits(kFlushesSubnormals);
 
 }  // namespace
 }  // namespace doppio

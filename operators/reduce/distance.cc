@@ -67,7 +67,8 @@ struct RowDistance {
 void OfRowPairs(const Declaration<RowDistance>& op) {
   op.Input("X", types::kFloat, "N rows, each spanning all axes after the first.")
       .Input("Y", types::kFloat, "A tensor of X's shape.")
-      .Output("Z", "The N results.");
+      .Output("Z", "The N results.")
+      .Traits(kFlushesSubnormals);
 }
 
 DOPPIO_OPERATOR_AS(DotProduct, RowDistance{Distance::kDot})

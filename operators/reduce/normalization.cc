@@ -58,7 +58,8 @@ struct Softmax : OnRows {
 DOPPIO_OPERATOR(Softmax)
     .Doc("Turns each row into exp(x) / sum(exp(x)), without overflow.")
     .With(kRowsOfX)
-    .IgnoredArg("order");
+    .IgnoredArg("order")
+    .Traits(kFlushesSubnormals);
 
 struct ElementwiseLinear : OnRows {
   void Run(OpContext& ctx) const {
@@ -72,7 +73,8 @@ DOPPIO_OPERATOR(ElementwiseLinear)
     .Doc("Computes x * w + b on each row.")
     .With(kRowsOfX)
     .Input("w", types::kFloat, "A factor for each column.")
-    .Input("b", types::kFloat, "A bias for each column.");
+    .Input("b", types::kFloat, "A bias for each column.")
+    .Traits(kFlushesSubnormals);
 
 // LayerNorm if it centres the rows, else RMSNorm.
 struct RowNormalization : OnRows {
@@ -118,7 +120,8 @@ DOPPIO_OPERATOR_AS(LayerNorm, RowNormalization{{}, true, false, 1e-5f})
     .OptionalInput("gamma", types::kFloat, "A factor for each column.")
     .OptionalInput("beta", types::kFloat, "A bias for each column.")
     .Output("mean", "Of each row: X's axes before `axis`, then one of size 1.")
-    .Output("stddev", "sqrt(variance + epsilon), of the same shape.");
+    .Output("stddev", "sqrt(variance + epsilon), of the same shape.")
+    .Traits(kFlushesSubnormals);
 
 DOPPIO_OPERATOR_AS(RMSNorm, RowNormalization{{}, false, true, 0})
     .Doc("Turns each row into x / sqrt(mean(x^2) + eps) * gamma + beta.")

@@ -116,7 +116,8 @@ DOPPIO_OPERATOR(Glu)
     .Doc("The gated linear unit: splits X into halves a and b, and gives a * sigmoid(b).")
     .Arg("dim", &Glu::dim, "The axis that is halved.")
     .Input("X", types::kFloat, "A tensor whose size along that axis is even.")
-    .Output("Y", "Half as long along that axis.");
+    .Output("Y", "Half as long along that axis.")
+    .Traits(kFlushesSubnormals);
 
 }  // namespace
 }  // namespace doppio

@@ -35,46 +35,49 @@ struct Definition {
   double absolute = 3e-45;
 };
 
+// For the functions that may give 0 in place of a subnormal number.
+constexpr double kFlushed = 3e-38;
+
 TEST(UnaryTest, EachFunctionMatchesItsDefinitionOnAllKindsOfFloats) {
   const Definition definitions[] = {
       {"Abs", [](double x) { return std::abs(x); }},
       {"Acos", [](double x) { return std::acos(x); }},
-      {"Asin", [](double x) { return std::asin(x); }},
-      {"Atan", [](double x) { return std::atan(x); }},
+      {"Asin", [](double x) { return std::asin(x); }, kFlushed},
+      {"Atan", [](double x) { return std::atan(x); }, kFlushed},
       {"Cbrt", [](double x) { return std::cbrt(x); }},
       {"Ceil", [](double x) { return std::ceil(x); }},
       {"Cos", [](double x) { return std::cos(x); }, 1e-9},
       {"Cosh", [](double x) { return std::cosh(x); }},
-      {"Elu", [](double x) { return x < 0 ? std::expm1(x) : x; }},
-      {"Erf", [](double x) { return std::erf(x); }},
-      {"Exp", [](double x) { return std::exp(x); }},
+      {"Elu", [](double x) { return x < 0 ? std::expm1(x) : x; }, kFlushed},
+      {"Erf", [](double x) { return std::erf(x); }, kFlushed},
+      {"Exp", [](double x) { return std::exp(x); }, kFlushed},
       {"Floor", [](double x) { return std::floor(x); }},
       {"Gelu", [](double x) { return x * (1 + std::erf(x / std::sqrt(2.0))) / 2; }, 4e-7},
       {"HardSigmoid", [](double x) { return std::clamp(0.2 * x + 0.5, 0.0, 1.0); }, 1e-7},
       {"LeakyRelu", [](double x) { return x < 0 ? 0.01 * x : x; }},
       {"Log", [](double x) { return std::log(x); }},
-      {"Log1p", [](double x) { return std::log1p(x); }},
-      {"Mish", [](double x) { return x * std::tanh(Softplus(x)); }, 1e-40},
+      {"Log1p", [](double x) { return std::log1p(x); }, kFlushed},
+      {"Mish", [](double x) { return x * std::tanh(Softplus(x)); }, 100 * kFlushed},
       {"Negative", [](double x) { return -x; }},
       {"Reciprocal", [](double x) { return 1 / x; }},
       {"Relu", [](double x) { return x < 0 ? 0 : x; }},
       {"ReluN", [](double x) { return std::clamp(x, 0.0, 6.0); }},
       {"Rsqrt", [](double x) { return 1 / std::sqrt(x); }},
-      {"Selu", [](double x) { return 1.05070099 * (x < 0 ? 1.67326324 * std::expm1(x) : x); }},
-      {"Sigmoid", Sigmoid},
+      {"Selu", [](double x) { return 1.05070099 * (x < 0 ? 1.67326324 * std::expm1(x) : x); }, kFlushed},
+      {"Sigmoid", Sigmoid, kFlushed},
       {"Sign", [](double x) { return x < 0   ? -1.0
                                      : x > 0 ? 1.0
                                              : 0.0; }},
       {"Sin", [](double x) { return std::sin(x); }, 1e-9},
-      {"Sinh", [](double x) { return std::sinh(x); }},
-      {"Softplus", Softplus},
+      {"Sinh", [](double x) { return std::sinh(x); }, kFlushed},
+      {"Softplus", Softplus, kFlushed},
       {"Softsign", [](double x) { return x / (1 + std::abs(x)); }},
       {"Sqr", [](double x) { return x * x; }},
       {"Sqrt", [](double x) { return std::sqrt(x); }},
-      {"Swish", [](double x) { return x * Sigmoid(x); }, 1e-40},
+      {"Swish", [](double x) { return x * Sigmoid(x); }, 100 * kFlushed},
       // MinGW's tan reduces large arguments with too few bits of pi.
       {"Tan", [](double x) { return std::sin(x) / std::cos(x); }, 1e-9},
-      {"Tanh", [](double x) { return std::tanh(x); }},
+      {"Tanh", [](double x) { return std::tanh(x); }, kFlushed},
       {"ThresholdedRelu", [](double x) { return x > 1 ? x : 0; }},
   };
   const Tensor x = AllKindsOfFloats();
@@ -129,7 +132,7 @@ TEST(PowTest, MatchesTheCLibraryForEachKindOfExponent) {
     SCOPED_TRACE(exponent);
     OpTester("Pow")
         .Arg("exponent", exponent)
-        .Within(3e-45, 1e-6)
+        .Within(kFlushed, 1e-6)
         .Input("X", x)
         .ExpectEach("Y",
                     [&](float base) { return Narrowed(std::pow(double{base}, double{exponent})); });
