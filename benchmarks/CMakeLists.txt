@@ -7,7 +7,7 @@ if(DOPPIO_BENCHMARK_ONEDNN)
   target_link_libraries(gemm_vs_onednn PRIVATE doppio::doppio ${DOPPIO_ONEDNN_LIBRARY})
 endif()
 
-foreach(program backend_overhead file_speed framework_overhead)
+foreach(program backend_overhead file_speed framework_overhead scaling under_load)
   add_executable(${program} EXCLUDE_FROM_ALL ${program}.cc)
   doppio_compiler_options(${program})
   target_include_directories(${program} PRIVATE ${PROJECT_SOURCE_DIR})

@@ -54,10 +54,11 @@ inline int64_t Kilobytes(const std::string& field = "VmRSS:") {
   return kilobytes;
 }
 
-inline Predictor Ranker(uint32_t seed) {
+inline Predictor Ranker(uint32_t seed, const PredictorOptions& options = {}) {
   NetSpec init = ReadNet(DOPPIO_SOURCE_DIR "/examples/service/ranker_init.pbtxt");
   init.random_seed = seed;
-  return Predictor(MakeModel(init, ReadNet(DOPPIO_SOURCE_DIR "/examples/service/ranker.pbtxt")));
+  return Predictor(MakeModel(init, ReadNet(DOPPIO_SOURCE_DIR "/examples/service/ranker.pbtxt")),
+                   options);
 }
 
 inline TensorMap Request(int64_t batch) {
