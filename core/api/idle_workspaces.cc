@@ -41,7 +41,10 @@ void IdleWorkspaces::Return(Workspace workspace) {
   for (auto& [name, blob] : data.blobs) blob = Blob();
   int64_t bytes = 0;
   for (const Workspace::Data::NetState& state : data.states) {
-    for (const auto& plan : state.plans) bytes += plan->footprint();
+    for (const auto& plan : state.plans) {
+      if (plan->oversized()) return;  // Dropping it also frees what its operators keep.
+      bytes += plan->footprint();
+    }
   }
   const bool expires = bytes >= kLeastThatExpires;
   const Clock::time_point expiry = expires ? Clock::now() + kLifetime : Clock::time_point::max();

@@ -23,7 +23,7 @@ class IdleWorkspaces {
   ~IdleWorkspaces();
 
   std::optional<Workspace> Take();
-  // Empties its blobs, and keeps it.
+  // Empties its blobs, and keeps it unless it has become far too large for its requests.
   void Return(Workspace workspace);
 
  private:

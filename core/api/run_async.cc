@@ -12,7 +12,7 @@
 namespace doppio {
 namespace {
 
-class PredictorRequest final : public Request {
+class PredictorRequest final : public QueuedRequest {
  public:
   PredictorRequest(Predictor predictor, TensorMap inputs, RunOptions options,
                    Predictor::Callback done)
@@ -28,20 +28,31 @@ class PredictorRequest final : public Request {
 
   void Compute() noexcept override {
     try {
-      // Before it takes a workspace, and finds memory for its values.
-      if (cancellation.possible() && (predictor_.net().traits() & internal::kHasPeers) == 0) {
+      // A request that was cancelled while it waited should not take a workspace first.
+      if (cancellation.possible() && !HasPeers()) {
         cancellation.Check(Cancellation::Clock::now());
       }
       outputs_ = predictor_.Run(inputs_, options_);
     } catch (...) {
-      RecordFailure();
+      error_ = std::current_exception();
     }
     inputs_.clear();
   }
+  void Refuse(const OutOfResources& reason) noexcept override {
+    error_ = std::make_exception_ptr(reason);
+    if (!HasPeers()) return;
+    try {
+      std::rethrow_exception(error_);
+    } catch (const Error&) {
+      internal::AlarmPeers(predictor_.net().traits());
+    }
+  }
   void Complete() noexcept override { done_(std::move(outputs_), std::move(error_)); }
-  void RecordFailure() { error_ = std::current_exception(); }
 
  private:
+  // Other processes must hear of its failure.
+  bool HasPeers() const { return (predictor_.net().traits() & internal::kHasPeers) != 0; }
+
   const Predictor predictor_;  // Keeps the pool alive.
   TensorMap inputs_, outputs_;
   const RunOptions options_;
@@ -53,15 +64,8 @@ class PredictorRequest final : public Request {
 
 void internal::RunAsync(const Predictor& predictor, ThreadPool& pool, TensorMap inputs,
                         RunOptions options, Predictor::Callback done) {
-  std::unique_ptr<Request> request = std::make_unique<PredictorRequest>(
-      predictor, std::move(inputs), std::move(options), std::move(done));
-  try {
-    return Scheduler::Of(pool).Submit(request);
-  } catch (const OutOfResources&) {
-    static_cast<PredictorRequest&>(*request).RecordFailure();
-    AlarmPeers(predictor.net().traits());
-  }
-  request->Complete();
+  Scheduler::Of(pool).Submit(std::make_unique<PredictorRequest>(
+      predictor, std::move(inputs), std::move(options), std::move(done)));
 }
 
 std::future<TensorMap> Predictor::RunAsync(TensorMap inputs, RunOptions options) const {

@@ -27,9 +27,10 @@ struct Processor {
   Isa isa = Isa::kPortable;
   int64_t vector_bytes = 16;
   int64_t vector_registers = 16;
-  int64_t l1_bytes = 32 << 10;         // For data.
-  int64_t l2_bytes = 512 << 10;        // One core's share, where several have one cache.
-  int64_t last_level_bytes = 8 << 20;  // The whole of the outermost cache.
+  int64_t l1_bytes = 32 << 10;             // For data.
+  int64_t l2_bytes = 512 << 10;            // One core's share, where several have one cache.
+  int64_t last_level_bytes = 8 << 20;      // The whole of the outermost cache.
+  int64_t copy_bytes_per_nanosecond = 64;  // Read plus written, within the second level.
 };
 
 // This processor, held down to the target that UseSimdTarget chose. A cache whose size the system

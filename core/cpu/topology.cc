@@ -70,6 +70,11 @@ Processor FindCaches() {
                                        std::min<int64_t>(first.cache.l2->size, found.l2_bytes));
   }
   if (known(LastLevel(first))) found.last_level_bytes = LastLevel(first)->size;
+  // memcpy of 256 kB moves 75 bytes a nanosecond on an Ice Lake server, and 220 on Zen 5, which
+  // doubled the width of the path between the caches when it enlarged the first.
+  if (first.core->vendor == cpuinfo_vendor_amd) {
+    found.copy_bytes_per_nanosecond = found.l1_bytes > 32 << 10 ? 192 : 96;
+  }
   return found;
 }
 

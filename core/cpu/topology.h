@@ -21,7 +21,7 @@ DOPPIO_API std::vector<CacheDomain> CacheDomains();
 // number of threads: a second thread on one core would share its vector units and its caches.
 DOPPIO_API int CoreCount();
 
-// A Processor with only the caches filled in.
+// A Processor with only the caches and their speed filled in.
 Processor FindCaches();
 // Empty if it is unknown.
 std::string ProcessorName();

@@ -26,7 +26,7 @@ cpu::Tuning cpu::TuningFor(const Processor& processor) {
       .prefetch_from_bytes = processor.l2_bytes,
       .grain_flops = 2000 * flops_per_nanosecond,
       .grain_bytes = grain_bytes,
-      .grain_copy_bytes = 3 * grain_bytes,  // kernel/*/small, on two threads.
+      .grain_copy_bytes = 2048 * processor.copy_bytes_per_nanosecond,  // kernel/*/small.
       .nanoseconds_per_flop = 1.0 / static_cast<double>(flops_per_nanosecond),
       .nanoseconds_per_byte = 1.0 / static_cast<double>(bytes_per_nanosecond),
       // executor/* and dlrm/*. These follow the latency between cores, which no system reports.

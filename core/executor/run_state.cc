@@ -176,6 +176,8 @@ void RunState::InferAhead(cpu::FloatMode& mode) {
 
 void RunState::ExecuteWatched(Call& call, cpu::FloatMode& mode) const {
   CheckCancelled(environment_.guard);
+  const Cancellation cancellation = CancellationOf(environment_.guard);
+  const CancellationScope scope(cancellation);
   if (environment_.observer == nullptr) return Execute(call, mode);
   call.nested_ticks = 0;
   const auto begin = std::chrono::steady_clock::now();

@@ -26,6 +26,8 @@ class RunState {
   // About the bytes that it keeps between runs. The largest inputs so far stand in for what
   // operators keep in their own state.
   int64_t footprint() const { return memory_.held + memory_.peak_inputs; }
+  // Recent runs have needed far less than that. The next one starts by releasing its buffers.
+  bool oversized() const { return memory_.release_is_due; }
 
  private:
   friend class Dataflow;

@@ -3,6 +3,7 @@
 #include <set>
 #include <string_view>
 
+#include "core/cpu/float_mode.h"
 #include "core/inspect/nested_problems.h"
 #include "core/inspect/typed_graph.h"
 #include "core/signature/infer_signature.h"
@@ -123,6 +124,7 @@ bool NetReport::ok() const {
 }
 
 NetReport CheckNet(Model model, const InspectOptions& options) {
+  const cpu::FloatMode float_mode;
   NetReport report;
   std::set<std::string> unread;
   for (const auto& [name, blob] : model.weights) unread.insert(name);

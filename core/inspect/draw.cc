@@ -1,5 +1,6 @@
 #include <set>
 
+#include "core/cpu/float_mode.h"
 #include "core/inspect/typed_graph.h"
 #include "doppio/rewrite.h"
 
@@ -75,6 +76,7 @@ std::string Clusters(const Partitioning& partitioning, const std::string& backen
 }  // namespace
 
 std::string DrawNet(Model model, bool rewritten, const InspectOptions& options) {
+  const cpu::FloatMode float_mode;
   std::vector<Problem> problems;
   Graph graph = GraphToInspect(std::move(model), options, problems);
   ThreadPool& pool = *ThreadPool::Default();

@@ -2,6 +2,7 @@
 #include <charconv>
 #include <utility>
 
+#include "core/cpu/float_mode.h"
 #include "core/io/file.h"
 #include "core/io/minidb.h"
 #include "core/io/minidb_record.h"
@@ -254,6 +255,7 @@ void LinkRecords(std::vector<Entry>& entries, const ReadOptions& options, BlobMa
 }  // namespace
 
 BlobMap ParseMinidb(const Input& input, const ReadOptions& options) {
+  const cpu::FloatMode float_mode;
   std::vector<Entry> entries = ListRecords(input);
   Within("blob", entries.back().name, [&] { CheckNothingFollows(entries.back()); });
   BlobMap blobs;

@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 
+#include "core/cpu/float_mode.h"
 #include "core/io/file.h"
 #include "core/io/minidb.h"
 #include "core/io/wire_writer.h"
@@ -155,6 +156,7 @@ class MinidbWriter {
 
 void WriteMinidb(const std::string& path, const BlobMap& blobs,
                  const std::function<MinidbLayout(const std::string& name)>& layout) {
+  const cpu::FloatMode float_mode;
   DOPPIO_CHECK(!blobs.empty(), path, ": a minidb must hold at least one blob");
   MinidbWriter writer(path, std::ssize(blobs));
   const std::string kind = path + ": blob";

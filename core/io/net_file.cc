@@ -1,5 +1,6 @@
 #include "doppio/net_file.h"
 
+#include "core/cpu/float_mode.h"
 #include "core/io/conversion.h"
 #include "core/io/file.h"
 #include "core/io/net_syntax.h"
@@ -8,6 +9,7 @@ namespace doppio {
 namespace io {
 
 NetSpec ParseNet(const Input& input, const std::string& source, Syntax syntax) {
+  const cpu::FloatMode float_mode;
   DOPPIO_CHECK(!syntax.is_plan, Provenance{source}.Position(), "the file holds a plan, not a net");
   if (syntax.is_text) return ParseTextNet(input.View(), source);
   return Within(source, [&] { return ParseBinaryNet(input, source); });

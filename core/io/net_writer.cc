@@ -58,6 +58,7 @@ void WriteMessage(const std::string& path, pb::Message& message, FileFormat form
 }  // namespace
 
 void WriteNet(const std::string& path, const NetSpec& net, FileFormat format) {
+  const cpu::FloatMode float_mode;
   if (format == FileFormat::kBinary) return io::WriteBinaryNet(path, net);
   NetDef def = ToProto(net);
   WriteMessage(path, def, format);
@@ -74,6 +75,7 @@ void io::ConvertNet(const Input& input, const std::string& source, const std::st
 }
 
 void ConvertNet(const std::string& from, const std::string& to, FileFormat format) {
+  const cpu::FloatMode float_mode;
   platform::WriteAllOrNone([&] {
     io::ParseFile(from, [&](const io::Input& input) {
       io::ConvertNet(input, from, to, format);

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "core/cpu/float_mode.h"
 #include "core/io/file.h"
 #include "core/io/signatures.h"
 #include "core/tensor/unreadable_blob.h"
@@ -90,6 +91,7 @@ std::vector<SafetensorsEntry> TakeHeader(Input& content, Metadata* metadata = nu
 }  // namespace
 
 BlobMap ParseSafetensors(Input content, const ReadOptions& options, Metadata* metadata) {
+  const cpu::FloatMode float_mode;
   const std::shared_ptr<const void> mapping =
       options.map && content.file() != nullptr ? content.file()->Map() : nullptr;
   BlobMap blobs;
@@ -121,6 +123,7 @@ bool HasChecksums(const std::string& path) {
 }
 
 void WriteSafetensors(const std::string& path, const BlobMap& blobs) {
+  const cpu::FloatMode float_mode;
   io::WriteSafetensors(path, blobs, {});
 }
 

@@ -1,14 +1,20 @@
 #include "doppio/detail/quantization.h"
 
+#include <bit>
 #include <cmath>
 
 #include "doppio/detail/shape.h"
 
 namespace doppio {
+namespace {
+
+// By its bits, because the host may have set the processor to take subnormal numbers for zero.
+bool IsValidScale(float scale) { return std::bit_cast<int32_t>(scale) > 0 && std::isfinite(scale); }
+
+}  // namespace
 
 Quantization Quantization::PerTensor(float scale, int32_t zero_point) {
-  DOPPIO_CHECK(scale > 0 && std::isfinite(scale), "a scale must be positive and finite, not ",
-               scale);
+  DOPPIO_CHECK(IsValidScale(scale), "a scale must be positive and finite, not ", scale);
   Quantization result;
   result.scale_ = scale;
   result.zero_point_ = zero_point;
@@ -20,7 +26,7 @@ Quantization Quantization::PerChannel(std::vector<float> scales, std::vector<int
   DOPPIO_CHECK(scales.size() == zero_points.size(), "there are ", scales.size(), " scales but ",
                zero_points.size(), " zero points");
   for (size_t i = 0; i < scales.size(); ++i) {
-    DOPPIO_CHECK(scales[i] > 0 && std::isfinite(scales[i]),
+    DOPPIO_CHECK(IsValidScale(scales[i]),
                  "a scale must be positive and finite, but that of channel ", i, " is ", scales[i]);
   }
   Quantization result;

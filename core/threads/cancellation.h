@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <stop_token>
 
 #include "doppio/error.h"
@@ -22,6 +23,46 @@ struct Cancellation {
     if (Due(now))
       throw Cancelled(stopped() ? "the run was cancelled" : "the run passed its deadline");
   }
+};
+
+// Makes a cancellation, which must outlive it, the one that this thread's polls check.
+class CancellationScope {
+ public:
+  explicit CancellationScope(const Cancellation& cancellation);
+  CancellationScope(const CancellationScope&) = delete;
+  CancellationScope& operator=(const CancellationScope&) = delete;
+  ~CancellationScope();
+
+ private:
+  const Cancellation* const outer_;
+};
+
+// A parallel loop notices a cancellation between its parts. This is for a kernel in which a single
+// index can be long, such as one row to sort or one bag to sum.
+class CancellationPoll {
+ public:
+  // Counts elements that have been visited, and throws Cancelled if this thread's work should stop.
+  void After(int64_t elements) {
+    if ((left_ -= elements) <= 0) [[unlikely]] {
+      Check();
+    }
+  }
+
+ private:
+  static constexpr int64_t kPeriod = 1 << 15;  // From 2 to 300 microseconds.
+
+  void Check();
+
+  int64_t left_ = kPeriod;
+};
+
+// std::greater, for a sort that may be cancelled.
+struct GreaterPolling {
+  bool operator()(int64_t a, int64_t b) const {
+    poll.After(1);
+    return a > b;
+  }
+  CancellationPoll& poll;
 };
 
 }  // namespace doppio

@@ -263,6 +263,7 @@ void Loop::Do(Range units, Member& member) noexcept try {
   if (!cancellable_) return body_(part);
   const auto start = Cancellation::Clock::now();
   spec_.cancellation.Check(start);
+  const CancellationScope scope(spec_.cancellation);
   body_(part);
   // Size the next part to take about as long as a cancellation may go unnoticed.
   constexpr std::chrono::nanoseconds kLongestPart{200'000};

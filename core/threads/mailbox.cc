@@ -1,5 +1,7 @@
 #include "core/threads/mailbox.h"
 
+#include <hwy/cache_control.h>
+
 #include <utility>
 
 #include "core/threads/spin.h"
@@ -57,8 +59,11 @@ void Mailbox::Serve(void (*tidy)()) {
       Sleep();
     } else if (state == kClosed) {
       return;
-    } else if (state_.compare_exchange_strong(state, state | kAccepted)) {
-      reinterpret_cast<Offer*>(state)->Run(*this);
+    } else {
+      auto* const offer = reinterpret_cast<Offer*>(state);
+      hwy::Prefetch(offer);  // Its cache line then travels during the exchange.
+      if (!state_.compare_exchange_strong(state, state | kAccepted)) continue;
+      offer->Run(*this);
       if (++offers % kOffersBetweenTidying == 0 && tidy != nullptr) tidy();
     }
   }

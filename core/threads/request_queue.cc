@@ -29,17 +29,21 @@ class RequestQueue::Shared : public std::enable_shared_from_this<Shared> {
  public:
   Shared(int threads, const QueueLimits& limits) : size_(threads), limits_(limits) {}
 
-  void Submit(std::unique_ptr<Request>& request) {
-    const std::lock_guard lock(mutex_);
-    const int64_t count = count_.load(std::memory_order_relaxed);
-    if (count > 0 && (count >= limits_.requests || bytes_ + request->bytes > limits_.bytes)) {
-      FailAs(ErrorKind::kOutOfResources, "the queue of requests is full: ", count,
-             " are waiting, with ", bytes_, " bytes of inputs; the pool's QueueLimits allow ",
-             limits_.requests, " and ", limits_.bytes);
+  void Submit(std::unique_ptr<QueuedRequest> request) {
+    std::unique_lock lock(mutex_);
+    const auto refuse = [&](const auto&... reason) {
+      lock.unlock();
+      request->Refuse(OutOfResources(Text(reason...)));
+      request->Complete();
+    };
+    const int64_t count = count_.load(std::memory_order_relaxed), bytes = bytes_;
+    if (count > 0 && (count >= limits_.requests || bytes + request->bytes > limits_.bytes)) {
+      return refuse("the queue of requests is full: ", count, " are waiting, with ", bytes,
+                    " bytes of inputs; the pool's QueueLimits allow ", limits_.requests, " and ",
+                    limits_.bytes);
     }
     CallForThread();
-    if (threads_.empty())
-      FailAs(ErrorKind::kOutOfResources, "cannot start a thread for the request");
+    if (threads_.empty()) return refuse("cannot start a thread for the request");
     if (count == 0) last_moved_ = Clock::now();
     waiting_.push_back(std::move(request));
     bytes_ += waiting_.back()->bytes;
@@ -62,7 +66,7 @@ class RequestQueue::Shared : public std::enable_shared_from_this<Shared> {
   }
 
  private:
-  using List = std::list<std::unique_ptr<Request>>;
+  using List = std::list<std::unique_ptr<QueuedRequest>>;
 
   // Makes sure that a thread which is not busy will look at the queue soon.
   void CallForThread() {
@@ -96,7 +100,7 @@ class RequestQueue::Shared : public std::enable_shared_from_this<Shared> {
   }
 
   void RunFirst(List& list, std::unique_lock<std::mutex>& lock) {
-    std::unique_ptr<Request> request = std::move(list.front());
+    std::unique_ptr<QueuedRequest> request = std::move(list.front());
     list.pop_front();
     bytes_ -= request->bytes;
     ++busy_;
@@ -159,6 +163,8 @@ RequestQueue::RequestQueue(int threads, const QueueLimits& limits)
 
 RequestQueue::~RequestQueue() { shared_->Stop(); }
 
-void RequestQueue::Submit(std::unique_ptr<Request>& request) { shared_->Submit(request); }
+void RequestQueue::Submit(std::unique_ptr<QueuedRequest> request) {
+  shared_->Submit(std::move(request));
+}
 
 }  // namespace doppio

@@ -4,17 +4,20 @@
 #include <memory>
 
 #include "core/threads/cancellation.h"
+#include "doppio/error.h"
 #include "doppio/thread_pool.h"
 
 namespace doppio {
 
 // Work whose submitter does not wait for it. Its destructor may destroy the queue that ran it.
-class Request {
+class QueuedRequest {
  public:
-  virtual ~Request() = default;
+  virtual ~QueuedRequest() = default;
 
   // Does the work, or next to nothing if its cancellation is due.
   virtual void Compute() noexcept = 0;
+  // In place of Compute.
+  virtual void Refuse(const OutOfResources& reason) noexcept = 0;
   // Reports the outcome. It may block, even on another request.
   virtual void Complete() noexcept = 0;
 
@@ -37,8 +40,8 @@ class RequestQueue {
   // No request may be waiting or computing.
   ~RequestQueue();
 
-  // Takes the request, or throws OutOfResources and leaves it.
-  void Submit(std::unique_ptr<Request>& request);
+  // A request that it has no room for is refused and completed before this returns.
+  void Submit(std::unique_ptr<QueuedRequest> request);
 
  private:
   class Shared;

@@ -36,11 +36,10 @@ void Scheduler::ParallelFor(LoopSpec loop) {
   RunLoop(loop, helpers, static_cast<int>(threads));
 }
 
-void Scheduler::Submit(std::unique_ptr<Request>& request) {
-  if (threads_ > 1) return requests_->Submit(request);
-  const std::unique_ptr<Request> taken = std::move(request);
-  taken->Compute();
-  taken->Complete();
+void Scheduler::Submit(std::unique_ptr<QueuedRequest> request) {
+  if (threads_ > 1) return requests_->Submit(std::move(request));
+  request->Compute();
+  request->Complete();
 }
 
 ThreadPool::ThreadPool(int threads, const QueueLimits& limits) {

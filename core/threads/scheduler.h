@@ -24,7 +24,7 @@ class DOPPIO_API Scheduler {
   // See WorkContext::ParallelFor. The thread must be in a ThreadScope.
   void ParallelFor(LoopSpec loop);
   // See RequestQueue::Submit. A pool of one thread runs the request before it returns.
-  void Submit(std::unique_ptr<Request>& request);
+  void Submit(std::unique_ptr<QueuedRequest> request);
 
  private:
   const int threads_;

@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "core/cpu/tuning.h"
+#include "core/threads/cancellation.h"
 #include "doppio/detail/buffer.h"
 #include "doppio/detail/simd_targets.h"
 
@@ -95,6 +96,7 @@ HWY_INLINE void JoinTaps(const Rows& rows, int64_t taps, int64_t count, float fa
 HWY_NOINLINE void SumManyTaps(const Rows& rows, int64_t taps, int64_t count, float factor,
                               float* y) {
   LongSum sum(count);
+  CancellationPoll poll;
   const int64_t together = std::max<int64_t>(kLongestChain / taps, 1);
   for (int64_t d = 0; d < rows.depth; ++d) {
     for (int64_t h = 0; h < rows.height; h += together) {
@@ -103,6 +105,7 @@ HWY_NOINLINE void SumManyTaps(const Rows& rows, int64_t taps, int64_t count, flo
                          std::min(together, rows.height - h), 0, rows.height_step};
         JoinTaps<Total>(piece, std::min(kLongestChain, taps - tap), count, 1, sum.piece());
         sum.Add();
+        poll.After(kLongestChain * count);
       }
     }
   }
@@ -118,6 +121,7 @@ HWY_INLINE float Factor(const PoolTask& task, int64_t covered) {
 template <class Op>
 void PoolInterleaved(const PoolTask& task, const Rows& rows, float* y) {
   const WindowAxis& width = task.geometry.width();
+  CancellationPoll poll;
   for (int64_t w = 0; w < width.output; ++w, y += task.channels) {
     const Range taps = Covered(width, w);
     if (taps.size() == 0) {
@@ -127,6 +131,7 @@ void PoolInterleaved(const PoolTask& task, const Rows& rows, float* y) {
       window.first += taps.begin * task.channels;
       JoinTaps<Op>(window, taps.size(), task.channels,
                    Factor(task, rows.depth * rows.height * taps.size()), y);
+      poll.After(rows.depth * rows.height * taps.size() * task.channels);
     }
   }
 }
@@ -167,7 +172,9 @@ HWY_INLINE void PoolLines(const PoolTask& task, const float* lines, int64_t pitc
   const auto steps = hn::Mul(hn::Iota(di, 0), splat(width.stride));
   const Pooling pooling = task.pooling;
   const FloatVector factor = Splat(Factor(task, 1));
+  CancellationPoll poll;
   ForVectors(width.output, [&](int64_t w, auto lanes) HWY_ATTR {
+    poll.After(std::ssize(taps_down) * width.kernel);
     const auto start = hn::Add(steps, splat(width.Start(w)));
     const auto end = hn::Min(hn::Add(start, splat(width.kernel)), splat(width.input));
     const FloatVector taps_along = hn::ConvertTo(kFloatTag, hn::Sub(end, hn::Max(start, splat(0))));
@@ -240,8 +247,10 @@ void PoolRowsWith(const PoolTask& task, Range part) {
                   task.y + (row - waiting) * row_size);
     waiting = 0;
   };
+  CancellationPoll poll;
   for (int64_t row = part.begin; row < part.end; ++row) {
     const Range depths = Covered(depth, d), heights = Covered(height, h);
+    poll.After(depths.size() * heights.size() * height_step + width.kernel * row_size);
     float* y = task.y + row * row_size;
     if (depths.size() == 0 || heights.size() == 0) {
       finish_before(row);

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <bit>
-#include <functional>
 
+#include "core/threads/cancellation.h"
 #include "doppio/detail/buffer.h"
 #include "doppio/detail/shape.h"
 #include "doppio/detail/simd_targets.h"
@@ -70,14 +70,19 @@ void OrderByCounting(const Candidates& all, std::span<int32_t> best) {
   std::copy_n(ordered, best.size(), best.begin());
 }
 
-// The same for more than kMostCounted.
+// OrderByCounting for more than kMostCounted.
 void OrderBySorting(const Candidates& all, std::span<int32_t> best) {
   const Scratch<int64_t> scratch(all.count);
   int64_t* const pairs = scratch.data();
-  for (int64_t i = 0; i < all.count; ++i) pairs[i] = int64_t{all.keys[i]} << 32 | (INT32_MAX - i);
-  std::nth_element(pairs, pairs + best.size(), pairs + all.count, std::greater<>());
-  std::sort(pairs, pairs + best.size(), std::greater<>());
-  for (size_t i = 0; i < best.size(); ++i) best[i] = all.items[INT32_MAX - (pairs[i] & INT32_MAX)];
+  CancellationPoll poll;
+  for (int64_t i = 0; i < all.count; ++i, poll.After(1)) {
+    pairs[i] = int64_t{all.keys[i]} << 32 | (INT32_MAX - i);
+  }
+  std::nth_element(pairs, pairs + best.size(), pairs + all.count, GreaterPolling{poll});
+  std::sort(pairs, pairs + best.size(), GreaterPolling{poll});
+  for (size_t i = 0; i < best.size(); ++i, poll.After(4)) {
+    best[i] = all.items[INT32_MAX - (pairs[i] & INT32_MAX)];
+  }
 }
 
 // A key that at least `best.size()` values of `x` reach, and seldom many more: with `x` seen as a
@@ -86,8 +91,10 @@ int32_t FindBar(std::span<const float> x, int64_t columns, int32_t* largest,
                 std::span<int32_t> best) {
   constexpr int64_t kBand = 16;  // Rows that are read side by side.
   const int64_t rows = std::ssize(x) / columns;
+  CancellationPoll poll;
   for (int64_t row = 0; row < rows; row += kBand) {
     for (int64_t column = 0; column < columns; column += kLanes) {
+      poll.After(kBand * kLanes);
       const float* const top = x.data() + row * columns + column;
       const auto keys = [&](size_t i) HWY_ATTR { return KeysOf(hn::LoadU(df, top + i * columns)); };
       const Ints most = FoldVectors<Selecting<true, false>>(std::min(kBand, rows - row), keys);
@@ -96,7 +103,7 @@ int32_t FindBar(std::span<const float> x, int64_t columns, int32_t* largest,
     }
   }
   if (columns > kMostCounted / 2) {
-    std::nth_element(largest, largest + best.size() - 1, largest + columns, std::greater<>());
+    std::nth_element(largest, largest + best.size() - 1, largest + columns, GreaterPolling{poll});
     return largest[best.size() - 1];
   }
   OrderByCounting({largest, largest, columns}, best);
@@ -138,7 +145,8 @@ void FindInMany(std::span<const float> x, std::span<int32_t> positions) {
   const Ints bar =
       hn::Set(di, size >= 2 * columns ? FindBar(x, columns, keys, positions) - 1 : INT32_MIN);
   int64_t count = 0;
-  for (int64_t first = 0; first < size; first += 64) {
+  CancellationPoll poll;
+  for (int64_t first = 0; first < size; first += 64, poll.After(64)) {
     uint64_t bits = Exceeding(x.data() + first, std::min<int64_t>(64, size - first), bar);
     for (; bits != 0; bits &= bits - 1, ++count) {
       const int64_t position = first + std::countr_zero(bits);
@@ -146,7 +154,7 @@ void FindInMany(std::span<const float> x, std::span<int32_t> positions) {
       keys[count] = std::bit_cast<int32_t>(x[position]);
     }
   }
-  for (int64_t i = 0; i < count; i += kLanes) {
+  for (int64_t i = 0; i < count; i += kLanes, poll.After(kLanes)) {
     hn::StoreU(KeysOf(hn::BitCast(df, hn::LoadU(di, keys + i))), di, keys + i);
   }
   (count <= kMostCounted ? OrderByCounting : OrderBySorting)({keys, items, count}, positions);

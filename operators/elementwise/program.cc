@@ -43,7 +43,8 @@ Term Program::Broadcast(int input, DType dtype, AxisSet axes) {
 
 Term Program::AddStep(kernels::ElementKernel kernel, DType result,
                       const std::array<Term, 3>& operands,
-                      const kernels::Coefficients& coefficients, int flops, cpu::Subnormals subnormals) {
+                      const kernels::Coefficients& coefficients, int flops,
+                      cpu::Subnormals subnormals) {
   const auto index = static_cast<int>(steps_.size());
   const auto bytes = static_cast<uint8_t>(SizeOf(result));
   for (const Term& operand : operands) {

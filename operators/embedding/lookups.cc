@@ -64,7 +64,7 @@ bool DeclareLookup(const char* name, Source source, Pool pool, Weights weighting
                                      : "Looks up bags of rows in a table, checking every index.")
       .Doc(pool == Pool::kSum ? "Gives each bag's sum, which is zero for an empty one."
                               : "Gives each bag's sum over its length, or zero for an empty one.")
-      .Traits(kStridedOutput)
+      .Traits(kStridedOutput | kFlushesSubnormals)
       .IgnoredArg("length1");
   DeclareTable(op, source);
   if (weighting == Weights::kPerIndex) {

@@ -210,14 +210,16 @@ void DeclareGroupNorm(const Declaration<GroupNorm>& op) {
       .Arg("epsilon", &GroupNorm::epsilon, "Added to the variance.")
       .IgnoredArg("is_test")
       .OptionalOutput("mean", "The means, with a row for each image.")
-      .OptionalOutput("inv_std", "The reciprocals of the standard deviations, likewise.");
+      .OptionalOutput("inv_std", "The reciprocals of the standard deviations, likewise.")
+      .Traits(kFlushesSubnormals);
 }
 
 DOPPIO_OPERATOR(AffineChannel)
     .Doc("Scales and shifts each channel.")
     .With(DeclareAffine<AffineChannel>)
     .States([](const AffineChannel& op, const Node& node) { return op.AffineForm(node); })
-    .IgnoredArg("is_learnable");
+    .IgnoredArg("is_learnable")
+    .Traits(kFlushesSubnormals);
 
 DOPPIO_OPERATOR(SpatialBN)
     .Doc("Batch normalization: (X - mean) / sqrt(var + epsilon) * scale + bias, for each channel.")
@@ -234,7 +236,8 @@ DOPPIO_OPERATOR(SpatialBN)
     .Packs("scale")
     .Packs("bias")
     .Packs("mean")
-    .Packs("var");
+    .Packs("var")
+    .Traits(kFlushesSubnormals);
 
 DOPPIO_OPERATOR_AS(GroupNorm, GroupNorm{{}, 32})
     .Doc(

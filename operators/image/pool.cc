@@ -94,7 +94,8 @@ DOPPIO_OPERATOR_AS(AveragePool, Pool{Pooling::kMean})
 DOPPIO_OPERATOR_AS(LpPool, LpPool{{Pooling::kSum}})
     .Doc("Sums |x|^p over each window, and takes the p-th root.")
     .With(DeclarePool<LpPool>)
-    .Arg("p", &LpPool::p, "The exponent.");
+    .Arg("p", &LpPool::p, "The exponent.")
+    .Traits(kFlushesSubnormals);
 
 }  // namespace
 }  // namespace doppio

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "core/threads/cancellation.h"
 #include "doppio/operator.h"
 #include "kernels/reduce/ranking.h"
 #include "operators/reduce/reduction.h"
@@ -126,14 +127,18 @@ struct TopK {
     ctx.ParallelFor(selection.extent.outer * inner, grain, [&](Range part) {
       const Scratch<int32_t> positions(found);
       const Scratch<float> gathered(inner == 1 ? 0 : n);
+      CancellationPoll poll;
       int64_t slab = part.begin / inner, column = part.begin % inner;
       for (int64_t line = part.begin; line < part.end; ++line) {
         const int64_t from = slab * n * inner + column;
-        for (int64_t i = 0; inner != 1 && i < n; ++i) gathered.data()[i] = x[from + i * inner];
+        for (int64_t i = 0; inner != 1 && i < n; ++i, poll.After(1)) {
+          gathered.data()[i] = x[from + i * inner];
+        }
         const float* const candidates = inner == 1 ? x + from : gathered.data();
         kernels::FindLargest({candidates, static_cast<size_t>(n)}, positions.span());
         for (int64_t i = 0, to = slab * count * inner + column; i < count; ++i, to += inner) {
           const int64_t position = i < found ? positions.data()[i] : -1;
+          poll.After(4);
           indices[to] = position;
           values[to] = i < found ? candidates[position] : 0;
           if (flat != nullptr) flat[to] = i < found ? from + position * inner : -1;

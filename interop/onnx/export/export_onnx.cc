@@ -2,6 +2,7 @@
 #include <optional>
 #include <set>
 
+#include "core/cpu/float_mode.h"
 #include "doppio/onnx.h"
 #include "doppio/rewrite.h"
 #include "interop/onnx/export/exporter.h"
@@ -49,6 +50,7 @@ std::optional<Port> StatedInput(const Signature& declared, const std::string& na
 }  // namespace
 
 std::string ExportOnnx(Model model, const OnnxOptions& options) {
+  const cpu::FloatMode float_mode;
   std::vector<std::string> outputs =
       options.outputs.empty() ? DefaultOutputs(model.net) : options.outputs;
   std::set<std::string> seen;

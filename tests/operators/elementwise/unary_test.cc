@@ -63,7 +63,8 @@ TEST(UnaryTest, EachFunctionMatchesItsDefinitionOnAllKindsOfFloats) {
       {"Relu", [](double x) { return x < 0 ? 0 : x; }},
       {"ReluN", [](double x) { return std::clamp(x, 0.0, 6.0); }},
       {"Rsqrt", [](double x) { return 1 / std::sqrt(x); }},
-      {"Selu", [](double x) { return 1.05070099 * (x < 0 ? 1.67326324 * std::expm1(x) : x); }, kFlushed},
+      {"Selu", [](double x) { return 1.05070099 * (x < 0 ? 1.67326324 * std::expm1(x) : x); },
+       kFlushed},
       {"Sigmoid", Sigmoid, kFlushed},
       {"Sign", [](double x) { return x < 0   ? -1.0
                                      : x > 0 ? 1.0
