@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "core/graph/expansion.h"
 #include "core/graph/graph_data.h"
 
 namespace doppio {
@@ -22,6 +23,7 @@ class GraphBuilder {
       for (const std::string& name : graph_.header().external_outputs) Fetch(name);
       for (Binding* binding : written_) Fetch(*binding);
     }
+    Expand(graph_, options_.problems);
     return std::move(graph_);
   }
 

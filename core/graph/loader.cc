@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "core/base/position.h"
+#include "core/graph/expansion.h"
 #include "core/graph/unneeded.h"
 #include "core/registry/unknown_arguments.h"
 
@@ -85,8 +86,7 @@ class Loader {
       : loaded_(loaded), spec_(loaded.node.spec), schema_(schema), keep_notes_(keep_notes) {}
 
   void Load() {
-    CheckCount(schema_.inputs, spec_.inputs.size(), "input");
-    CheckCount(schema_.outputs, spec_.outputs.size(), "output");
+    CheckPortCounts(schema_, spec_.inputs.size(), spec_.outputs.size());
     CheckBlobNames(schema_, spec_);
     Instantiate();
   }
@@ -167,8 +167,15 @@ std::optional<Failure> LoadOperator(const NetSpec& header, LoadedOp& loaded,
                                     std::vector<Problem>* problems) {
   const Node& node = loaded.node;
   const auto position = static_cast<size_t>(node.origins[0].position);
+  try {
+    Respell(loaded.node.spec);
+  } catch (const Error& error) {
+    return Failure{position, error.kind(), 0, error.what()};
+  }
   const Schema* const schema = FindSchema(node.spec.type);
-  if (schema == nullptr || (schema->traits & kInternal) != 0) return Failure{position};
+  const bool respelled = node.spec.type != node.origins[0].type;
+  if (schema == nullptr || ((schema->traits & kInternal) != 0 && !respelled))
+    return Failure{position};
   Loader loader(loaded, *schema, problems != nullptr);
   std::optional<Failure> failure;
   try {
@@ -289,6 +296,11 @@ void LoadInsertedNode(Node& node) {
   loaded.node = std::move(node);
   Loader(loaded, *schema, false).Instantiate();
   node = std::move(loaded.node);
+}
+
+void CheckPortCounts(const Schema& schema, size_t inputs, size_t outputs) {
+  CheckCount(schema.inputs, inputs, "input");
+  CheckCount(schema.outputs, outputs, "output");
 }
 
 bool AllowsInPlace(const Schema& schema, size_t input, size_t output) {

@@ -51,6 +51,9 @@ inline bool InferReadsValues(const Node& node, size_t i) {
          !ReadsTypeOnly(node, i);
 }
 
+// Throws unless the declaration allows so many inputs and outputs.
+void CheckPortCounts(const Schema& schema, size_t inputs, size_t outputs);
+
 // Whether the declaration lets input i and output j have one name.
 bool AllowsInPlace(const Schema& schema, size_t input, size_t output);
 

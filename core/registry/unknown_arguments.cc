@@ -64,12 +64,6 @@ constexpr Synonyms kMisdocumentedNames[] = {
 constexpr Synonyms kForeignOptions[] = {
     {"ceil_mode auto_pad", "legacy_pad"}, {"axes steps", "starts"}, {"select_last_index", "axis"}};
 
-// With these, the engine DNNLOWP makes a float operator quantize its inputs and its result.
-constexpr std::string_view kDnnlowpOptions =
-    "Y_scale Y_zero_point dequantize_output followed_by activation_precision weight_precision "
-    "activation_quantization_kind weight_quantization_kind preserve_activation_sparsity "
-    "preserve_weight_sparsity force_scale_power_of_two quantize_groupwise quantize_channelwise";
-
 bool Lists(std::string_view list, std::string_view name) {
   return Text(' ', list, ' ').find(Text(' ', name, ' ')) != std::string::npos;
 }
@@ -139,14 +133,6 @@ void CheckUnknownArgument(const Schema& schema, const OpSpec& spec, const Argume
   const auto related = Meanings(kForeignOptions, schema, arg.name);
   DOPPIO_CHECK(related.empty() || IsOff(arg), "it has no argument ", Quoted(arg.name), "; see ",
                Quoted(related[0]->name), " in `doppio ops ", schema.name, "`");
-  const bool takes_floats =
-      !schema.inputs.empty() && (schema.inputs[0].types.bits & types::kQuantized.bits) == 0;
-  DOPPIO_CHECK_AS(kUnsupported,
-                  !spec.engine.starts_with("DNNLOWP") || !takes_floats ||
-                      schema.name.starts_with("Int8") || !Lists(kDnnlowpOptions, arg.name),
-                  "the argument ", Quoted(arg.name),
-                  " asks the engine DNNLOWP to quantize a float ",
-                  "operator, which is not supported; use the Int8 operators, or `doppio quantize`");
   RejectMisspelling(schema, spec, arg.name);
 }
 

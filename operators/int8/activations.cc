@@ -31,6 +31,7 @@ struct Int8Function {
   double (*function)(float x, float from_scale, const Quantization& to, float alpha);
   float alpha = 0;
   OutputCodes output{.engines = Engines::kNone};
+  Quantization assumed_by_dnnlowp{};  // If set, that engine reads the input's codes as this.
 
   struct Table {
     Quantization input;
@@ -42,7 +43,8 @@ struct Int8Function {
     DOPPIO_CHECK(std::isfinite(alpha), "alpha must be finite but is ", alpha);
   }
   void Infer(InferContext& ctx) const {
-    const Quantization& from = ActivationQuantization(ctx, 0);
+    const Quantization& from =
+        output.dnnlowp && assumed_by_dnnlowp ? assumed_by_dnnlowp : ActivationQuantization(ctx, 0);
     const Quantization to = output.Computed();
     ctx.SetOutput(0, DType::kUint8, ctx.InputShape(0), to);
     Table& table = ctx.State<Table>();
@@ -67,6 +69,10 @@ double LeakyRelu(float x, float from_scale, const Quantization& to, float alpha)
 
 double Sigmoid(float x, float from_scale, const Quantization& to, float /*alpha*/) {
   return 1 / (1 + std::exp(-x * double{from_scale})) / to.scale();
+}
+
+double Tanh(float x, float from_scale, const Quantization& to, float /*alpha*/) {
+  return std::tanh(x * double{from_scale}) / to.scale();
 }
 
 struct Int8Softmax {
@@ -153,6 +159,16 @@ DOPPIO_OPERATOR_AS(Int8Sigmoid,
                                 0,
                                 {.engines = Engines::kNone, .scale = 1.0F / 256, .zero_point = 0}})
     .Doc("Computes 1 / (1 + exp(-x)).")
+    .With(DeclareActivation<Int8Function>)
+    .Traits(kPointwise);
+
+DOPPIO_OPERATOR_AS(Int8Tanh, Int8Function{Tanh,
+                                          0,
+                                          {.scale = 1.0F / 127, .zero_point = 128},
+                                          Quantization::PerTensor(3.0F / 127, 128)})
+    .Doc("The hyperbolic tangent of a quantized tensor, by default in steps of 1/127 around 128.")
+    .Doc("As in Caffe2, DNNLOWP reads the input as steps of 3/127 around 128, whatever it states:")
+    .Doc("that is what followed_by Tanh makes of the operator before.")
     .With(DeclareActivation<Int8Function>)
     .Traits(kPointwise);
 

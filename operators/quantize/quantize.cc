@@ -144,8 +144,8 @@ void QuantizeOp::Configure(Setup& setup) {
   const OpSpec& spec = setup.spec();
   if (formula == Formula::kDivide) {  // Int8Quantize.
     if (spec.engine.starts_with("DNNLOWP")) {
-      DOPPIO_CHECK(scale, "without Y_scale, the engine DNNLOWP would choose it from the data; use ",
-                   "ChooseQuantizationParams and QuantizePerTensor for that");
+      DOPPIO_CHECK(
+          scale, "choosing Y_scale from the data needs the family dnnlowp, which this build lacks");
       DOPPIO_CHECK(activation_precision == 8, "expected an activation_precision of 8 but got ",
                    activation_precision);
       formula = Formula::kRoundAfterSum;
@@ -235,7 +235,8 @@ DOPPIO_OPERATOR_AS(Int8Quantize, QuantizeOp{.formula = Formula::kDivide})
         "Quantizes to uint8 as clamp(rint(X / Y_scale) + Y_zero_point, 0, 255), or on the engine "
         "DNNLOWP as clamp(rint(X * (1 / Y_scale) + Y_zero_point), 0, 255). NaN gives the zero "
         "point.")
-    .Arg("Y_scale", &QuantizeOp::scale, "The output's scale: by default 1, but DNNLOWP needs it.")
+    .Arg("Y_scale", &QuantizeOp::scale,
+         "The output's scale: by default 1, or under DNNLOWP chosen from X.")
     .Arg("Y_zero_point", &QuantizeOp::zero_point, "The output's zero point; by default 0.")
     .Arg("activation_precision", &QuantizeOp::activation_precision, "On DNNLOWP it must be 8.")
     .Traits(kPointwise)

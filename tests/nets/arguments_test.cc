@@ -58,11 +58,5 @@ TEST(ArgumentsTest, AMisdocumentedNameIsAcceptedWhereItAgrees) {
                "is named \"group\"");
 }
 
-TEST(ArgumentsTest, OptionsThatQuantizeAFloatOperatorAreRefused) {
-  ExpectThrows([&] { Load("Relu", "engine: 'DNNLOWP' " + Arg("Y_scale", "f: 0.1")); },
-               "\"Y_scale\" asks the engine DNNLOWP");
-  EXPECT_NO_THROW(Load("Relu", Arg("Y_scale", "f: 0.1")));
-}
-
 }  // namespace
 }  // namespace doppio

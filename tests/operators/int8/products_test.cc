@@ -320,11 +320,9 @@ TEST(Int8FcTest, RejectsWhatItCannotCompute) {
   fc(square, by_column).ExpectError("a scale for each output");
   fc(by_column, square).ExpectError("is quantized per channel");
   fc(square, square).Input("B", RandomBias(3)).ExpectError("2 outputs but the bias");
-  fc(square, square).Arg("dequantize_output", 1).ExpectLoadError("dequantize_output");
   fc(square, square).Arg("activation_precision", 7).ExpectLoadError("activation_precision");
   fc(square, square).Arg("Y_scale", 0.0F).ExpectLoadError("Y_scale must be positive");
   fc(square, square).Arg("Y_zero_point", 256).ExpectLoadError("between 0 and 255");
-  OpTester("Int8FC").Engine("DNNLOWP").Input("X", square).Input("W", square).ExpectError("Y_scale");
 }
 
 TEST(Int8ConvTest, MatchesReference) {

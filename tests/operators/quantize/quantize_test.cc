@@ -143,7 +143,6 @@ TEST(Int8QuantizeTest, EngineDecidesWhetherTheZeroPointIsRoundedToo) {
   };
   quantize("", {1, 3, 1, 255, 0});
   quantize("DNNLOWP", {2, 2, 1, 255, 0});
-  OpTester("Int8Quantize").Engine("DNNLOWP").ExpectLoadError("without Y_scale");
 }
 
 TEST(DequantizeTest, SubtractsWithoutOverflow) {

@@ -1,0 +1,1 @@
+set(needs conv elementwise embedding image int8 matmul quantize reduce)

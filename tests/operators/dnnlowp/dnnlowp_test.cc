@@ -1,0 +1,120 @@
+#include <gtest/gtest.h>
+
+#include <vector>
+
+#include "doppio/net_file.h"
+#include "doppio/testing/op_tester.h"
+#include "doppio/workspace.h"
+
+namespace doppio {
+namespace {
+
+OpTester Dnnlowp(const char* type) { return OpTester(type).Engine("DNNLOWP"); }
+
+Tensor Codes(const Shape& shape, const std::vector<uint8_t>& codes, float scale,
+             int32_t zero_point) {
+  return MakeTensor(shape, codes, Quantization::PerTensor(scale, zero_point));
+}
+
+TEST(Dnnlowp, ChoosesARangeThatHoldsZero) {
+  Dnnlowp("Quantize")
+      .Input<float>("X", {3}, {-110, 1.2f, 400})
+      .Expect("Y", Codes({3}, {0, 56, 255}, 2, 55));
+  Dnnlowp("Int8Quantize")
+      .Input<float>("X", {2}, {255, 100})
+      .Expect("Y", Codes({2}, {255, 100}, 1, 0));
+  Dnnlowp("Int8Quantize").Input<float>("X", {1}, {0}).Expect("Y", Codes({1}, {0}, 0.1f, 0));
+  Dnnlowp("Int8Quantize")
+      .Arg("preserve_activation_sparsity", 1)
+      .Input<float>("X", {2}, {-4, 254})
+      .Expect("Y", Codes({2}, {126, 255}, 2, 128));
+  Dnnlowp("Int8Quantize").Input<float>("X", {1}, {kInf}).ExpectError("cannot choose a range");
+  Dnnlowp("Int8Quantize")
+      .Arg("activation_quantization_kind", "L2")
+      .Input<float>("X", {1}, {1})
+      .ExpectError("min_max");
+}
+
+TEST(Dnnlowp, MakesAFloatOperatorTheInt8One) {
+  const Tensor x = Codes({1, 2}, {0, 30}, 0.5f, 10);  // -5 and 10.
+  Dnnlowp("Relu").Input("X", x).Expect("Y", Codes({1, 2}, {10, 30}, 0.5f, 10));
+  Dnnlowp("Relu").Arg("dequantize_output", 1).Input("X", x).Expect<float>("Y", {1, 2}, {0, 10});
+  Dnnlowp("Gather")
+      .Input("X", x)
+      .Input<int32_t>("I", {}, {0})
+      .Expect("Y", Codes({2}, {0, 30}, 0.5f, 10));
+  Dnnlowp("Mul")
+      .Arg("Y_scale", 4.0f)
+      .Arg("Y_zero_point", 1)
+      .Input("A", x)
+      .Input("B", x)
+      .Expect("Y", Codes({1, 2}, {7, 26}, 4, 1));
+  // 0.4 is rounded away, as the second input's steps are 1.
+  Dnnlowp("Add")
+      .Arg("Y_scale", 0.25f)
+      .Arg("Y_zero_point", 40)
+      .Arg("dequantize_output", 1)
+      .Input("A", x)
+      .Input<float>("B", {1, 2}, {0.4f, 255})
+      .Expect<float>("Y", {1, 2}, {-5, 53.75f});
+  Dnnlowp("Sum")
+      .Input("A", x)
+      .Input("B", Codes({1, 2}, {0, 240}, 1, 0))
+      .Expect("Y", Codes({1, 2}, {0, 255}, 1, 5));
+  Dnnlowp("Tanh")
+      .Input("X", Codes({3}, {0, 128, 149}, 1, 0))
+      .Expect("Y", Codes({3}, {2, 128, 186}, 1.0f / 127, 128));
+  OpTester("Relu")
+      .Engine("DNNLOWP_ACC16")
+      .Input<float>("X", {1}, {0.3f})
+      .Expect<float>("Y", {1}, {0.3f});
+  Dnnlowp("Mul").Input("A", x).ExpectError("2 inputs");
+}
+
+TEST(Dnnlowp, QuantizesFloatWeightsByTensorOrByRow) {
+  const auto with = [](const char* engine) {
+    return OpTester("FC")
+        .Engine(engine)
+        .Within(1e-4)
+        .Arg("dequantize_output", 1)
+        .Input("X", Codes({1, 2}, {1, 0}, 1, 0))
+        .Input<float>("W", {2, 2}, {0.4f, 2.55f, 3, 255})
+        .Input<float>("b", {2}, {0.125f, 0});
+  };
+  with("DNNLOWP").Expect<float>("Y", {1, 2}, {0.125f, 3});
+  with("DNNLOWP_ROWWISE").Expect<float>("Y", {1, 2}, {0.525f, 3});
+}
+
+TEST(Dnnlowp, KeepsABiasThatWasPackedInAnotherNet) {
+  Workspace workspace;
+  workspace.Feed("W", MakeTensor<float>({1, 1, 1, 2}, {2, 255}));
+  workspace.Feed("b", MakeTensor<float>({1}, {7}));
+  workspace.Feed("X", Codes({1, 1, 1, 2}, {5, 0}, 1, 0));
+  workspace.RunNetOnce(ParseNet(
+      R"(op { type: "Int8ConvPackWeight" input: ["W", "b"] output: "W" engine: "DNNLOWP" })"));
+  workspace.RunNetOnce(
+      ParseNet(R"(op { type: "Int8Conv" input: ["X", "W"] output: "Y" engine: "DNNLOWP"
+      arg { name: "kernel" i: 1 } arg { name: "order" s: "NHWC" }
+      arg { name: "Y_scale" f: 1 } arg { name: "Y_zero_point" i: 0 } })"));
+  ExpectNear(workspace.Fetch("Y"), Codes({1, 1, 1, 1}, {17}, 1, 0));
+}
+
+TEST(Dnnlowp, PacksWeightsAndBias) {
+  Dnnlowp("Int8FCPackWeight")
+      .Arg("in_scale", 0.5f)
+      .Input<float>("W", {1, 2}, {2, 255})
+      .Input<float>("b", {1}, {3})
+      .Expect("P", Codes({1, 2}, {2, 255}, 1, 0))
+      .Expect<int32_t>("B", {1}, {6}, Quantization::PerTensor(0.5f, 0));
+  OpTester("FbGemmPackTranspose")
+      .Input<float>("W", {2, 2}, {1.0001f, 1e6f, -kInf, 2049})
+      .Expect<float>("P", {2, 2}, {1, -65504, 65504, 2048});
+  OpTester("FbFCPacked")
+      .Input<float>("X", {1, 2}, {1, 2})
+      .Input<float>("W", {1, 2}, {3, 4})
+      .Input<float>("b", {1}, {1})
+      .Expect<float>("Y", {1, 1}, {12});
+}
+
+}  // namespace
+}  // namespace doppio
