@@ -9,7 +9,7 @@
 
 namespace doppio {
 
-// Leads from the elements of a quantized tensor to a table of their channels' parameters. Where a
+// Maps the elements of a quantized tensor to entries in a table of per-channel parameters. Where a
 // channel's elements lie in long runs, the table has one entry for each channel. Where the channel
 // changes too often for that, as on the last axis, it has one for each element of a period, and
 // kernels load parameters as they load elements.

@@ -94,7 +94,7 @@ HWY_INLINE void StoreFloats(float* y, size_t count, const F& value) {
   size_t i = lanes, end = count;
   if (count > 4 * lanes) {
     i -= reinterpret_cast<uintptr_t>(y) / sizeof(float) % lanes;
-    // Rows of one width then take equally many turns, which keeps the loop's end predictable.
+    // Rows of one width then take the same number of iterations, so the loop's exit is predicted.
     if (count % lanes != 0) end = i + count;
   }
   for (; i < end; i += lanes) hn::StoreU(value(i), d, y + i);

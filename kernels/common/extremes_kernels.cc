@@ -19,7 +19,8 @@ constexpr hn::ScalableTag<int32_t> di;
 constexpr hn::ScalableTag<uint32_t> du;
 constexpr size_t kLanes = hn::MaxLanes(df);
 
-// Three extremes of floats' bits, from which those of the floats follow. Integer comparisons take
+// The unsigned minimum and maximum and the signed maximum of floats' bit patterns, from which the
+// floats' own minimum and maximum follow. Integer comparisons take
 // no more operations than float ones with a test for NaN, and are the same on every CPU.
 struct Bits {
   hn::Vec<decltype(du)> least, greatest;

@@ -16,4 +16,10 @@ inline int64_t GrainForCopying(int64_t bytes) {
 // A grain for a loop over elements, such that each part begins on a cache line.
 constexpr int64_t Aligned(int64_t grain) { return (grain / 64 + 1) * 64; }
 
+// An aligned grain of about `grain` or less that cuts `count` elements into an even number of equal
+// parts. A loop of little more than one grain would otherwise leave nearly all to one thread.
+constexpr int64_t EvenGrain(int64_t count, int64_t grain) {
+  return count <= grain ? grain : Aligned(count / ((count / grain + 2) / 2 * 2));
+}
+
 }  // namespace doppio

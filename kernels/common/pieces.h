@@ -15,7 +15,7 @@
 namespace doppio {
 
 inline constexpr size_t kOverrun = 256;
-// A piece of output: small enough that streaming it out overlaps the reading of the next input.
+// The largest piece of output. It stays in the first-level cache together with its input.
 inline constexpr size_t kPieceBytes = 8192;
 
 class PieceReader {
@@ -35,6 +35,7 @@ class PieceReader {
   template <class T = std::byte>
   const T* Read(size_t offset, size_t bytes) {
     const std::byte* from = input_.data() + offset;
+    read_end_ = std::max(read_end_, offset + bytes);
     if (offset + bytes + kOverrun > input_.size()) {
       std::fill_n(std::copy_n(from, bytes, buffer_), kOverrun, std::byte{0});
       from = buffer_;
@@ -42,17 +43,27 @@ class PieceReader {
     return reinterpret_cast<const T*>(from);
   }
 
+  // The input up to `distance` bytes after the furthest Read, less what earlier calls have given.
+  std::span<const std::byte> TakeUpcoming(size_t distance) {
+    const size_t begin = std::max(taken_end_, read_end_);
+    taken_end_ = std::min(read_end_ + distance, input_.size());
+    return input_.subspan(begin, taken_end_ - begin);
+  }
+
  private:
   std::span<const std::byte> input_;
+  size_t read_end_ = 0, taken_end_ = 0;
   alignas(64) std::byte buffer_[kMostBytes + kOverrun];
 };
 
 // Writes `output` from its start to its end, and nothing outside it. When streaming, pieces of any
 // size and alignment are joined into whole cache lines. The output is complete on destruction.
+// Meanwhile it prefetches for `reader`, if there is one, so that memory is read and written at the
+// same time. That suits an input that is no larger than the output.
 class PieceWriter {
  public:
-  PieceWriter(std::span<std::byte> output, Stores stores)
-      : next_(output.data()), end_(next_ + output.size()), stores_(stores) {
+  PieceWriter(std::span<std::byte> output, Stores stores, PieceReader* reader = nullptr)
+      : next_(output.data()), end_(next_ + output.size()), stores_(stores), reader_(reader) {
     if (stores == Stores::kStreaming) first_ = last_ = reinterpret_cast<uintptr_t>(next_) % kLine;
   }
   PieceWriter(const PieceWriter&) = delete;
@@ -91,6 +102,7 @@ class PieceWriter {
   std::byte* next_;
   std::byte* end_;
   Stores stores_;
+  PieceReader* reader_;
   // When streaming, buffer_[first_, last_) belongs at next_, and is aligned as it will be there.
   size_t first_ = 0, last_ = 0;
   alignas(kLine) std::byte buffer_[kLine + kPieceBytes + kOverrun];
@@ -103,7 +115,7 @@ void MapPieces(std::span<const std::byte> x, size_t x_element_bytes, std::span<s
                size_t y_element_bytes, Range part, const F& kernel) {
   PieceReader reader(x);
   PieceWriter writer(part.Of(y, static_cast<int64_t>(y_element_bytes)),
-                     StoresFor(x.size(), y.size()));
+                     StoresFor(x.size(), y.size()), x.size() <= y.size() ? &reader : nullptr);
   while (part.size() > 0) {
     const size_t offset = static_cast<size_t>(part.begin) * x_element_bytes;
     const size_t count =

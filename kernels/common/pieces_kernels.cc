@@ -11,10 +11,18 @@
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
 
-// Both pointers are on cache lines, and `bytes` is a number of whole ones.
-void StreamAligned(const uint8_t* from, size_t bytes, uint8_t* to) {
+// Both pointers are on cache lines, and `bytes` is a number of whole ones. One line of `upcoming`
+// is prefetched for each line that is stored.
+void StreamAligned(const uint8_t* from, size_t bytes, uint8_t* to,
+                   std::span<const std::byte> upcoming) {
+  constexpr size_t kLine = 64;
   const hn::ScalableTag<uint8_t> d;
-  for (size_t i = 0; i < bytes; i += hn::Lanes(d)) hn::Stream(hn::Load(d, from + i), d, to + i);
+  for (size_t line = 0; line < bytes; line += kLine) {
+    if (line < upcoming.size()) hwy::Prefetch(&upcoming[line]);
+    HWY_UNROLL(4)
+    for (size_t i = 0; i < kLine; i += hn::Lanes(d))
+      hn::Stream(hn::Load(d, from + line + i), d, to + line + i);
+  }
 }
 
 }  // namespace doppio::kernels::HWY_NAMESPACE
@@ -26,9 +34,10 @@ namespace kernels {
 
 HWY_EXPORT(StreamAligned);
 
-static void StreamAligned(const std::byte* from, size_t bytes, std::byte* to) {
+static void StreamAligned(const std::byte* from, size_t bytes, std::byte* to,
+                          std::span<const std::byte> upcoming) {
   HWY_DYNAMIC_DISPATCH(StreamAligned)
-  (reinterpret_cast<const uint8_t*>(from), bytes, reinterpret_cast<uint8_t*>(to));
+  (reinterpret_cast<const uint8_t*>(from), bytes, reinterpret_cast<uint8_t*>(to), upcoming);
 }
 
 }  // namespace kernels
@@ -39,7 +48,9 @@ void PieceWriter::StreamLines() {
     first_ = kLine;
   }
   const size_t whole = last_ / kLine * kLine;
-  kernels::StreamAligned(buffer_ + first_, whole - first_, next_);
+  kernels::StreamAligned(
+      buffer_ + first_, whole - first_, next_,
+      reader_ != nullptr ? reader_->TakeUpcoming(2 * kPieceBytes) : std::span<const std::byte>());
   next_ += whole - first_;
   std::memcpy(buffer_, buffer_ + whole, kLine);
   first_ = 0;

@@ -31,7 +31,7 @@ HWY_INLINE Ints SlideUp(Ints v, int32_t count) {
   return hn::IfThenZeroElse(hn::Lt(from, hn::Zero(kIntTag)), hn::TableLookupLanes(v, indices));
 }
 
-// Joins each lane with all before it. 0 must be the identity.
+// An inclusive prefix scan across the lanes. 0 must be the identity of `join`.
 template <class F>
 HWY_INLINE Ints Running(Ints v, const F& join) {
   HWY_UNROLL(4)
@@ -73,7 +73,7 @@ HWY_INLINE Ints Search(V v, size_t count, const F& at) {
 }  // namespace
 
 int64_t SumLengths(std::span<const int32_t> lengths, int64_t* offsets) {
-  // Until a sum wraps, it is not negative; and the first that wraps is.
+  // The first running sum that overflows is negative, so sign bits show that and negative lengths.
   Ints signs = hn::Zero(kIntTag);
   const auto store = [&](size_t i, Ints own, Ints starts) HWY_ATTR {
     signs = hn::Or(signs, hn::Or(own, hn::Add(starts, own)));
@@ -127,7 +127,8 @@ void EndsToLengths(std::span<int32_t> y) {
   Map(y, Stores::kCached, lengths, y.data());
 }
 
-// A segment's last vectors spill into the segments after it, so most take no branch.
+// A segment's last stores run on into the next segments, which overwrite them. So a short segment
+// needs no branch on its length.
 template <size_t kVectors>
 void NumberInSteps(std::span<const int32_t> lengths, bool by_segment, std::span<int32_t> y) {
   const Ints step = hn::Set(kIntTag, by_segment ? 0 : int32_t{kLanes});

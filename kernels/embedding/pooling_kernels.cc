@@ -22,18 +22,6 @@ constexpr size_t kMostSums = 8;
 constexpr int64_t kBagsInRun = 16, kLongestMeanInRun = 6;
 constexpr size_t kMostInRun = 128;
 
-// Rows from far away are fetched only into the second-level cache, which can have several times as
-// many misses outstanding as the first. Not a lambda: GCC drops a call that only prefetches.
-template <bool kCached>
-HWY_INLINE void Request(const uint8_t* from, size_t offset) {
-#if HWY_ARCH_X86
-  const auto* const address =
-      reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(from) + offset);
-  if constexpr (!kCached) return _mm_prefetch(address, _MM_HINT_T1);
-#endif
-  PrefetchAhead(from, offset);
-}
-
 // How rows are requested before they are needed.
 struct Lookahead {
   size_t rows = 0;
@@ -140,33 +128,30 @@ class ColumnPooler {
     return vector + 1 < kVectors ? vector * kLanes : last_;
   }
 
-  // The index may not have been checked yet. A second request for a line that is on its way takes
-  // time too, so none is made where that can be known.
-  template <bool kCached>
+  // The index may not have been checked yet. A second request for a line costs time too.
   HWY_INLINE void Prefetch(size_t index) const {
     constexpr size_t kMostBytes = kLoads * kLanes * sizeof(Unit);
     const Table& table = p_.table;
     const size_t row = index * table.row_stride;
-    Request<kCached>(table.rows, row);
-    if constexpr (!kCached || (!Row::kCoded && kMostBytes <= 2 * kLineBytes)) {
+    PrefetchAhead(table.rows, row);
+    // Short rows are fetched whole, since one more branch would cost them more.
+    if ((!Row::kCoded && kMostBytes <= 2 * kLineBytes) || !p_.cached) {
       HWY_UNROLL(8)
-      for (size_t line = kLineBytes; line < kMostBytes; line += kLineBytes)
-        Request<kCached>(table.rows, row + line);
+      for (size_t line = kLineBytes; line < kMostBytes; line += kLineBytes) {
+        PrefetchAhead(table.rows, row + line);
+      }
     }
     if constexpr (Row::kCoded) {
       const size_t scale = Row::kGeneral ? index * table.scale_stride : row;
-      Request<kCached>(table.scales, scale + Row::kTrailerBytes - 1);
+      PrefetchAhead(table.scales, scale + Row::kTrailerBytes - 1);
     } else if constexpr (kVectors > 0 || kMostBytes > 16) {
-      Request<kCached>(table.rows, (row & last_line_mask_) + count_ * sizeof(Unit) - 1);
+      PrefetchAhead(table.rows, (row & last_line_mask_) + count_ * sizeof(Unit) - 1);
     }
   }
 
   // Adds the row whose index is at `at`.
   HWY_INLINE void Add(const uint8_t* at, const float* weight, Totals& totals) const {
-    if (HWY_LIKELY(at < prefetch_end_)) {
-      const size_t later = Read<uint32_t>(at + prefetch_offset_);
-      p_.cached ? Prefetch<true>(later) : Prefetch<false>(later);
-    }
+    if (HWY_LIKELY(at < prefetch_end_)) Prefetch(Read<uint32_t>(at + prefetch_offset_));
     const typename Row::Units du;
     const size_t index = Read<uint32_t>(at);
     const Table& table = p_.table;
@@ -177,10 +162,7 @@ class ColumnPooler {
       VF pair = Row::ScaleAndBias(table.scales + index * scale_stride);
       if (Row::kGeneral) pair = hn::Mul(pair, factor);
       totals.bias = hn::Add(totals.bias, pair);
-      // A broadcast from memory takes no vector port, which is what bounds coded rows.
-      factor = Row::kGeneral || Row::kFields > 1
-                   ? hn::DupEven(pair)
-                   : hn::Set(DF(), Read<float>(table.scales + index * scale_stride));
+      factor = hn::DupEven(pair);
     }
     if constexpr (kVectors == 0) Row::Add(LoadFirst(du, row, count_), factor, totals.sums);
     HWY_UNROLL(8)
@@ -376,8 +358,8 @@ HWY_INLINE Lookahead StartPrefetching(const BagPooling& pooling, int64_t row_cou
     const size_t index = Read<uint32_t>(pooling.indices.data + i * pooling.indices.item_bytes);
     const size_t row = index * table.row_stride;
     for (size_t line = 0; line < row_bytes; line += kLineBytes)
-      Request<false>(table.rows, row + line);
-    Request<false>(table.rows, row + row_bytes - 1);
+      PrefetchAhead(table.rows, row + line);
+    PrefetchAhead(table.rows, row + row_bytes - 1);
   }
   return {rows, end - rows};
 }
@@ -403,22 +385,37 @@ bool PoolLongBag(const BagPooling& pooling, Lookahead ahead, int64_t row_count, 
   return true;
 }
 
+HWY_INLINE bool MayHaveLongBag(const int64_t* offsets, Range bags) {
+  if (offsets[bags.end] - offsets[bags.begin] <= kLongestChain) return false;
+  const hn::ScalableTag<int64_t> d;
+  static_assert(std::has_single_bit(uint64_t{kLongestChain}));
+  auto bits = hn::Zero(d);  // Of all lengths.
+  for (int64_t i = bags.begin; i < bags.end; i += int64_t{hn::MaxLanes(d)}) {
+    bits = hn::Or(bits, hn::Sub(LoadFirst(d, offsets + i + 1, bags.end - i),
+                                LoadFirst(d, offsets + i, bags.end - i)));
+  }
+  return !hn::AllTrue(d, hn::Eq(hn::And(bits, hn::Set(d, -kLongestChain)), hn::Zero(d)));
+}
+
 bool PoolBags(const BagPooling& pooling, int64_t row_count, Range bags) {
   const int64_t* const offsets = pooling.offsets;
   const Lookahead ahead =
       StartPrefetching(pooling, row_count, offsets[bags.begin], offsets[bags.end]);
   // Indices are checked shortly before their use, while the rows have not pushed them out of the
-  // cache. Short bags are passed over in strides, since none among those can be long.
-  constexpr int64_t kCheckedAtOnce = 4096, kStride = 64;
-  for (int64_t bag = bags.begin, end = bag; bag < bags.end; bag = end) {
-    while (end < bags.end && offsets[end] - offsets[bag] < kCheckedAtOnce) {
-      const int64_t further = std::min(end + kStride, bags.end);
-      if (offsets[end + 1] - offsets[end] > kLongestChain) break;
-      end = offsets[further] - offsets[end] <= kLongestChain ? further : end + 1;
+  // cache.
+  constexpr int64_t kCheckedAtOnce = 4096;
+  const int64_t rounds = (offsets[bags.end] - offsets[bags.begin]) / kCheckedAtOnce;
+  const int64_t step = rounds > 1 ? bags.size() / rounds + 1 : bags.size();
+  for (int64_t first = bags.begin; first < bags.end; first += step) {
+    Range some{first, std::min(first + step, bags.end)};
+    for (int64_t bag = MayHaveLongBag(offsets, some) ? first : some.end; bag < some.end; ++bag) {
+      if (offsets[bag + 1] - offsets[bag] <= kLongestChain) continue;
+      if (!PoolPlainly(pooling, ahead, row_count, {some.begin, bag}) ||
+          !PoolLongBag(pooling, ahead, row_count, bag))
+        return false;
+      some.begin = bag + 1;
     }
-    if (!(end > bag ? PoolPlainly(pooling, ahead, row_count, {bag, end})
-                    : PoolLongBag(pooling, ahead, row_count, end++)))
-      return false;
+    if (!PoolPlainly(pooling, ahead, row_count, some)) return false;
   }
   return true;
 }

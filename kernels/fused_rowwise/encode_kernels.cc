@@ -115,7 +115,7 @@ HWY_INLINE void EncodePlanarRow(const Planes& planes, const float* x, size_t ahe
         position = hn::Add(position, hn::ShiftRightSame(random, 32 - fraction_bits));
         position = hn::ShiftRightSame(position, fraction_bits);
       }
-      // The mask confines what lies past the row's end.
+      // The mask keeps what is read past the row's end out of the other planes' bits.
       codes = hn::OrAnd(hn::ShiftLeftSame(codes, bits), position, code_mask);
     }
     return hn::BitCast(di, codes);
@@ -139,7 +139,7 @@ HWY_INLINE void ClearUnusedCodes(const Planes& planes, size_t unused, uint8_t* y
 
 template <bool kStochastic>
 void EncodePlanarAs(const Planes& shared, RowBatch batch, const RowScales& scales, uint8_t* y) {
-  const Planes planes = shared;  // Stores of bytes could change anything else.
+  const Planes planes = shared;  // A local copy, which stores of bytes cannot alias.
   const size_t unused =
       planes.row_code_bytes * 8 / static_cast<size_t>(planes.bits) - planes.row_width;
   for (size_t row = 0; row < batch.rows; ++row, y += planes.code_bytes) {

@@ -26,6 +26,16 @@ HWY_INLINE FloatVector Between(FloatVector a, FloatVector b, FloatVector t) {
   return hn::MulAdd(t, b, hn::Mul(hn::Sub(Splat(1), t), a));
 }
 
+// x^-0.75 for x >= 1e-30 or NaN. With q near x^-0.25 and e = 1 - x * q^4, that is
+// q^3 * (1 - e)^-0.75, and four terms of the series suffice even for NEON's rough estimates.
+HWY_INLINE FloatVector ToMinusThreeQuarters(FloatVector x) {
+  const FloatVector root = hn::ApproximateReciprocalSqrt(x);
+  const FloatVector q = hn::Mul(root, hn::ApproximateReciprocalSqrt(root)), square = hn::Mul(q, q);
+  const FloatVector e = hn::NegMulAdd(hn::Mul(x, square), square, Splat(1));
+  const FloatVector series = Polynomial(kFloatTag, e, 1.0F, 0.75F, 0.65625F, 0.6015625F);
+  return hn::IfThenZeroElse(hn::IsInf(x), hn::Mul(hn::Mul(square, q), series));
+}
+
 }  // namespace
 
 void AffineColumns(const float* x, const ChannelAffineMap& affine, int64_t channels,
@@ -104,6 +114,7 @@ void RowMoments(const float* x, int64_t rows, int64_t size, Moments moments) {
 
 void NormalizeResponse(const float* x, const float* window, const Response& response, float* scale,
                        std::span<float> y) {
+  const bool usual = response.beta == 0.75F && response.bias >= 1e-30F && response.alpha >= 0;
   ForVectors(std::ssize(y), [&, r = response](int64_t i, auto lanes) HWY_ATTR {
     FloatVector squares = Splat(0);
     for (int64_t tap = 0; tap < r.taps; ++tap) {
@@ -112,7 +123,8 @@ void NormalizeResponse(const float* x, const float* window, const Response& resp
     }
     const FloatVector base = hn::MulAdd(squares, Splat(r.alpha), Splat(r.bias));
     if (scale != nullptr) lanes.Store(base, scale + i);
-    const FloatVector power = Exp(kFloatTag, hn::Mul(Log(kFloatTag, base), Splat(-r.beta)));
+    const FloatVector power = usual ? ToMinusThreeQuarters(base)
+                                    : Exp(kFloatTag, hn::Mul(Log(kFloatTag, base), Splat(-r.beta)));
     lanes.Store(hn::Mul(lanes.Load(x + i), power), y.data() + i);
   });
 }

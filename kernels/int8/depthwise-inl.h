@@ -141,26 +141,30 @@ HWY_NOINLINE HWY_FLATTEN inline void ConvolveAnyWindow(const DepthwiseImage& sha
 inline constexpr int kBundlesOf3 = kOperands == 4 ? 1 : 2;
 
 // For windows of 3 by 3 whose weights take kRounds rounds. Each column of the input is bundled
-// once, and added to the sums of all the windows that it lies in.
-template <int kStride, int kRounds>
+// once, and added to the sums of all the windows that it lies in. With kParts 2, the channels
+// fill at most half a vector, and the other half computes the next output row.
+template <int kStride, int kRounds, int kParts>
 HWY_NOINLINE HWY_FLATTEN void Convolve3x3(const DepthwiseImage& image, const Piece piece) {
   const IntTag d;
   const int64_t channels = image.channels, width = image.width;
+  const hn::CappedTag<uint8_t, kCodeLanes / kParts> part;
   const int64_t count = kHasMasks ? channels : kCodeLanes;
   const int32_t* const weights = image.weights + image.first_taps[piece.block] * kCodeLanes;
   const int32_t* const offsets = image.requantization.offsets + piece.block * kCodeLanes;
   const float* const scales = image.requantization.scales + piece.block * kCodeLanes;
   const Requantizer requantizer = RequantizerFor(image.requantization);
-  const Codes padding = hn::Set(CodeTag(), image.padding);
+  const auto padding = hn::Set(part, image.padding);
   // AVX-512 has the registers to hold a round of weights.
   constexpr int kHeld = kIntLanes == 16 ? 12 : 0;
   Ints held[12];
   Unroll<kHeld>([&](auto i) HWY_ATTR { held[i] = hn::Load(d, weights + i * kIntLanes); });
 
-  for (int64_t row = piece.first_row; row < piece.end_row; ++row) {
-    const uint8_t* rows[3];
-    Unroll<3>([&](auto i) HWY_ATTR {
-      const int64_t at = row * image.stride_y - image.pad_top + i * image.dilation_y;
+  for (int64_t row = piece.first_row; row < piece.end_row; row += kParts) {
+    const int64_t to_other = std::min(row + kParts, piece.end_row) - 1 - row;
+    const uint8_t* rows[3 * kParts];
+    Unroll<3 * kParts>([&](auto i) HWY_ATTR {
+      const int64_t at =
+          (row + i / 3 * to_other) * image.stride_y - image.pad_top + i % 3 * image.dilation_y;
       rows[i] =
           at >= 0 && at < image.height ? image.x + at * width * channels + piece.channel : nullptr;
     });
@@ -168,13 +172,20 @@ HWY_NOINLINE HWY_FLATTEN void Convolve3x3(const DepthwiseImage& image, const Pie
     Block words[kBundlesOf3];
     const auto advance = [&]() HWY_ATTR {
       const int64_t at = column++;
-      Codes codes[3] = {padding, padding, padding};
-      if (HWY_LIKELY(at >= 0 && at < width)) {
-        Unroll<3>([&](auto i) HWY_ATTR {
-          if (HWY_LIKELY(rows[i] != nullptr))
-            codes[i] = LoadFirst(CodeTag(), rows[i] + at * channels, count);
-        });
-      }
+      const bool inside = at >= 0 && at < width;
+      const auto load = [&](int i) HWY_ATTR {
+        return HWY_LIKELY(inside && rows[i] != nullptr)
+                   ? LoadFirst(part, rows[i] + at * channels, count)
+                   : padding;
+      };
+      Codes codes[3];
+      Unroll<3>([&](auto i) HWY_ATTR {
+        if constexpr (kParts == 1) {
+          codes[i] = load(i);
+        } else {
+          codes[i] = hn::Combine(CodeTag(), load(3 + i), load(i));
+        }
+      });
       Unroll<kBundlesOf3>([&](auto b) HWY_ATTR {
         Codes operands[kOperands];
         Unroll<kOperands>([&](auto i) HWY_ATTR {
@@ -221,31 +232,54 @@ HWY_NOINLINE HWY_FLATTEN void Convolve3x3(const DepthwiseImage& image, const Pie
       if constexpr (kStride == 2) middle_column();
       advance();
     };
+    const int64_t other_row = to_other * image.output_width * channels;
+    const auto store = [&]() HWY_ATTR {
+      const Codes codes = requantizer.Apply<false>(three, scales);
+      if constexpr (kParts == 1) {
+        StoreFirst(codes, part, y, count);
+      } else {
+        StoreFirst(hn::LowerHalf(part, codes), part, y, count);
+        StoreFirst(hn::UpperHalf(part, codes), part, y + other_row, count);
+      }
+    };
     // A pixel is encoded after the next one's loads, so that neither waits for the other.
     next_pixel();
     last_column();
     for (int64_t left = image.output_width - 1; left > 0; --left, y += channels) {
       next_pixel();
-      StoreFirst(requantizer.Apply<false>(three, scales), CodeTag(), y, count);
+      store();
       last_column();
     }
-    StoreFirst(requantizer.Apply<false>(three, scales), CodeTag(), y, count);
+    store();
   }
+}
+
+template <int kParts>
+void Choose3x3(const DepthwiseImage& image, const Piece& piece) {
+  const int64_t taps = image.first_taps[piece.block + 1] - image.first_taps[piece.block];
+  const bool dense = image.stride_x == 1;
+  if (taps == 3 * kBundlesOf3) {
+    return dense ? Convolve3x3<1, 1, kParts>(image, piece)
+                 : Convolve3x3<2, 1, kParts>(image, piece);
+  }
+  if constexpr (kOperands == 4 && !kPairsSaturate) {
+    if (taps == 6) {
+      return dense ? Convolve3x3<1, 2, kParts>(image, piece)
+                   : Convolve3x3<2, 2, kParts>(image, piece);
+    }
+  }
+  ConvolveAnyWindow(image, piece);
 }
 
 inline void ConvolvePiece(const DepthwiseImage& image, const Piece& piece) {
   if (image.bundle_rows == kOperands && image.kernel_height == 3 && image.kernel_width == 3 &&
-      image.window_width == 3 && image.stride_x <= 2 &&
-      (kHasMasks || image.channels >= kCodeLanes)) {
-    const int64_t taps = image.first_taps[piece.block + 1] - image.first_taps[piece.block];
-    const bool dense = image.stride_x == 1;
-    if (taps == 3 * kBundlesOf3) {
-      return dense ? Convolve3x3<1, 1>(image, piece) : Convolve3x3<2, 1>(image, piece);
+      image.window_width == 3 && image.stride_x <= 2) {
+    if constexpr (kOperands == 4 && kIntLanes > 4) {
+      if (image.channels == kCodeLanes / 2 || (kHasMasks && image.channels < kCodeLanes / 2)) {
+        return Choose3x3<2>(image, piece);
+      }
     }
-    if constexpr (kOperands == 4 && !kPairsSaturate) {
-      if (taps == 6)
-        return dense ? Convolve3x3<1, 2>(image, piece) : Convolve3x3<2, 2>(image, piece);
-    }
+    if (kHasMasks || image.channels >= kCodeLanes) return Choose3x3<1>(image, piece);
   }
   ConvolveAnyWindow(image, piece);
 }

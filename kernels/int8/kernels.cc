@@ -167,7 +167,7 @@ void MaxPoolCodes(const PoolRun& run) {
 }
 
 void AveragePoolCodes(const PoolRun& run, int32_t offset, float scale, float shift) {
-  constexpr size_t kTapsPerShort = 128;  // So many codes cannot overflow 16 bits.
+  constexpr size_t kTapsPerShort = 128;  // The sum of this many codes fits 16 bits.
   const Encoder encoder = EncoderFor(run.range);
   const auto rescale = [scale, shift](Ints sums) HWY_ATTR {
     const RealTag real;

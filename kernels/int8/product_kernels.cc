@@ -16,24 +16,6 @@ namespace {
 
 const ProductKernels* WordKernels() { return &kProductKernels; }
 
-void ListSteps(int64_t first, int64_t step, std::span<int64_t> starts) {
-  const hn::ScalableTag<int64_t> d;
-  const size_t lanes = hn::Lanes(d);
-  size_t i = 0;
-  const auto list_until = [&](size_t end) {
-    for (; i < end; ++i) starts[i] = first + static_cast<int64_t>(i) * step;
-  };
-  if (starts.size() >= 4 * lanes) {
-    list_until(lanes);
-    auto values = hn::LoadU(d, starts.data());
-    for (; i + lanes <= starts.size(); i += lanes) {
-      values = hn::Add(values, hn::Set(d, static_cast<int64_t>(lanes) * step));
-      hn::StoreU(values, d, &starts[i]);
-    }
-  }
-  list_until(starts.size());
-}
-
 // Sums of the bytes of kRows rows, which are still spread over the lanes.
 template <int kRows>
 HWY_INLINE void SumLanes(const ScatteredRows& rows, const int64_t* starts, Ints (&sums)[kRows]) {
@@ -120,7 +102,6 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::kernels {
 
 HWY_EXPORT(WordKernels);
-HWY_EXPORT(ListSteps);
 HWY_EXPORT(SumRows);
 HWY_EXPORT(FindSaturatingPair);
 HWY_EXPORT(WidenCodes);
@@ -144,9 +125,6 @@ const ProductKernels& FastestKernels() {
   return WordKernels();
 }
 
-void ListSteps(int64_t first, int64_t step, std::span<int64_t> starts) {
-  HWY_DYNAMIC_DISPATCH(ListSteps)(first, step, starts);
-}
 void SumRows(const ScatteredRows& rows, int32_t* sums) {
   HWY_DYNAMIC_DISPATCH(SumRows)(rows, sums);
 }

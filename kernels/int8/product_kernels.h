@@ -60,9 +60,6 @@ struct ScatteredRows {
   int64_t segment_bytes;
 };
 
-// starts[i] = first + i * step.
-void ListSteps(int64_t first, int64_t step, std::span<int64_t> starts);
-
 // sums[i] = the sum of the bytes of row i.
 void SumRows(const ScatteredRows& rows, int32_t* sums);
 

@@ -41,7 +41,7 @@ HWY_INLINE void Copy(const uint8_t* from, size_t bytes, uint8_t* to) {
 }  // namespace
 
 void PadUnits(const PadUnit& shared, const uint8_t* from, int step, size_t count, uint8_t* to) {
-  const PadUnit unit = shared;  // Stores of bytes could change anything else.
+  const PadUnit unit = shared;  // A local copy, which stores of bytes cannot alias.
   const ptrdiff_t stride = step * static_cast<ptrdiff_t>(unit.input_bytes);
   const auto for_each_unit = [&](const auto& pad) HWY_ATTR {
     for (size_t i = 0; i < count; ++i) {

@@ -133,7 +133,7 @@ void DivideByNorms(const float* x, const Extent& extent, const float* norms, flo
   }
 }
 
-// The next two find the largest of sign * x.
+// FindInRow and FindInLanes give the first position of the largest sign * x.
 
 template <class D>
 HWY_INLINE int64_t FindInRow(D d, const float* x, size_t n, float sign) {

@@ -5,6 +5,7 @@
 #define HWY_TARGET_INCLUDE "kernels/reduce/row_kernels.cc"
 #include <hwy/foreach_target.h>
 
+#include "kernels/common/lanes-inl.h"
 #include "kernels/common/math-inl.h"
 #include "kernels/reduce/kernels.h"
 #include "kernels/reduce/rows-inl.h"
@@ -13,13 +14,15 @@ HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
 namespace {
 
+constexpr size_t kMostBlockRows = 256;
+
 // Calls `f(first_row, rows)` on blocks that stay in the first cache from one pass to the next. A
 // pass over several short rows lets the processor overlap their sums, roots and divisions.
 template <class F>
 HWY_INLINE void ForBlocks(size_t values, size_t width, const F& f) {
   const size_t most = cpu::ThisTuning().l1_tile_bytes / (2 * sizeof(float));
   const size_t count = values / width;
-  const size_t block = values <= most ? count : most / width + 1;
+  const size_t block = std::min(values <= most ? count : most / width + 1, kMostBlockRows);
   for (size_t first = 0; first < count; first += block) f(first, std::min(block, count - first));
 }
 
@@ -44,7 +47,7 @@ HWY_FLATTEN void SoftmaxOfWideRow(const float* x, size_t n, float* y) {
 
 void SoftmaxRows(std::span<const float> x, int64_t width, float* y) {
   const size_t n = width;
-  if (n >= 12 * hn::Lanes(hn::ScalableTag<float>())) {
+  if (n >= 7 * hn::Lanes(hn::ScalableTag<float>())) {
     for (size_t i = 0; i < x.size(); i += n) SoftmaxOfWideRow(&x[i], n, y + i);
     return;
   }
@@ -74,46 +77,49 @@ void ScaleColumns(std::span<const float> x, int64_t width, const float* scale, c
 }
 
 // Rows are measured from their first value, the pivot. So a constant row has exactly its value as
-// its mean, and a large common offset costs no precision. Until the last pass, `means` holds the
-// means less the pivots.
+// its mean, and a large common offset costs no precision. The arithmetic on each row's statistics
+// is done for a vector of rows at a time.
 void NormalizeBlock(const float* x, size_t count, size_t width, RowNorm norm, float* y) {
-  const auto size = static_cast<float>(width);
+  const FloatVector size = Splat(static_cast<float>(width));
   const bool centred = norm.means != nullptr;
-  const auto pivot_of = [=](auto rows) HWY_ATTR {
-    return centred ? FiniteOrZero(rows.FirstColumn(x)) : hn::Zero(rows.kTag);
-  };
-  // The mean as a float, and what rounding it has lost.
-  const auto mean_of = [=](auto rows, auto& lost) HWY_ATTR {
-    const auto offset =
-        centred ? hn::LoadU(rows.kTag, norm.means + rows.first) : hn::Zero(rows.kTag);
-    const auto pivot = pivot_of(rows), mean = hn::Add(pivot, offset);
-    lost = hn::Sub(offset, hn::Sub(mean, pivot));
-    return mean;
-  };
+  // `rests` are what the means have lost by being rounded to floats.
+  float tables[4][kMostBlockRows];
+  float *const sums = tables[0], *const means = centred ? norm.means : tables[1],
+               *const rests = tables[2], *const scales = tables[3];
   ForRows(centred ? count : 0, width, [=](auto rows) HWY_ATTR {
-    const auto pivot = rows.Spread(pivot_of(rows));
-    const auto sum =
-        rows.template Fold<Summing>([&](auto v) HWY_ATTR { return hn::Sub(v, pivot); }, x);
-    hn::StoreU(hn::Div(sum, hn::Set(rows.kTag, size)), rows.kTag, norm.means + rows.first);
+    const auto pivots = FiniteOrZero(rows.FirstColumn(x));
+    const auto pivot = rows.Spread(pivots);
+    const auto offset = [&](auto v) HWY_ATTR { return hn::Sub(v, pivot); };
+    hn::StoreU(rows.template Fold<Summing>(offset, x), rows.kTag, sums + rows.first);
+    hn::StoreU(pivots, rows.kTag, means + rows.first);
   });
-  ForRows(count, width, [=, share = 1 / size](auto rows) HWY_ATTR {
-    const auto d = rows.kTag;
-    auto lost = hn::Zero(d);
-    const auto mean = rows.Spread(mean_of(rows, lost));
+  ForVectors(static_cast<int64_t>(count), [=](int64_t i, auto lanes) HWY_ATTR {
+    const FloatVector pivot = centred ? lanes.Load(means + i) : Splat(0);
+    const FloatVector offset = centred ? hn::Div(lanes.Load(sums + i), size) : Splat(0);
+    const FloatVector mean = hn::Add(pivot, offset);
+    lanes.Store(mean, means + i);
+    lanes.Store(FiniteOrZero(hn::Sub(offset, hn::Sub(mean, pivot))), rests + i);
+  });
+  const auto of_row = [](auto rows, const float* table) HWY_ATTR {
+    return rows.Spread(hn::LoadU(rows.kTag, table + rows.first));
+  };
+  ForRows(count, width, [=](auto rows) HWY_ATTR {
+    const auto mean = of_row(rows, means);
     const auto square = [&](auto v) HWY_ATTR { return Squared()(hn::Sub(v, mean)); };
-    const auto squares = hn::Mul(rows.template Fold<Summing>(square, x), hn::Set(d, share));
-    const auto variance = AtLeast(hn::Zero(d), hn::NegMulAdd(lost, lost, squares));
-    hn::StoreU(hn::Sqrt(hn::Add(variance, hn::Set(d, norm.epsilon))), d,
-               norm.deviations + rows.first);
+    hn::StoreU(rows.template Fold<Summing>(square, x), rows.kTag, sums + rows.first);
+  });
+  ForVectors(static_cast<int64_t>(count), [=](int64_t i, auto lanes) HWY_ATTR {
+    const FloatVector rest = lanes.Load(rests + i);
+    const FloatVector variance = hn::NegMulAdd(rest, rest, hn::Div(lanes.Load(sums + i), size));
+    const FloatVector deviation =
+        hn::Sqrt(hn::Add(AtLeast(Splat(0), variance), Splat(norm.epsilon)));
+    const FloatVector inverse = hn::Div(Splat(1), deviation);
+    lanes.Store(centred ? deviation : inverse, norm.deviations + i);
+    lanes.Store(inverse, scales + i);
+    lanes.Store(FiniteOrZero(hn::Mul(rest, inverse)), rests + i);
   });
   ForRows(count, width, [=](auto rows) HWY_ATTR {
-    const auto d = rows.kTag;
-    const auto inverse = hn::Div(hn::Set(d, 1.0f), hn::LoadU(d, norm.deviations + rows.first));
-    auto lost = hn::Zero(d);
-    const auto means = mean_of(rows, lost);
-    hn::StoreU(centred ? means : inverse, d, (centred ? norm.means : norm.deviations) + rows.first);
-    const auto mean = rows.Spread(means), scale = rows.Spread(inverse);
-    const auto rest = rows.Spread(FiniteOrZero(hn::Mul(lost, inverse)));
+    const auto mean = of_row(rows, means), scale = of_row(rows, scales), rest = of_row(rows, rests);
     const auto plain = [&](auto v) HWY_ATTR { return hn::MulSub(hn::Sub(v, mean), scale, rest); };
     const auto affine = [&](auto v, auto gamma, auto beta)
                             HWY_ATTR { return hn::MulAdd(plain(v), gamma, beta); };

@@ -165,7 +165,7 @@ Copier ChooseForElements(const CopyLoops& loops) {
 
 Copier Choose(const CopyLoops& loops, Stores stores) {
   const int64_t bytes = loops.bytes;
-  // The two ends of a run go through the cache, which would spoil the gain for a short one.
+  // A run's partial cache lines are stored normally, so streaming does not pay for short runs.
   if (stores == Stores::kStreaming && bytes >= 1024) return EachPlane<StreamRuns>;
   if (bytes >= 64) return bytes >= 8192 ? EachPlane<CopyLongRuns> : EachPlane<CopyVectorRuns>;
   if (bytes >= 32) return EachPlane<CopyShortRuns<32>>;

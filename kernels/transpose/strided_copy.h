@@ -9,8 +9,8 @@
 
 namespace doppio::kernels {
 
-// One loop of a copy: how often it turns, and by how much each turn moves the source and the
-// destination. A source that does not move is repeated.
+// One loop of a copy: its number of iterations, and the strides of the source and the destination.
+// A source stride of 0 repeats the source.
 struct CopyAxis {
   int64_t size = 1, from = 0, to = 0;
 };
@@ -34,8 +34,8 @@ struct RowCopy {
   int64_t bytes, from_stride, to_stride;
 };
 
-// Takes one row of each copy in turn, so that an array of which they are the columns is passed
-// through from its start to its end.
+// Takes one row of each copy in turn. Where the copies are column blocks of one matrix, as in
+// Concat and Split, that matrix is then accessed sequentially.
 void CopyRowByRow(std::span<const RowCopy> copies, Range rows);
 
 // A thread calls this after its last CopyRuns, so that other threads see what was streamed.

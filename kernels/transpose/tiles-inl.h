@@ -22,8 +22,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 using Copier = void (*)(const CopyLoops& loops, const uint8_t* from, uint8_t* to);
 
-// Makes a whole copy of one for the rows and columns of a plane. Planes may be tiny, so that is
-// inlined, and given loops that no store of bytes can be thought to change.
+// Applies a copier of one plane to all planes. Planes may be tiny, so it is inlined. It gets a
+// local copy of `loops`, which the compiler need not reload after each store of bytes.
 template <Copier kCopyPlane>
 void EachPlane(const CopyLoops& loops, const uint8_t* from, uint8_t* to) {
   const CopyLoops local = loops;

@@ -94,7 +94,8 @@ void ClampOp::Run(OpContext& ctx) const {
   const std::span<std::byte> y = ctx.OutputBytes(0);
   // In place, the lines are in the cache already.
   const Stores stores = x.data() == y.data() ? Stores::kCached : StoresFor(y.size());
-  ctx.ParallelFor(ctx.Input(0).size(), Aligned(GrainForCopying(2 * width)), [&](Range part) {
+  const int64_t size = ctx.Input(0).size();
+  ctx.ParallelFor(size, EvenGrain(size, GrainForCopying(2 * width)), [&](Range part) {
     if (state.map.entries() == 1) {
       kernels::ClampElements(dtype, part.Of(x, width), state.bounds, part.Of(y, width), stores);
       return;

@@ -18,7 +18,7 @@ class Decoder {
         row_bytes_(codec.row_bytes()),
         halves_(halves),
         reader_(std::as_bytes(rows)),
-        writer_(y, stores) {}
+        writer_(y, stores, &reader_) {}
 
   void Decode(Range elements) {
     int64_t row = elements.begin / codec_.width, column = elements.begin % codec_.width;
@@ -118,7 +118,8 @@ void DecodeAll(const RowCodec& codec, std::span<const uint8_t> rows, std::span<s
     return;
   }
   const int64_t element_bytes = halves ? sizeof(Half) : sizeof(float);
-  const int64_t grain = Aligned(GrainForCopying(element_bytes + 2));
+  const int64_t grain =
+      EvenGrain(std::ssize(y) / element_bytes, GrainForCopying(element_bytes + 2));
   LoopOver(
       ctx, std::ssize(y) / element_bytes, codec.width < grain ? RoundUp(grain, codec.width) : grain,
       [&](Range part) {

@@ -73,13 +73,16 @@ std::vector<OutputChannel> DepthwiseFilter::Pack(CodeFilter filter, const Window
   first_taps_.assign(1, 0);
   taps_.clear();
 
+  // Channels that fit half a block are repeated in the other half, which may take another row.
+  const int64_t period = 2 * channels_ <= block ? block / 2 : block;
   std::vector<OutputChannel> placed;
   std::vector<uint32_t> words;
   std::vector<int> weights(width * bundles * block * format.operands);
   for (int64_t next = 0; next < channels_; next += block) {
     const int64_t first = std::max<int64_t>(std::min(next, channels_ - block), 0);
     const auto channel_at = [&](int64_t place) {
-      return std::min(first + kernels::DepthwiseChannel(place, format.lanes), channels_ - 1);
+      return std::min(first + kernels::DepthwiseChannel(place, format.lanes) % period,
+                      channels_ - 1);
     };
     for (int64_t place = 0; place < block; ++place) {
       placed.push_back(filter.channels[channel_at(place)]);

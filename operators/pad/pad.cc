@@ -156,11 +156,13 @@ void PadOp::Run(OpContext& ctx) const {
   const std::span<std::byte> y = ctx.OutputBytes(0);
   if (y.empty()) return;
   const auto& plan = ctx.State<PadPlan>();
+  const Stores stores = StoresFor(y.size());
   ctx.ParallelFor(plan.unit_count(), plan.grain(), [&](Range units) {
     PieceReader reader(ctx.Input(0).bytes());
-    PieceWriter writer(units.Of(y, static_cast<int64_t>(plan.unit().output_bytes)),
-                       StoresFor(y.size()));
-    PadPlan::Runs runs(plan, units, kPieceBytes);
+    PieceWriter writer(units.Of(y, static_cast<int64_t>(plan.unit().output_bytes)), stores,
+                       &reader);
+    // Shorter pieces let more of the work overlap the streaming stores (kernel/*_pad*/large).
+    PadPlan::Runs runs(plan, units, stores == Stores::kStreaming ? kPieceBytes / 2 : kPieceBytes);
     for (PadPlan::Run run; runs.Next(run);) {
       const std::byte* const from = reader.Read(run.input_offset, run.input_bytes);
       writer.Write(run.output_bytes, [&](std::byte* to) { plan.Write(run, from, to); });
@@ -182,7 +184,7 @@ auto PadArguments(TypeSet accepted) {
   return [accepted](const Declaration<PadOp>& op) {
     op.Doc(
           "The modes are those of numpy.pad. A reflect pad must be smaller than its dimension. A "
-          "negative pad crops; the other end still continues the whole input.")
+          "negative pad crops; the other end takes its values from the uncropped input.")
         .Traits(kNative)
         .RequiredArg("pads", &PadOp::pads, "The pads at the axes' beginnings, then at their ends.")
         .Arg("axes", &PadOp::axes, "The axes to pad, in any order; by default all.")

@@ -74,7 +74,8 @@ void RunAffine(OpContext& ctx, void (*kernel)(const kernels::Affine&, const X*, 
   const kernels::Affine& affine = ctx.State<AffineTables>().affine();
   const Tensor& x = ctx.Input(0);
   const size_t x_bytes = SizeOf(x.dtype()), y_bytes = SizeOf(ctx.OutputType(0).dtype);
-  ctx.ParallelFor(x.size(), Aligned(GrainForCopying(static_cast<int64_t>(x_bytes + y_bytes + 2))),
+  ctx.ParallelFor(x.size(),
+                  EvenGrain(x.size(), GrainForCopying(static_cast<int64_t>(x_bytes + y_bytes + 2))),
                   [&](Range part) {
                     MapPieces(x.bytes(), x_bytes, ctx.OutputBytes(0), y_bytes, part,
                               [&](const std::byte* from, Range elements, std::byte* to) {

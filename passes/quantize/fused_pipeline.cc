@@ -51,15 +51,15 @@ struct QuantizedPipeline {
     const std::span<std::byte> y = ctx.OutputBytes(0);
     const int64_t unit_bytes = std::ssize(y) / state.plan.unit_count();
     ctx.ParallelFor(state.plan.unit_count(), GrainForBytes(2 * unit_bytes), [&](Range units) {
-      PieceWriter writer(units.Of(y, unit_bytes), StoresFor(ctx.Input(0).bytes().size(), y.size()));
-      RunUnits(state, ctx.Input(0).bytes(), units, writer);
+      const std::span<const std::byte> x = ctx.Input(0).bytes();
+      PieceReader reader(x);
+      PieceWriter writer(units.Of(y, unit_bytes), StoresFor(x.size(), y.size()), &reader);
+      RunUnits(state, reader, units, writer);
     });
   }
 
-  void RunUnits(const State& state, std::span<const std::byte> x, Range units,
-                PieceWriter& writer) const {
+  void RunUnits(const State& state, PieceReader& reader, Range units, PieceWriter& writer) const {
     static_assert(PadPlan::kLargestUnit * sizeof(float) <= PieceReader::kMostBytes);
-    PieceReader reader(x);
     alignas(64) std::byte source[kPieceBytes + kOverrun], padded[kPieceBytes + kOverrun];
     const size_t code_bytes = SizeOf(state.dtype), to_float = sizeof(float) / code_bytes;
     const auto elements = [&](size_t bytes) {

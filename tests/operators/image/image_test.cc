@@ -50,6 +50,7 @@ std::vector<Maps> AwkwardMaps() {
     all.push_back({nhwc, 1, 87, 4, 5});
     all.push_back({nhwc, 1, 57, 4, 16});
     all.push_back({nhwc, 3, 3, 25, 90});
+    all.push_back({nhwc, 1, 129, 4, 4});
     all.push_back({nhwc, 0, 3, 4, 4});
   }
   return all;
@@ -233,6 +234,16 @@ TEST(LrnTest, MatchesReference) {
         .Within(0, 1e-5)
         .Expect("Y", x.Make(x.height, x.width, normalized))
         .Expect("scale", x.Make(x.height, x.width, scale));
+  }
+  // The usual exponent has a path of its own.
+  for (const float beta : {0.75F, 0.6F}) {
+    OpTester("LRN")
+        .Arg("size", 1)
+        .Arg("alpha", 1.0)
+        .Arg("beta", beta)
+        .Within(0, 1e-5)
+        .Input<float>("X", {1, 5, 1, 1}, {0, -3, 1e18F, 1e30F, kNan})
+        .ExpectEach("Y", [beta](float x) { return x * std::pow(1 + x * x, -beta); });
   }
   OpTester("LRN").Arg("size", 2).Input<float>("X", {1}, {0}).ExpectLoadError("positive and odd");
 }
