@@ -2,10 +2,10 @@
 
 #include "cli/input_shapes.h"
 #include "cli/model_flags.h"
-#include "cli/profile_report.h"
 #include "cli/ranks.h"
 #include "cli/report.h"
 #include "cli/timing.h"
+#include "core/inspect/profile_report.h"
 #include "core/platform/platform.h"
 #include "doppio/limits.h"
 

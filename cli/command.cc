@@ -167,9 +167,4 @@ bool IsSet(const char* flag) { return !gflags::GetCommandLineFlagInfoOrDie(flag)
 
 void Print(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stdout); }
 
-std::string Padded(std::string text, size_t width) {
-  text.resize(std::max(width, text.size() + 1), ' ');
-  return text;
-}
-
 }  // namespace doppio::tools

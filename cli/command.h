@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/inspect/formatting.h"
+
 // A command of the program is one source file in this folder, with its flags and a registration:
 //
 //   const bool kRegistered = Register({.name = "greet", ..., .flags = {"json"}, .run = Greet});
@@ -18,6 +20,7 @@ DECLARE_string(output);
 
 namespace doppio::tools {
 
+using formatting::Padded;
 using Operands = std::span<const std::string>;
 
 struct Command {
@@ -49,7 +52,5 @@ bool IsSet(const char* flag);
 
 // Writes to standard output.
 void Print(std::string_view text);
-// The text, then spaces up to `width`; at least one.
-std::string Padded(std::string text, size_t width);
 
 }  // namespace doppio::tools

@@ -1,12 +1,9 @@
 #include <cstdio>
 
 #include "cli/inspection.h"
-#include "core/io/conversion.h"
-#include "core/io/paths.h"
-#include "core/io/signatures.h"
+#include "core/loading/convert_file.h"
 #include "core/platform/platform.h"
 #include "doppio/onnx.h"
-#include "doppio/tensor_file.h"
 
 DEFINE_string(
     to, "",
@@ -15,47 +12,6 @@ DEFINE_string(
 
 namespace doppio::tools {
 namespace {
-
-BlobMap RunInitNet(const NetSpec& net) {
-  Workspace workspace(WorkspaceOptionsFromFlags());
-  workspace.RunNetOnce(net);
-  BlobMap blobs;
-  for (const std::string& name : workspace.Blobs()) {
-    const Blob& blob = workspace.GetBlob(name);
-    if (!blob.empty()) blobs[name] = blob;
-  }
-  return blobs;
-}
-
-// A conversion that loses part of the file must not replace it.
-void CheckNotInPlace(const std::string& from, const std::string& to) {
-  DOPPIO_CHECK(!io::IsSameFile(from, to), "TO would overwrite FROM, ", from,
-               "; give it another name");
-}
-
-// Returns the metadata that the new format has no place for.
-io::Metadata ConvertFile(const io::Input& input, const std::string& from, const std::string& to,
-                         FileFormat format) {
-  const bool from_tensors = io::LooksLikeTensors(input.Peek(io::kSignatureBytes));
-  const bool to_net = format == FileFormat::kText || format == FileFormat::kBinary;
-  if (!from_tensors && to_net) {
-    io::ConvertNet(input, from, to, format);
-    return {};
-  }
-  io::Metadata metadata;
-  const BlobMap blobs = from_tensors ? io::ParseAnyTensorFile(input, from, &metadata)
-                                     : RunInitNet(io::ParseNet(input, from));
-  if (!from_tensors || (format != FileFormat::kSafetensors && !metadata.empty()))
-    CheckNotInPlace(from, to);
-  if (format == FileFormat::kSafetensors) {
-    io::WriteSafetensors(to, blobs, std::exchange(metadata, {}));
-  } else if (to_net) {
-    WriteNet(to, MakeInitNet(blobs), format);
-  } else {
-    WriteBlobs(to, blobs, format);
-  }
-  return metadata;
-}
 
 void ConvertToOnnx(const std::string& from, const std::string& to) {
   CheckNotInPlace(from, to);
@@ -79,13 +35,7 @@ int Convert(Operands operands) {
   const FileFormat format = FLAGS_to.empty() ? FormatOfPath(to) : ParseFileFormat(FLAGS_to);
   DOPPIO_CHECK(format != FileFormat::kUnknown, "the name ", Quoted(to),
                " does not tell its format; give one with --to");
-  io::Metadata dropped;
-  // FROM is known to be unchanged only once it has been parsed.
-  platform::WriteAllOrNone([&] {
-    dropped = io::ParseFile(
-        from, [&](const io::Input& input) { return ConvertFile(input, from, to, format); });
-  });
-  for (const auto& [key, value] : dropped) {
+  for (const std::string& key : ConvertFile(from, to, format, WorkspaceOptionsFromFlags())) {
     std::fputs(Text("note: ", to, " has no place for the metadata ", Quoted(key), '\n').c_str(),
                stderr);
   }

@@ -139,22 +139,7 @@ BlobMap RunPlanFromFlags(ModelFile file) {
   Job job = PlanJobFromFlags(file);
   // The init net has drawn from the first stream, and the plan must not repeat its numbers.
   if (!FLAGS_init_net.empty()) job.options.workspace.stream = ~job.options.workspace.stream;
-  Workspace workspace(job.options.workspace);
-  for (auto& [name, blob] : job.model.weights) workspace.CreateBlob(name) = std::move(blob);
-  for (const auto& [name, tensor] : job.inputs) workspace.Feed(name, tensor);
-  RunPlan(file, workspace);
-
-  BlobMap results;
-  for (const std::string& name : SplitList(FLAGS_fetch)) results[name] = workspace.GetBlob(name);
-  // A net that no step runs, or that runs in a workspace of its own, leaves nothing.
-  for (const std::vector<std::string>& names : {file.net.external_outputs, workspace.Blobs()}) {
-    if (!results.empty()) break;
-    for (const std::string& name : names) {
-      const Blob* blob = workspace.FindBlob(name);
-      if (blob != nullptr && blob->is_tensor()) results[name] = *blob;
-    }
-  }
-  return results;
+  return RunPlanOnce(file, std::move(job.model.weights), job.inputs, job.options);
 }
 
 }  // namespace doppio::tools

@@ -36,8 +36,7 @@ Job PlanJobFromFlags(ModelFile& file);
 
 Workspace FedWorkspace(const Predictor& predictor, const TensorMap& inputs);
 
-// Runs a plan after the init net, and returns the blobs that --fetch asks for. By default those are
-// its nets' external outputs or, without any, all its tensors.
+// Runs a plan after the init net, and returns the blobs that --fetch asks for.
 BlobMap RunPlanFromFlags(ModelFile file);
 
 }  // namespace doppio::tools

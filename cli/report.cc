@@ -1,6 +1,5 @@
 #include "cli/report.h"
 
-#include <cmath>
 #include <cstdio>
 
 #include "cli/command.h"
@@ -9,14 +8,7 @@
 
 namespace doppio::tools {
 
-void PrintJson(const Json& json) {
-  Print(json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n');
-}
-
-double Rounded(double value, int decimals) {
-  const double factor = std::pow(10, decimals);
-  return std::round(value * factor) / factor;
-}
+void PrintJson(const Json& json) { Print(formatting::JsonText(json) + '\n'); }
 
 Progress::Progress(std::string label, size_t total)
     : label_(std::move(label)), total_(total), visible_(platform::StandardErrorIsTerminal()) {}

@@ -1,29 +1,21 @@
 #pragma once
 
 #include <cstddef>
-#include <nlohmann/json.hpp>
 #include <string>
-#include <vector>
+
+#include "core/inspect/formatting.h"
+#include "core/inspect/json.h"
 
 // Output for scripts, and a progress line for terminals.
 
 namespace doppio::tools {
 
-using Json = nlohmann::ordered_json;
+using formatting::Json;
+using formatting::JsonList;
+using formatting::Rounded;
 
-// Prints one line. Bytes that are not UTF-8 become U+FFFD, and numbers that are not finite null.
+// Prints JsonText, and a line break.
 void PrintJson(const Json& json);
-
-// An array of `format(item)` for each item.
-template <class T, class F>
-Json JsonList(const std::vector<T>& items, const F& format) {
-  Json list = Json::array();
-  for (const T& item : items) list.push_back(format(item));
-  return list;
-}
-
-// Rounds to a number of decimal places.
-double Rounded(double value, int decimals);
 
 // Shows "label done/total" on standard error while it lives, if that is a terminal.
 class Progress {

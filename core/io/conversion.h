@@ -10,11 +10,16 @@
 // The readers on an open file, for `doppio convert`, which must read a pipe only once. Errors name
 // `source`.
 
+namespace doppio {
+struct ModelFile;
+}
+
 namespace doppio::io {
 
 // The entries of a safetensors file's `__metadata__` that are not Doppio's own.
 using Metadata = std::map<std::string, std::string>;
 
+DOPPIO_API ModelFile ParseModel(const Input& input, const std::string& path);
 DOPPIO_API NetSpec ParseNet(const Input& input, const std::string& source);
 DOPPIO_API void ConvertNet(const Input& input, const std::string& source, const std::string& to,
                            FileFormat format);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/io/conversion.h"
 #include "core/io/file.h"
 #include "core/io/minidb.h"
 #include "core/io/net_syntax.h"
@@ -73,7 +74,9 @@ ModelFile ReadExportedPredictor(const io::Input& input, const std::string& path)
   return file;
 }
 
-ModelFile ParseModel(const io::Input& input, const std::string& path) {
+}  // namespace
+
+ModelFile io::ParseModel(const io::Input& input, const std::string& path) {
   if (io::LooksLikeMinidb(input.Peek(io::kSignatureBytes))) {
     return io::Within(path, [&] { return ReadExportedPredictor(input, path); });
   }
@@ -94,10 +97,8 @@ ModelFile ParseModel(const io::Input& input, const std::string& path) {
   return file;
 }
 
-}  // namespace
-
 ModelFile ReadModelFile(const std::string& path) {
-  return io::ParseFile(path, [&](const io::Input& input) { return ParseModel(input, path); });
+  return io::ParseFile(path, [&](const io::Input& input) { return io::ParseModel(input, path); });
 }
 
 }  // namespace doppio

@@ -78,4 +78,24 @@ Model LoadPlanWeights(ModelFile& file, const ModelPaths& paths,
   RethrowAs(ErrorKind::kInvalidModel);
 }
 
+BlobMap RunPlanOnce(const ModelFile& file, BlobMap weights, const TensorMap& inputs,
+                    const PredictorOptions& options, const RunOptions& run_options) {
+  Workspace workspace(options.workspace);
+  for (auto& [name, blob] : weights) workspace.CreateBlob(name) = std::move(blob);
+  for (const auto& [name, tensor] : inputs) workspace.Feed(name, tensor);
+  RunPlan(file, workspace, run_options);
+
+  BlobMap results;
+  for (const std::string& name : options.outputs) results[name] = workspace.GetBlob(name);
+  // A net that no step runs, or that runs in a workspace of its own, leaves nothing.
+  for (const std::vector<std::string>& names : {file.net.external_outputs, workspace.Blobs()}) {
+    if (!results.empty()) break;
+    for (const std::string& name : names) {
+      const Blob* blob = workspace.FindBlob(name);
+      if (blob != nullptr && blob->is_tensor()) results[name] = *blob;
+    }
+  }
+  return results;
+}
+
 }  // namespace doppio

@@ -14,4 +14,9 @@ DOPPIO_API std::vector<NetSpec> NetsOfPlan(const ModelFile& file);
 DOPPIO_API Model LoadPlanWeights(ModelFile& file, const ModelPaths& paths,
                                  const PredictorOptions& options);
 
+// Runs the plan in a new workspace, and returns `options.outputs`. By default those are its nets'
+// external outputs or, without any, all its tensors.
+DOPPIO_API BlobMap RunPlanOnce(const ModelFile& file, BlobMap weights, const TensorMap& inputs,
+                               const PredictorOptions& options, const RunOptions& run_options = {});
+
 }  // namespace doppio

@@ -1,13 +1,16 @@
-#include "cli/profile_report.h"
+#include "core/inspect/profile_report.h"
 
 #include <algorithm>
 #include <charconv>
 
-#include "cli/command.h"
+#include "core/inspect/formatting.h"
 
-namespace doppio::tools {
+namespace doppio {
 namespace {
 
+using formatting::Json;
+using formatting::JsonList;
+using formatting::Padded;
 using Row = Profiler::Row;
 
 double Microseconds(const Row& row, int64_t runs) {
@@ -67,4 +70,4 @@ Json ProfileJson(const Profiler& profiler, int64_t runs) {
           {"types", JsonRows(profiler.Types(), runs)}};
 }
 
-}  // namespace doppio::tools
+}  // namespace doppio

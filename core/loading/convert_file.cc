@@ -1,0 +1,69 @@
+#include "core/loading/convert_file.h"
+
+#include <utility>
+
+#include "core/io/conversion.h"
+#include "core/io/paths.h"
+#include "core/io/signatures.h"
+#include "core/platform/platform.h"
+#include "doppio/model_file.h"
+
+namespace doppio {
+namespace {
+
+BlobMap RunInitNet(const NetSpec& net, const WorkspaceOptions& options) {
+  Workspace workspace(options);
+  workspace.RunNetOnce(net);
+  BlobMap blobs;
+  for (const std::string& name : workspace.Blobs()) {
+    const Blob& blob = workspace.GetBlob(name);
+    if (!blob.empty()) blobs[name] = blob;
+  }
+  return blobs;
+}
+
+// Returns the metadata that the new format has no place for.
+io::Metadata Convert(const io::Input& input, const std::string& from, const std::string& to,
+                     FileFormat format, const WorkspaceOptions& options) {
+  const bool from_tensors = io::LooksLikeTensors(input.Peek(io::kSignatureBytes));
+  const bool to_net = format == FileFormat::kText || format == FileFormat::kBinary;
+  if (!from_tensors && to_net) {
+    io::ConvertNet(input, from, to, format);
+    return {};
+  }
+  io::Metadata metadata;
+  const BlobMap blobs = from_tensors ? io::ParseAnyTensorFile(input, from, &metadata)
+                                     : RunInitNet(io::ParseNet(input, from), options);
+  if (!from_tensors || (format != FileFormat::kSafetensors && !metadata.empty()))
+    CheckNotInPlace(from, to);
+  if (format == FileFormat::kSafetensors) {
+    io::WriteSafetensors(to, blobs, std::exchange(metadata, {}));
+  } else if (to_net) {
+    WriteNet(to, MakeInitNet(blobs), format);
+  } else {
+    WriteBlobs(to, blobs, format);
+  }
+  return metadata;
+}
+
+}  // namespace
+
+void CheckNotInPlace(const std::string& from, const std::string& to) {
+  DOPPIO_CHECK(!io::IsSameFile(from, to), "TO would overwrite FROM, ", from,
+               "; give it another name");
+}
+
+std::vector<std::string> ConvertFile(const std::string& from, const std::string& to,
+                                     FileFormat format, const WorkspaceOptions& options) {
+  io::Metadata dropped;
+  // `from` is known to be unchanged only once it has been parsed.
+  platform::WriteAllOrNone([&] {
+    dropped = io::ParseFile(
+        from, [&](const io::Input& input) { return Convert(input, from, to, format, options); });
+  });
+  std::vector<std::string> keys;
+  for (const auto& [key, value] : dropped) keys.push_back(key);
+  return keys;
+}
+
+}  // namespace doppio
