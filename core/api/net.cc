@@ -1,6 +1,8 @@
 #include "doppio/net.h"
 
+#ifndef DOPPIO_WITHOUT_GLOG  // The Python package defines it.
 #include <glog/logging.h>
+#endif
 
 #include <algorithm>
 #include <unordered_set>
@@ -38,8 +40,10 @@ void AddPlan(Program& program, Graph graph, const Net::Options& options) {
   }
   for (const int result : plan.results) program.outputs.push_back(plan.slots[result].name);
   program.traits |= plan.traits;
+#ifndef DOPPIO_WITHOUT_GLOG
   VLOG(1) << "net " << Quoted(program.name) << ": " << plan.steps.size() << " steps, "
           << plan.tasks.steps.size() << " tasks, " << plan.buffer_count << " buffers";
+#endif
 }
 
 Workspace::Data::NetState& StateOf(const std::shared_ptr<const Program>& program,
