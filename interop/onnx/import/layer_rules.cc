@@ -156,14 +156,14 @@ void Recurrent(Translation& t) {
 }
 
 void RoiAlign(Translation& t) {
-  t.Choice("mode", {"avg"});
+  const char* const type = t.Choice("mode", {"avg", "max"}) == "max" ? "RoIAlignMax" : "RoIAlign";
   const bool aligned = t.Choice("coordinate_transformation_mode",
                                 {"half_pixel", "output_half_pixel"}) == "half_pixel" &&
                        t.opset >= 16;
   Operand* const images =
       t.Call("Unsqueeze", {t.out.Cast(t.Input(2), DType::kFloat), t.out.Ints({1})});
   Operand* const rois = t.out.Emit("Concat", {images, t.Input(1)}, {Argument::Int("axis", 1)});
-  t.SetOutput(t.out.Reshaped("RoIAlign", {t.Input(0), rois}, 4,
+  t.SetOutput(t.out.Reshaped(type, {t.Input(0), rois}, 4,
                              {Argument::Float("spatial_scale", t.Float("spatial_scale", 1)),
                               Argument::Int("pooled_h", t.Int("output_height", 1)),
                               Argument::Int("pooled_w", t.Int("output_width", 1)),

@@ -210,6 +210,11 @@ TEST(StandardTest, NonMaxSuppression) {
       .Expect<int64_t>("y", {3, 3}, {0, 0, 1, 0, 0, 2, 0, 1, 0});
 }
 
+TEST(StandardTest, RoIAlignMaxTakesTheGreatestWeightedPixel) {
+  OpTester("RoIAlignMax").Arg("pooled_w", 2).Input("x", Counting({1, 1, 2, 3})).Input<float>("rois", {1, 5}, {0, 0, 0, 2, 1})
+      .Expect<float>("y", {1, 1, 1, 2}, {1, 1.25});
+}
+
 // Linear interpolation gives back a function that is linear along each axis, but at the edges.
 TEST(StandardTest, LinearResizeFollowsAPlaneInBothOrders) {
   std::mt19937 random(1);
