@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
-from cases import LAYOUTS, Case, case, each
+from cases import LAYOUTS, Case, case
+
+MODES = ("linear", "cubic")
 
 
 @case("Round HardSwish")
@@ -60,7 +62,7 @@ def by_coordinates(g: Case, op: str, _: None) -> None:
     g.op(op, g.x(*shape), g.input(g.rng.permutation(shape[0])[:, None]), *updates)
 
 
-@case("Resize", **{f"{m}_{n}": (m, *v) for m in each("linear cubic") for n, v in LAYOUTS.items()})
+@case("Resize", **{f"{m}_{n}": (m, *v) for m in MODES for n, v in LAYOUTS.items()})
 def resize(g: Case, op: str, variant: tuple[str, str, int]) -> None:
     mode, order, channels = variant
     x = g.x(*g.image(order, channels, 4))

@@ -42,6 +42,15 @@ def scales(x: torch.Tensor, axis: int | None) -> torch.Tensor:
     return ((high - low) / 255).reshape(-1)
 
 
+def strided_slice(x: torch.Tensor, step: int) -> torch.Tensor:
+    return x[:, ::step].contiguous() if step > 0 else x.flip(1)
+
+
+def doubled(x: torch.Tensor, mode: str, order: str) -> torch.Tensor:
+    y = F.interpolate(x if order == "NCHW" else x.permute(0, 3, 1, 2), None, 2.0, f"bi{mode}")
+    return y if order == "NCHW" else y.permute(0, 2, 3, 1)
+
+
 def bind(op: Op, known: dict[str, torch.Tensor]) -> Callable[..., torch.Tensor]:
     """The ATen call for one operator, with what can be prepared ahead of the run prepared."""
     a = op.args
@@ -112,6 +121,25 @@ def bind(op: Op, known: dict[str, torch.Tensor]) -> Callable[..., torch.Tensor]:
         "SpatialBN": lambda x, s, b, mean, var: F.batch_norm(x, mean, var, s, b),
         "MaxPool": lambda x: F.max_pool2d(x, a["kernel"], a["stride"], a["pad"]),
         "AveragePool": lambda x: F.adaptive_avg_pool2d(x, 1),
+        "Round": torch.round,
+        "HardSwish": F.hardswish,
+        "Maximum": torch.maximum,
+        "Minimum": torch.minimum,
+        "Remainder": torch.fmod,
+        "Power": torch.pow,
+        "Select": torch.where,
+        "StridedSlice": lambda x: strided_slice(x, a["steps"][0]),
+        "DepthToSpace": lambda x: torch.pixel_shuffle(x, a["block_size"]),
+        "Trilu": torch.triu,
+        "CumSum": lambda x: x.cumsum(a["axis"]),
+        "ReduceProd": lambda x: x.prod(a["axis"], True),
+        "ArgSort": lambda x: x.argsort(dim=a["axis"], stable=True),
+        "GatherElements": lambda x, i: x.gather(a["axis"], i),
+        "ScatterElements": lambda x, i, updates: x.scatter(a["axis"], i, updates),
+        "GatherND": lambda x, i: x.index_select(0, i[:, 0]),
+        "ScatterND": lambda x, i, updates: x.index_copy(0, i[:, 0], updates),
+        "Resize": lambda x, _: doubled(x, a["mode"], a["order"]),
+        "DilatedMaxPool": lambda x: F.max_pool2d(x, a["kernel"], 1, 0, a["dilation"]),
     }
     if op.type not in calls:
         raise Unsupported

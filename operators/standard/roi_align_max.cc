@@ -36,11 +36,13 @@ struct RoIAlignMax {
 
   // Writes the samples of each bin in turn, and returns how many one bin has.
   int64_t Cut(float low, float high, int64_t bins, int64_t size, Sample* samples) const {
-    const float begin = low * spatial_scale - (aligned ? 0.5F : 0), span = (high - low) * spatial_scale;
+    const float begin = low * spatial_scale - (aligned ? 0.5F : 0),
+                span = (high - low) * spatial_scale;
     const float bin = (aligned ? span : std::max(span, 1.0F)) / static_cast<float>(bins);
     const float count = sampling_ratio > 0 ? static_cast<float>(sampling_ratio) : std::ceil(bin);
-    DOPPIO_CHECK(std::isfinite(begin + span) && bin >= 0 && count * static_cast<float>(bins) <= kMostSamples,
-                 "cannot sample a region from ", low, " to ", high);
+    DOPPIO_CHECK(
+        std::isfinite(begin + span) && bin >= 0 && count * static_cast<float>(bins) <= kMostSamples,
+        "cannot sample a region from ", low, " to ", high);
     for (int64_t i = 0; i < bins * static_cast<int64_t>(count); ++i) {
       const double place = begin + (static_cast<double>(i) + 0.5) * bin / count;
       const double inside = std::clamp(place, 0.0, static_cast<double>(size - 1));
@@ -52,7 +54,8 @@ struct RoIAlignMax {
     return static_cast<int64_t>(count);
   }
 
-  static float Greatest(const float* map, int64_t width, std::span<const Sample> rows, std::span<const Sample> columns) {
+  static float Greatest(const float* map, int64_t width, std::span<const Sample> rows,
+                        std::span<const Sample> columns) {
     float best = rows.empty() || columns.empty() ? 0 : -std::numeric_limits<float>::infinity();
     for (const Sample& row : rows) {
       for (const Sample& column : columns) {

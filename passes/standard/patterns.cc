@@ -96,8 +96,8 @@ Scaled Unscale(Value* value, std::vector<Node*>& nodes) {
 
 void Replace(Graph& graph, const std::vector<Node*>& nodes, OpSpec spec,
              std::vector<Value*> inputs) {
-  Node* const made =
-      graph.Insert(nodes[0], *nodes.back(), std::move(spec), std::move(inputs), {nodes[0]->outputs[0]});
+  Node* const made = graph.Insert(nodes[0], *nodes.back(), std::move(spec), std::move(inputs),
+                                  {nodes[0]->outputs[0]});
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) graph.TakeOver(made, *node);
 }
 

@@ -1,4 +1,5 @@
-// Small MobileNets that ONNX Runtime 1.26 quantized, with its results. `benchmarks/quantized_onnx.py
+// Small MobileNets that ONNX Runtime 1.26 quantized, with its results.
+// `benchmarks/quantized_onnx.py
 // --samples` writes them, and without that flag compares the speed of a whole one.
 
 #include <algorithm>

@@ -211,7 +211,10 @@ TEST(StandardTest, NonMaxSuppression) {
 }
 
 TEST(StandardTest, RoIAlignMaxTakesTheGreatestWeightedPixel) {
-  OpTester("RoIAlignMax").Arg("pooled_w", 2).Input("x", Counting({1, 1, 2, 3})).Input<float>("rois", {1, 5}, {0, 0, 0, 2, 1})
+  OpTester("RoIAlignMax")
+      .Arg("pooled_w", 2)
+      .Input("x", Counting({1, 1, 2, 3}))
+      .Input<float>("rois", {1, 5}, {0, 0, 0, 2, 1})
       .Expect<float>("y", {1, 1, 1, 2}, {1, 1.25});
 }
 
