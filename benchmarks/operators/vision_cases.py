@@ -133,4 +133,4 @@ def aten(g: Case, op: str, name: str) -> None:
     else:
         bags = g.rng.integers(0, rows, rows), np.arange(0, rows, 20)
         args = {"mode": 0, "sparse": 0, "scale_grad_by_freq": 0, "include_last_offset": 0}
-        g.op(op, x, *map(g.input, bags), results=4, operator=name, **args)
+        g.op(op, x, *map(g.input, bags), results=4, operator=name, padding_idx=-1, **args)

@@ -10,21 +10,17 @@
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
 
-int64_t RankOf(std::span<const float> scores, size_t position) {
+bool IsAmongBest(std::span<const float> scores, size_t position, int64_t k) {
   const hn::ScalableTag<float> d;
   const auto own = hn::Set(d, scores[position]);
-  const auto count = [&](std::span<const float> x, const auto& beats) HWY_ATTR {
-    size_t found = 0, i = 0;
-    for (; i + hn::Lanes(d) <= x.size(); i += hn::Lanes(d)) {
-      found += hn::CountTrue(d, beats(hn::LoadU(d, x.data() + i)));
-    }
-    const size_t rest = x.size() - i;
-    if (rest == 0) return found;
-    return found + hn::CountTrue(d, hn::And(hn::FirstN(d, rest), beats(LoadFirst(d, &x[i], rest))));
-  };
-  return static_cast<int64_t>(
-      count(scores.first(position), [&](auto v) HWY_ATTR { return hn::Ge(v, own); }) +
-      count(scores.subspan(position), [&](auto v) HWY_ATTR { return hn::Gt(v, own); }));
+  for (size_t i = 0; i < scores.size() && k > 0; i += hn::Lanes(d)) {
+    const size_t count = std::min(hn::Lanes(d), scores.size() - i);
+    const auto x = LoadFirst(d, &scores[i], count);
+    const auto earlier = hn::FirstN(d, std::clamp(position, i, i + count) - i);
+    const auto beats = hn::Or(hn::Gt(x, own), hn::And(earlier, hn::Eq(x, own)));
+    k -= static_cast<int64_t>(hn::CountTrue(d, hn::And(hn::FirstN(d, count), beats)));
+  }
+  return k > 0;
 }
 
 void PairWithComplements(std::span<const float> x, float* y) {
@@ -46,11 +42,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace doppio::kernels {
 
-HWY_EXPORT(RankOf);
+HWY_EXPORT(IsAmongBest);
 HWY_EXPORT(PairWithComplements);
 
-int64_t RankOf(std::span<const float> scores, size_t position) {
-  return HWY_DYNAMIC_DISPATCH(RankOf)(scores, position);
+bool IsAmongBest(std::span<const float> scores, size_t position, int64_t k) {
+  return HWY_DYNAMIC_DISPATCH(IsAmongBest)(scores, position, k);
 }
 void PairWithComplements(std::span<const float> x, float* y) {
   HWY_DYNAMIC_DISPATCH(PairWithComplements)(x, y);

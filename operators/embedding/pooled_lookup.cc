@@ -228,8 +228,45 @@ void PooledLookup::PoolAll(const OpContext& ctx, const State& state,
   });
 }
 
+// Rows of one value are added straight to their segments' sums, which costs less than making bags.
+void PooledLookup::AddScalars(const OpContext& ctx, State& state) const {
+  struct Total {
+    double sum, count;
+  };
+  const std::span<const int32_t> ids = ctx.Input<int32_t>(segment_ids);
+  const std::span<const float> table = ctx.Input<float>(0);
+  const float* const factors = weights >= 0 ? ctx.Input<float>(weights).data() : nullptr;
+  const int64_t bags = state.bags;
+  if (sorted) OffsetsOfSortedIds(ids, state.offsets.Resize(bags + 1));
+  const Scratch<Total> totals(bags);
+  std::ranges::fill(totals.span(), Total{0, 0});
+  const auto add = [=, to = totals.data()](const auto& row_at) {
+    for (int64_t i = 0; i < std::ssize(ids); ++i) {
+      Total& total = to[CheckedIndex(ids, i, bags)];
+      total.sum += table[row_at(i)] * (factors != nullptr ? factors[i] : 1);
+      total.count += 1;
+    }
+  };
+  if (indices < 0) {
+    add([](int64_t i) { return i; });
+  } else {
+    IntegerList(ctx.Input(indices)).Visit([&](auto list) {
+      add([=](int64_t i) { return CheckedIndex(list, i, std::ssize(table)); });
+    });
+  }
+  const int64_t stride = ctx.OutputShape(0).rank() > 1 ? ctx.OutputRowStride() : 1;
+  float* const y = ctx.Output<float>(0).data();
+  for (int64_t bag = 0; bag < bags; ++bag) {
+    const auto [sum, count] = totals.data()[bag];
+    y[bag * stride] = static_cast<float>(pool == Pool::kMean ? sum / std::max(count, 1.0) : sum);
+  }
+}
+
 void PooledLookup::Run(OpContext& ctx) const {
   State& state = ctx.State<State>();
+  if (segment_ids >= 0 && state.width == 1 && ctx.InputType(0).dtype == DType::kFloat) {
+    return AddScalars(ctx, state);
+  }
   Bind(ctx, state);
   const std::span<float> sums = ctx.Output<float>(0);
   if (sums.empty() || ctx.InputShape(0)[0] == 0) CheckIndices(ctx);

@@ -31,6 +31,13 @@ void WithRowCopier(const Tensor& tensor, int64_t width, std::byte* to, const F& 
   }
 }
 
+[[noreturn]] void RejectId(std::span<const int32_t> ids, size_t i) {
+  const int64_t previous = i > 0 ? ids[i - 1] : 0;
+  DOPPIO_CHECK(ids[i] == previous || ids[i] == previous + 1,
+               "segment ids must be in order and skip none, but ", ids[i], " follows ", previous);
+  Fail("segment ids must be in order, but ", ids[i], " comes before ", ids.back());
+}
+
 }  // namespace
 
 int64_t RowCount(const CallContext& ctx, int input) {
@@ -103,13 +110,12 @@ void OffsetsOfSortedIds(std::span<const int32_t> ids, std::span<int64_t> offsets
   DOPPIO_CHECK(ids.empty() || ids[0] == 0, "segment ids must start at 0, not at ", ids[0]);
   const int64_t segments = std::ssize(offsets) - 1;
   offsets[0] = 0;
-  for (int64_t i = 0, previous = 0; i < std::ssize(ids); ++i) {
-    const int64_t id = ids[i];
-    DOPPIO_CHECK(static_cast<uint64_t>(id - previous) <= 1,
-                 "segment ids must be in order and skip none, but ", id, " follows ", previous);
-    DOPPIO_CHECK(id < segments, "segment ids must be in order, but ", id, " comes before ",
-                 ids.back());
-    offsets[id + 1] = i + 1;
+  // Each id stores where its segment ends so far, so only a wrong one takes a branch.
+  uint32_t previous = 0;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    const auto id = static_cast<uint32_t>(ids[i]);
+    if (id - previous > 1 || id >= segments) RejectId(ids, i);
+    offsets[id + 1] = static_cast<int64_t>(i) + 1;
     previous = id;
   }
 }

@@ -4,7 +4,9 @@
 #include <cmath>
 
 #include "doppio/operator.h"
+#include "kernels/common/short_copy.h"
 #include "kernels/elementwise/arrays.h"
+#include "kernels/embedding/kernels.h"
 #include "kernels/evaluation/kernels.h"
 #include "operators/embedding/indices.h"
 #include "operators/embedding/rows.h"
@@ -35,10 +37,11 @@ struct Accuracy {
   void Run(OpContext& ctx) const {
     const std::span<const int32_t> labels = ctx.Input<int32_t>(1);
     const int64_t examples = std::ssize(labels), classes = ctx.InputShape(0)[1];
+    const std::span<const float> scores = ctx.Input<float>(0);
     int64_t right = 0;
     for (int64_t i = 0; i < examples; ++i) {
-      const std::span<const float> row = Range{i, i + 1}.Of(ctx.Input<float>(0), classes);
-      right += kernels::RankOf(row, CheckedIndex(labels, i, classes)) < top_k ? 1 : 0;
+      const std::span<const float> row = Range{i, i + 1}.Of(scores, classes);
+      right += kernels::IsAmongBest(row, CheckedIndex(labels, i, classes), top_k) ? 1 : 0;
     }
     ctx.Output<float>(0)[0] = static_cast<float>(right) / static_cast<float>(examples);
   }
@@ -125,22 +128,21 @@ struct DotProductWithPadding {
     const int64_t wide = ctx.InputShape(wider).ProductFrom(1);
     const int64_t narrow = ctx.InputShape(1 - wider).ProductFrom(1);
     const std::span<float> z = ctx.Output<float>(0);
-    ctx.ParallelFor(std::ssize(z), GrainForCopying(8 * wide + 16), [&](Range rows) {
-      const float* a = rows.Of(ctx.Input<float>(wider), wide).data();
-      const float* b = rows.Of(ctx.Input<float>(1 - wider), narrow).data();
-      for (float& result : rows.Of(z)) {
-        result = 0;
-        int64_t done = 0;
-        for (float dot = 0; narrow > 0 && done < (replicate ? wide : narrow); done += narrow) {
-          kernels::CompareRows(Distance::kDot, a + done, b, narrow, {&dot, 1});
-          result += dot;
+    if (wide == 0) return std::fill(z.begin(), z.end(), 0.0f);
+    const int64_t block = 4096 / wide + 1;
+    ctx.ParallelFor(std::ssize(z), GrainForBytes(12 * wide), [&](Range part) {
+      const Scratch<float> widened(std::min(block, part.size()) * wide);
+      kernels::FillWith(pad_value, widened.span());
+      for (int64_t first = part.begin; first < part.end; first += block) {
+        const Range rows{first, std::min(first + block, part.end)};
+        const float* from = rows.Of(ctx.Input<float>(1 - wider), narrow).data();
+        for (int64_t at = 0; at < rows.size() * wide; at += wide, from += narrow) {
+          for (int64_t i = 0; i < (replicate ? wide : narrow); i += narrow) {
+            ShortCopy(from, narrow * sizeof(float), widened.data() + at + i);
+          }
         }
-        if (float rest = 0; done < wide) {
-          ReduceFloats(Reduction::kSum, a + done, {1, wide - done, 1}, &rest);
-          result += rest * pad_value;
-        }
-        a += wide;
-        b += narrow;
+        kernels::CompareRows(Distance::kDot, rows.Of(ctx.Input<float>(wider), wide).data(),
+                             widened.data(), wide, rows.Of(z));
       }
     });
   }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "doppio/operator.h"
+#include "kernels/embedding/kernels.h"
 #include "operators/embedding/indices.h"
 #include "operators/embedding/rows.h"
 #include "operators/features/key_table.h"
@@ -125,11 +126,15 @@ struct SegmentOneHot {
     const std::span<float> y = ctx.Output<float>(0);
     ctx.ParallelFor(rows, GrainForBytes(4 * width + 64), [&](Range part) {
       std::ranges::fill(std::as_writable_bytes(part.Of(y, width)), std::byte{0});
-      for (int64_t row = part.begin; row < part.end; ++row) {
-        for (int64_t i = offsets.data()[row]; i < offsets.data()[row + 1]; ++i) {
-          y[row * width + CheckedIndex(indices, i, width)] = 1;
+      // With each index's row at hand, no branch depends on the lengths.
+      const int64_t first = offsets.data()[part.begin];
+      const Scratch<int32_t> row_of(offsets.data()[part.end] - first);
+      kernels::NumberElements(part.Of(ctx.Input<int32_t>(0)), true, row_of.span());
+      indices.Visit([&, to = part.Of(y, width).data()](auto list) {
+        for (int64_t i = first; const int32_t row : row_of.span()) {
+          to[row * width + CheckedIndex(list, i++, width)] = 1;
         }
-      }
+      });
     });
   }
 };

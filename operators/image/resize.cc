@@ -93,12 +93,20 @@ struct ResizeNearest : Resize {
     const DType dtype = ctx.InputType(0).dtype;
     const int64_t pixel = resizing.channels * static_cast<int64_t>(SizeOf(dtype));
     const int64_t row_bytes = width.output * pixel;
-    if (dtype == DType::kFloat && resizing.channels == 1 && height.doubles() && width.doubles() &&
-        depth.scale == 1) {
-      const std::span<const float> x = ctx.Input<float>(0);
-      ctx.ParallelFor(std::ssize(x) / width.input, GrainForBytes(3 * row_bytes), [&](Range part) {
-        kernels::DoubleRows(part.Of(x, width.input), width.input,
-                            part.Of(ctx.Output<float>(0), 4 * width.input).data());
+    // The input's row that an output image starts from.
+    const auto first_row = [&](int64_t image) {
+      return (image / depth.output * depth.input + Nearest(depth, image % depth.output)) *
+             height.input;
+    };
+    if (dtype == DType::kFloat && resizing.channels == 1 && height.doubles() && width.doubles()) {
+      ctx.ParallelFor(std::ssize(y) / row_bytes / 2, GrainForBytes(3 * row_bytes), [&](Range part) {
+        for (Range rows{part.begin}; rows.begin < part.end; rows.begin = rows.end) {
+          const int64_t image = rows.begin / height.input,
+                        from = first_row(image) + rows.begin % height.input;
+          rows.end = depth.scale == 1 ? part.end : std::min(part.end, (image + 1) * height.input);
+          kernels::DoubleRows(Range{from, from + rows.size()}.Of(ctx.Input<float>(0), width.input),
+                              width.input, rows.Of(ctx.Output<float>(0), 4 * width.input).data());
+        }
       });
       return;
     }
@@ -108,10 +116,7 @@ struct ResizeNearest : Resize {
     ctx.ParallelFor(std::ssize(y) / row_bytes, GrainForBytes(2 * row_bytes), [&](Range part) {
       int64_t previous = -1, image = part.begin / height.output, h = part.begin % height.output;
       for (int64_t row = part.begin, first = 0; row < part.end; ++row) {
-        if (h == 0 || row == part.begin) {
-          first = (image / depth.output * depth.input + Nearest(depth, image % depth.output)) *
-                  height.input;
-        }
+        if (h == 0 || row == part.begin) first = first_row(image);
         const int64_t source = first + Nearest(height, h);
         const std::byte* from = ctx.Input(0).bytes().data() + source * width.input * pixel;
         std::byte* to = y.data() + row * row_bytes;

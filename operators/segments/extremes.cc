@@ -1,6 +1,7 @@
 // Operators that find the greatest values of each segment.
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "doppio/operator.h"
@@ -42,8 +43,20 @@ struct SummarizeSegments {
         std::fill_n(y, width, 0.0f);
         continue;
       }
-      reduce(reinterpret_cast<const std::byte*>(x + (offsets[i] - offsets[0]) * width),
-             {1, rows, width}, width, reinterpret_cast<std::byte*>(y));
+      const float* const values = x + (offsets[i] - offsets[0]) * width;
+      if (width == 1 && rows <= 32) {  // Too few for a call to pay.
+        float sum = values[0], greatest = values[0];
+        bool has_nan = std::isnan(sum);
+        for (int64_t k = 1; k < rows; ++k) {
+          sum += values[k];
+          greatest = std::max(greatest, values[k]);
+          has_nan |= std::isnan(values[k]);
+        }
+        *y = reduction == Reduction::kSum || has_nan ? sum : greatest;
+        continue;
+      }
+      reduce(reinterpret_cast<const std::byte*>(values), {1, rows, width}, width,
+             reinterpret_cast<std::byte*>(y));
     }
   }
 
@@ -55,7 +68,9 @@ struct SummarizeSegments {
     const Scratch<float> exps((offsets.back() - offsets[0]) * width), sums(std::ssize(y));
     float* next = exps.data();
     for (size_t i = 0; i + 1 < offsets.size(); ++i) {
-      for (int64_t row = offsets[i]; row < offsets[i + 1]; ++row, next += width) {
+      const int64_t rows = offsets[i + 1] - offsets[i];
+      if (width == 1) next = std::fill_n(next, rows, y[i]);
+      for (int64_t row = 0; width > 1 && row < rows; ++row, next += width) {
         ShortCopy(y.data() + i * width, width * sizeof(float), next);
       }
     }

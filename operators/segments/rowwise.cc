@@ -186,19 +186,21 @@ struct SparseLengthsSumSparseLookup {
     CheckLengths(IntegerList(ctx.Input(1)), count, "indices");
     const int32_t* const row_of = ctx.Input<int32_t>(2).data();
     const Scratch<int64_t> kept(count);
-    IntegerList(ctx.Input(0)).Visit([&]<class T>(std::span<const T> indices) {
+    IntegerList(ctx.Input(0)).Visit([&, limit, row_of]<class T>(std::span<const T> indices) {
+      const Scratch<T> rows(count);
       int32_t* lengths = MakeVector<int32_t>(ctx, 1, bags).data();
       int64_t i = 0, size = 0;
       for (const int32_t length : ctx.Input<int32_t>(1)) {
         const int64_t first = size;
         for (const int64_t end = i + length; i < end; ++i) {
+          const int32_t row = row_of[CheckedIndex(indices, i, limit)];
+          rows.data()[size] = row;
           kept.data()[size] = i;
-          size += row_of[CheckedIndex(indices, i, limit)] != -1 ? 1 : 0;
+          size += row != -1 ? 1 : 0;
         }
         *lengths++ = static_cast<int32_t>(size - first);
       }
-      std::ranges::transform(kept.span().first(size), MakeVector<T>(ctx, 0, size).begin(),
-                             [&](int64_t at) { return row_of[indices[at]]; });
+      std::copy_n(rows.data(), size, MakeVector<T>(ctx, 0, size).begin());
       if (weighted) MakeOutputOfRows(ctx, 3, kept.span().first(size), 2);
     });
   }

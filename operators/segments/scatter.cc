@@ -66,12 +66,18 @@ struct ScatterWeightedSum {
   template <class T>
   static void Update(const OpContext& ctx, std::span<const int64_t> rows) {
     using enum kernels::ElementFunction;
+    constexpr int64_t kLeastVectorWidth = 8;
     const int64_t width = ctx.InputShape(0).ProductFrom(1);
     T* const y = ctx.Output<T>(0).data();
     if (const float weight = ctx.Input<float>(1)[0]; weight != 1) {
       const kernels::ElementKernel scale = kernels::FindArithmetic(kScale, DTypeOf<T>());
       for (const int64_t row : rows) {
-        scale(y + row * width, nullptr, nullptr, y + row * width, width, {weight});
+        T* const values = y + row * width;
+        if (width >= kLeastVectorWidth) {
+          scale(values, nullptr, nullptr, values, width, {weight});
+        } else {
+          for (int64_t i = 0; i < width; ++i) values[i] *= weight;
+        }
       }
     }
     const kernels::ElementKernel add = kernels::FindArithmetic(kAddWeighted, DType::kFloat);
@@ -80,7 +86,7 @@ struct ScatterWeightedSum {
       const float weight = ctx.Input<float>(input + 1)[0];
       for (const int64_t row : rows) {
         T* const sum = y + row * width;
-        if (DTypeOf<T>() == DType::kFloat && width >= 8) {
+        if (DTypeOf<T>() == DType::kFloat && width >= kLeastVectorWidth) {
           add(sum, x, &weight, sum, width, {});
         } else {
           for (int64_t i = 0; i < width; ++i) sum[i] += x[i] * weight;

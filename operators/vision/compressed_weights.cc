@@ -1,7 +1,9 @@
 // Operators that unpack the compressed weights of mobile nets.
 
 #include <algorithm>
+#include <limits>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "doppio/operator.h"
@@ -64,8 +66,16 @@ struct QuantDecode {
         const std::span<const T> codes = ctx.Input<T>(i + 1);
         float* const y = ctx.Output<float>(i).data();
         ctx.ParallelFor(std::ssize(codes), GrainForBytes(32), [=](Range part) {
-          for (int64_t k = part.begin; k < part.end; ++k)
-            y[k] = book[CheckedIndex(codes, k, std::ssize(book))];
+          const float* const values = book.data();
+          const int64_t limit = std::ssize(book);
+          const bool has_all = std::is_unsigned_v<T> && limit > std::numeric_limits<T>::max();
+          if (has_all) {
+            std::ranges::transform(part.Of(codes), y + part.begin,
+                                   [values](T code) { return values[code]; });
+          } else {
+            for (int64_t k = part.begin; k < part.end; ++k)
+              y[k] = values[CheckedIndex(codes, k, limit)];
+          }
         });
       });
     }
