@@ -5,6 +5,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "core/base/error_kind.h"
 #include "core/base/position.h"
 #include "core/graph/expansion.h"
 #include "core/graph/unneeded.h"
@@ -290,8 +291,8 @@ std::vector<LoadedOp> LoadOperators(NetSpec& spec, const Graph::Options& options
 
 void LoadInsertedNode(Node& node) {
   const Schema* const schema = FindSchema(node.spec.type);
-  DOPPIO_CHECK(schema != nullptr, "a rewrite needs the operator ", Quoted(node.spec.type),
-               ", which this build lacks");
+  DOPPIO_CHECK_AS(kUnsupported, schema != nullptr, "a rewrite needs the operator ",
+                  Quoted(node.spec.type), ", which this build lacks");
   LoadedOp loaded;
   loaded.node = std::move(node);
   Loader(loaded, *schema, false).Instantiate();

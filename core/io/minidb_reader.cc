@@ -2,6 +2,7 @@
 #include <charconv>
 #include <utility>
 
+#include "core/base/error_kind.h"
 #include "core/cpu/float_mode.h"
 #include "core/io/file.h"
 #include "core/io/minidb.h"
@@ -271,6 +272,10 @@ BlobMap ParseMinidb(const Input& input, const ReadOptions& options) {
 
 }  // namespace io
 
-BlobMap ParseMinidb(std::string_view content) { return io::ParseMinidb(io::Input(content), {}); }
+BlobMap ParseMinidb(std::string_view content) try {
+  return io::ParseMinidb(io::Input(content), {});
+} catch (...) {
+  RethrowAs(ErrorKind::kInvalidModel);
+}
 
 }  // namespace doppio

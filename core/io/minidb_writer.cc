@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 
+#include "core/base/error_kind.h"
 #include "core/cpu/float_mode.h"
 #include "core/io/file.h"
 #include "core/io/minidb.h"
@@ -155,7 +156,7 @@ class MinidbWriter {
 }  // namespace
 
 void WriteMinidb(const std::string& path, const BlobMap& blobs,
-                 const std::function<MinidbLayout(const std::string& name)>& layout) {
+                 const std::function<MinidbLayout(const std::string& name)>& layout) try {
   const cpu::FloatMode float_mode;
   DOPPIO_CHECK(!blobs.empty(), path, ": a minidb must hold at least one blob");
   MinidbWriter writer(path, std::ssize(blobs));
@@ -166,6 +167,8 @@ void WriteMinidb(const std::string& path, const BlobMap& blobs,
                [&] { writer.Write(name, entry.second, layout ? layout(name) : MinidbLayout()); });
   }
   writer.Commit();
+} catch (...) {
+  RethrowAs(ErrorKind::kUnsupported);
 }
 
 }  // namespace doppio

@@ -1,5 +1,6 @@
 #include "doppio/net_file.h"
 
+#include "core/base/error_kind.h"
 #include "core/cpu/float_mode.h"
 #include "core/io/conversion.h"
 #include "core/io/file.h"
@@ -31,8 +32,10 @@ NetSpec ReadNet(const std::string& path) {
   return io::ParseFile(path, [&](const io::Input& file) { return io::ParseNet(file, path); });
 }
 
-NetSpec ParseNet(std::string_view content, const std::string& source) {
+NetSpec ParseNet(std::string_view content, const std::string& source) try {
   return io::ParseNet(io::Input(content), source);
+} catch (...) {
+  RethrowAs(ErrorKind::kInvalidModel);
 }
 
 }  // namespace doppio

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "core/base/error_kind.h"
 #include "core/cpu/float_mode.h"
 #include "core/io/file.h"
 #include "core/io/signatures.h"
@@ -110,8 +111,10 @@ BlobMap ParseSafetensors(Input content, const ReadOptions& options, Metadata* me
 
 }  // namespace io
 
-BlobMap ParseSafetensors(std::string_view content) {
+BlobMap ParseSafetensors(std::string_view content) try {
   return io::ParseSafetensors(io::Input(content), {});
+} catch (...) {
+  RethrowAs(ErrorKind::kInvalidModel);
 }
 
 bool HasChecksums(const std::string& path) {
@@ -122,9 +125,11 @@ bool HasChecksums(const std::string& path) {
   });
 }
 
-void WriteSafetensors(const std::string& path, const BlobMap& blobs) {
+void WriteSafetensors(const std::string& path, const BlobMap& blobs) try {
   const cpu::FloatMode float_mode;
   io::WriteSafetensors(path, blobs, {});
+} catch (...) {
+  RethrowAs(ErrorKind::kUnsupported);
 }
 
 void io::WriteSafetensors(const std::string& path, const BlobMap& blobs, const Metadata& metadata) {

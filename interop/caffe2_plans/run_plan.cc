@@ -4,6 +4,7 @@
 #include <system_error>
 #include <thread>
 
+#include "core/base/error_kind.h"
 #include "core/executor/call.h"
 #include "doppio/model_file.h"
 #include "interop/caffe2_plans/plan_steps.h"
@@ -55,14 +56,15 @@ class PlanRunner {
     std::vector<std::thread> threads;
     const int64_t total = thread_count_.fetch_add(count) + count;
     Attempt([&] {
-      DOPPIO_CHECK(total <= internal::kMaxPlanThreads, "the plan needs ", total,
-                   " threads at once, but at most ", internal::kMaxPlanThreads, " are allowed");
+      DOPPIO_CHECK_AS(kInvalidModel, total <= internal::kMaxPlanThreads, "the plan needs ", total,
+                      " threads at once, but at most ", internal::kMaxPlanThreads, " are allowed");
       try {
         for (size_t i = 0; std::cmp_less(i, count); ++i) {
           threads.emplace_back([this, &other, i] { Attempt([&] { other(i); }); });
         }
       } catch (const std::system_error& error) {
-        Fail("cannot start a thread for a step of the plan: ", error.what());
+        FailAs(ErrorKind::kOutOfResources,
+               "cannot start a thread for a step of the plan: ", error.what());
       }
       own();
     });
@@ -141,9 +143,9 @@ class PlanRunner {
     const Blob* blob = place.workspace->FindBlob(*step.stop_blob);
     if (blob == nullptr || blob->empty()) return false;
     const Tensor& flag = blob->tensor();
-    DOPPIO_CHECK(flag.dtype() == DType::kBool && flag.size() == 1, step.description,
-                 ": its should_stop_blob ", Quoted(*step.stop_blob), " must be one bool but holds ",
-                 blob->Describe());
+    DOPPIO_CHECK_AS(kInvalidModel, flag.dtype() == DType::kBool && flag.size() == 1,
+                    step.description, ": its should_stop_blob ", Quoted(*step.stop_blob),
+                    " must be one bool but holds ", blob->Describe());
     return flag.values<bool>()[0];
   }
 

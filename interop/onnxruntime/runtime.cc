@@ -1,5 +1,6 @@
 #include "interop/onnxruntime/runtime.h"
 
+#include "core/base/error_kind.h"
 #include "core/platform/platform.h"
 #include "interop/onnx/messages.h"
 
@@ -90,8 +91,8 @@ Tensor Adopt(ValuePointer value, const Quantization& quantization) {
   Check(api.GetTensorElementType(info, &element));
   Check(api.GetDimensionsCount(info, &rank));
   TensorType type{onnx::ToDType(element), {}, quantization};
-  DOPPIO_CHECK(type.dtype != DType::kUndefined, "tensors of ", onnx::ElementTypeName(element),
-               " are not supported");
+  DOPPIO_CHECK_AS(kUnsupported, type.dtype != DType::kUndefined, "tensors of ",
+                  onnx::ElementTypeName(element), " are not supported");
   for (size_t axis = 0; axis < rank; ++axis) type.shape.Append(0);
   Check(api.GetDimensions(info, &type.shape[0], rank));
   void* data = nullptr;

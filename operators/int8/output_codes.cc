@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/base/error_kind.h"
+
 namespace doppio {
 namespace {
 
@@ -52,8 +54,8 @@ void OutputCodes::Configure(const Setup& setup, bool can_write_floats) {
                "Y_scale must be positive and finite but is ", *scale);
   DOPPIO_CHECK(!zero_point || (*zero_point >= 0 && *zero_point <= 255),
                "Y_zero_point must be between 0 and 255 but is ", *zero_point);
-  DOPPIO_CHECK(!dequantize_output || can_write_floats,
-               "dequantize_output is not supported: add an Int8Dequantize");
+  DOPPIO_CHECK_AS(kUnsupported, !dequantize_output || can_write_floats,
+                  "dequantize_output is not supported: add an Int8Dequantize");
   if (dequantize_output && relu) bounds.low = 0;
   DOPPIO_CHECK(activation_precision == 8, "activation_precision must be 8 but is ",
                activation_precision);
@@ -61,8 +63,9 @@ void OutputCodes::Configure(const Setup& setup, bool can_write_floats) {
 }
 
 void OutputCodes::RequireRangeUnderDnnlowp() const {
-  DOPPIO_CHECK(!dnnlowp || (scale && zero_point), "Y_scale and Y_zero_point are needed: DNNLOWP's ",
-               "choice of a range from each result is not supported");
+  DOPPIO_CHECK_AS(kUnsupported, !dnnlowp || (scale && zero_point),
+                  "Y_scale and Y_zero_point are needed: DNNLOWP's ",
+                  "choice of a range from each result is not supported");
 }
 
 Quantization OutputCodes::Computed() const {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <mutex>
+#include <new>
 #include <set>
 
 #include "core/registry/passes.h"
@@ -97,8 +98,12 @@ struct Onnxifi {
       call();
     } catch (const Cancelled&) {
       throw;
+    } catch (const std::bad_alloc&) {
+      throw;
     } catch (const std::exception& error) {
-      Fail("the backend ", Quoted(backend_name), " failed on ", title, ": ", error.what());
+      const auto* const own = dynamic_cast<const Error*>(&error);
+      FailAs(own != nullptr ? own->kind() : ErrorKind::kOther, "the backend ", Quoted(backend_name),
+             " failed on ", title, ": ", error.what());
     }
   }
 
