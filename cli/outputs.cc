@@ -36,7 +36,7 @@ void CheckOutputs(const Command& command, Operands operands) {
       taken.push_back({Text("--", flag), item.substr(equals + 1)});  // Without any NAME=.
     }
   }
-  for (const char* flag : {"output", "trace", "junit"}) {
+  for (const char* flag : {"output", "trace", "junit", "html"}) {
     if (!FlagValue(flag).empty()) outputs.push_back({Text("--", flag), FlagValue(flag)});
   }
   for (const NamedFile& output : outputs) {

@@ -1,121 +1,131 @@
-#include <algorithm>
+#include <charconv>
 #include <optional>
 
 #include "cli/model_flags.h"
 #include "cli/report.h"
-#include "cli/timing.h"
+#include "cli/samples.h"
 #include "core/platform/platform.h"
 #include "doppio/model_file.h"
 #include "doppio/quantizer.h"
 #include "doppio/tensor_file.h"
 
 DEFINE_string(samples, "",
-              "Safetensors files to calibrate on, each with the inputs of one request.");
+              "The requests to calibrate on: safetensors files, .npy files, NAME=FILE.npy, or "
+              "folders of such files.");
 DEFINE_string(validation, "",
-              "Files like the samples, on which the outputs' errors are measured. By default the "
+              "Requests like the samples, on which the outputs are compared. By default the "
               "samples themselves.");
-DEFINE_string(skip, "", "Operators that stay in float, each by its name or its first output's.");
+DEFINE_string(labels, "", "The tensor in each of those requests that holds its true classes.");
+DEFINE_string(skip, "",
+              "Operators that stay in float, each by its name, its first output's or its type.");
+DEFINE_string(calibration, "robust", "How ranges are chosen: robust, or minmax.");
 DEFINE_int32(embedding_bits, 8, "The bits for each value of an embedding table: 8, 4 or 2.");
+DEFINE_string(table_bits, "", "The bits of single tables, each as TABLE=BITS.");
+DEFINE_double(
+    max_error, doppio::kDefaultMaxError,
+    "The budget for each output's RMS error over its standard deviation. The most harmful "
+    "layers stay in float. If it is given, tables get as few bits as it allows.");
+DEFINE_bool(even_if_slower, false, "Also quantize layers that are not expected to get faster.");
+DEFINE_string(html, "", "Write the report to this file too, as a page with charts.");
+DEFINE_double(fail_above, 0, "If given, fail when an output's error is above this.");
+DEFINE_double(min_agreement, 0, "Fail when an output's top-1 agreement is below this share.");
+DEFINE_double(max_metric_drop, 0,
+              "If given, fail when the accuracy or the AUC on --labels drops by more points.");
 
 namespace doppio::tools {
 namespace {
 
-// Each model is timed for about this many runs, but no longer than this.
-constexpr double kRunsToTime = 100, kMostSecondsToTime = 0.3;
-constexpr size_t kLayersShown = 5;
-
-struct Figures {
-  double float_us, quantized_us;
-  std::vector<Deviation> outputs;
-};
-
-std::vector<TensorMap> ReadSamples(const std::string& list) {
-  std::vector<TensorMap> samples;
-  for (const std::string& path : SplitList(list)) samples.push_back(ReadTensors(path));
-  return samples;
-}
-
-double MedianMicroseconds(const Predictor& predictor, const TensorMap& inputs) {
-  Workspace workspace = FedWorkspace(predictor, inputs);
-  const auto run = [&] { predictor.Run(workspace); };
-  const double estimate = Measure(0, run).median_us / 1e6;
-  return Measure(std::min(kRunsToTime * estimate, kMostSecondsToTime), run).median_us;
-}
-
-Json JsonDeviation(const Deviation& d) {
-  return {{"name", d.name},
-          {"cosine", Rounded(d.cosine, 8)},
-          {"relative_error", Rounded(d.relative, 8)},
-          {"largest_error", Rounded(d.largest, 12)}};
-}
-
-void PrintJsonReport(const QuantizedModel& result, const Figures& figures) {
-  PrintJson({{"bytes_before", result.bytes_before},
-             {"bytes_after", result.bytes_after},
-             {"median_us_before", Rounded(figures.float_us, 4)},
-             {"median_us_after", Rounded(figures.quantized_us, 4)},
-             {"outputs", JsonList(figures.outputs, JsonDeviation)},
-             {"layers", JsonList(result.layers, JsonDeviation)}});
-}
-
-void PrintDeviations(std::string_view title, std::span<const Deviation> deviations) {
-  Print(Text("\n", title, "\n"));
-  for (const Deviation& d : deviations) {
-    Print(Text("  ", Padded(d.name, 32), "cosine ", Rounded(d.cosine, 6), ", relative error ",
-               Rounded(d.relative, 4), ", largest error ", Rounded(d.largest, 6), "\n"));
+QuantizerOptions OptionsFromFlags() {
+  DOPPIO_CHECK(FLAGS_calibration == "robust" || FLAGS_calibration == "minmax",
+               "--calibration must be robust or minmax, not ", Quoted(FLAGS_calibration));
+  QuantizerOptions options{
+      .embedding_bits = FLAGS_embedding_bits,
+      .skip = SplitList(FLAGS_skip),
+      .calibration = FLAGS_calibration == "robust" ? Calibration::kRobust : Calibration::kMinMax,
+      .even_if_slower = FLAGS_even_if_slower};
+  if (IsSet("max_error")) options.max_error = FLAGS_max_error;
+  for (const std::string& item : SplitList(FLAGS_table_bits)) {
+    const size_t equals = item.rfind('=');
+    const char* const end = item.data() + item.size();
+    int bits = 0;
+    DOPPIO_CHECK(equals != std::string::npos &&
+                     std::from_chars(item.data() + equals + 1, end, bits).ptr == end,
+                 "expected --table_bits=TABLE=BITS but got ", Quoted(item));
+    options.table_bits[item.substr(0, equals)] = bits;
   }
+  return options;
 }
 
-void PrintReport(const QuantizedModel& result, const Figures& figures) {
-  const double shrinkage = static_cast<double>(std::max<int64_t>(result.bytes_before, 1)) /
-                           static_cast<double>(std::max<int64_t>(result.bytes_after, 1));
-  Print(Text("layers   ", result.layers.size(), " quantized\n"));
-  Print(Text("weights  ", result.bytes_before, " -> ", result.bytes_after, " bytes, ",
-             Rounded(shrinkage, 2), "x smaller\n"));
-  Print(Text("time     ", Rounded(figures.float_us, 2), " -> ", Rounded(figures.quantized_us, 2),
-             " us, ", Rounded(figures.float_us / figures.quantized_us, 2), "x as fast\n"));
-  PrintDeviations(FLAGS_validation.empty() ? "Outputs, on the samples (see --validation):"
-                                           : "Outputs, on the validation inputs:",
-                  figures.outputs);
-  if (result.layers.empty()) return;
-  PrintDeviations("The layers that lose most on their own (see --skip):",
-                  std::span(result.layers).first(std::min(kLayersShown, result.layers.size())));
+// The thresholds that the report misses.
+std::vector<std::string> Misses(const QuantizationReport& report) {
+  std::vector<std::string> misses;
+  for (const OutputReport& output : report.outputs) {
+    const Deviation& deviation = output.deviation;
+    const std::string name = Quoted(deviation.name);
+    if ((IsSet("fail_above") || IsSet("min_agreement")) && deviation.other_shapes > 0) {
+      misses.push_back(Text(name, " has another shape in ", deviation.other_shapes, " requests"));
+    }
+    if (IsSet("fail_above") && !(deviation.error <= FLAGS_fail_above)) {
+      misses.push_back(Text("the error of ", name, ", ", Rounded(deviation.error, 6),
+                            ", is above --fail_above"));
+    }
+    if (!(output.agreement >= FLAGS_min_agreement)) {
+      misses.push_back(Text("the agreement of ", name, ", ", Rounded(output.agreement, 6),
+                            ", is below --min_agreement"));
+    }
+  }
+  const double drop = report.metric ? 100 * (report.metric->before - report.metric->after) : 0;
+  if (IsSet("max_metric_drop") && !(drop <= FLAGS_max_metric_drop)) {
+    misses.push_back(
+        Text("the metric drops by ", Rounded(drop, 3), " points, more than --max_metric_drop"));
+  }
+  return misses;
+}
+
+auto Showing(const char* label, std::optional<Progress>& progress) {
+  return [label, &progress](size_t done, size_t total) {
+    if (done == 1) progress.emplace(label, total);
+    progress->Advance();
+  };
 }
 
 int Quantize(Operands operands) {
-  const std::vector<TensorMap> samples = ReadSamples(FLAGS_samples);
-  const std::vector<TensorMap> validation = ReadSamples(FLAGS_validation);
-  DOPPIO_CHECK(!samples.empty(), "give at least one file of inputs with --samples");
+  DOPPIO_CHECK(!FLAGS_samples.empty(), "give at least one request with --samples");
+  DOPPIO_CHECK(!IsSet("max_metric_drop") || IsSet("labels"), "--max_metric_drop needs --labels");
   const FileFormat net_format = FormatOfPath(operands[1]);
   DOPPIO_CHECK(net_format == FileFormat::kText || net_format == FileFormat::kBinary,
                "expected a name that ends in .pbtxt or .pb but got ", Quoted(operands[1]));
   const FileFormat weights_format = TensorFormatOfPath(operands[2]);
+  QuantizerOptions options = OptionsFromFlags();
   ModelFile file = ReadModelFile(operands[0]);
-  for (const auto& [name, tensor] : samples.front()) file.inputs.push_back(name);
+  std::vector<TensorMap> samples = ReadSamples(FLAGS_samples, file.net);
+  std::vector<TensorMap> validation = ReadSamples(FLAGS_validation, file.net);
+  for (const auto& [name, tensor] : samples.at(0)) {
+    if (!name.empty() && name != FLAGS_labels) file.inputs.push_back(name);
+  }
   const Job job = JobFromFlags(std::move(file));
+  NameSamples(samples, job.model, job.options);
+  NameSamples(validation, job.model, job.options);
 
   std::optional<Progress> progress;
-  const QuantizedModel result = QuantizeModel(job.model, samples,
-                                              {.embedding_bits = FLAGS_embedding_bits,
-                                               .skip = SplitList(FLAGS_skip),
-                                               .outputs = job.options.outputs,
-                                               .workspace = job.options.workspace,
-                                               .progress = [&](size_t /*done*/, size_t total) {
-                                                 if (!progress)
-                                                   progress.emplace("quantizing", total);
-                                                 progress->Advance();
-                                               }});
+  options.outputs = job.options.outputs;
+  options.workspace = job.options.workspace;
+  options.progress = Showing("quantizing", progress);
+  const QuantizedModel result = QuantizeModel(job.model, samples, options);
+  const QuantizationReport report = ReportQuantization(
+      job.model, result, validation.empty() ? samples : validation,
+      {FLAGS_labels, !validation.empty(), options.workspace, Showing("comparing", progress)});
   progress.reset();
 
-  const Predictor before(job.model, job.options), after(result.model, job.options);
-  const Figures figures{MedianMicroseconds(before, samples.front()),
-                        MedianMicroseconds(after, samples.front()),
-                        CompareOutputs(before, after, validation.empty() ? samples : validation)};
+  const std::vector<std::string> misses = Misses(report);
   platform::WriteAllOrNone([&] {
+    if (!FLAGS_html.empty()) platform::WriteText(FLAGS_html, report.ToHtml());
+    if (!misses.empty()) return;
     WriteBlobs(operands[2], result.model.weights, weights_format);
     WriteNet(operands[1], result.model.net, net_format);
   });
-  (FLAGS_json ? PrintJsonReport : PrintReport)(result, figures);
+  Print(FLAGS_json ? report.ToJson() : report.ToText());
+  DOPPIO_CHECK(misses.empty(), "the quantized model is not written: ", Join(misses, "; "));
   return 0;
 }
 
@@ -123,12 +133,32 @@ const bool kRegistered = Register({
     .name = "quantize",
     .operands = "NET NEW_NET NEW_WEIGHTS",
     .summary = "Turns a float model into an 8-bit one, and reports what that gains and loses.",
-    .details = "Conv and FC become Int8 operators with per-channel weights, and embedding tables "
-               "become fused rows. The new weights are a safetensors file.",
+    .details =
+        "Convolutions, matrix products and recurrent layers get 8-bit weights wherever that "
+        "pays and keeps the accuracy, and embedding tables become fused rows. If a threshold "
+        "is missed, the exit status is 1 and only the report is written.",
     .example = "doppio quantize net.pb int8.pbtxt int8.safetensors --init_net=init.pb "
-               "--samples=a.safetensors,b.safetensors",
-    .flags = {"init_net", "weights...", "partial_weights", "samples...", "validation...", "skip...",
-              "embedding_bits", "fetch...", "threads", "seed", "json"},
+               "--samples=calibration/ --validation=held_out/ --html=report.html --fail_above=0.05",
+    .flags = {"init_net",
+              "weights...",
+              "partial_weights",
+              "samples...",
+              "validation...",
+              "labels",
+              "skip...",
+              "calibration",
+              "embedding_bits",
+              "table_bits...",
+              "max_error",
+              "even_if_slower",
+              "html",
+              "fail_above",
+              "min_agreement",
+              "max_metric_drop",
+              "fetch...",
+              "threads",
+              "seed",
+              "json"},
     .run = Quantize,
 });
 

@@ -44,23 +44,26 @@ std::optional<traits::Affine> AffineByChannel(const Node* node, const Value* x,
     return traits::Affine{std::vector(channels, affine->scale[0]),
                           std::vector(channels, affine->shift[0])};
   }
-  const bool along_channels = *affine->axis == map.axis || *affine->axis == map.axis - map.rank;
+  const bool along_channels =
+      *affine->axis == map.axis || (map.axis >= 0 && *affine->axis == map.axis - map.rank);
   return along_channels && std::ssize(affine->scale) == map.channels ? affine : std::nullopt;
 }
 
-bool AbsorbAffineReaders(Graph& graph, Node* node, const KnownMap& map, traits::Affine& affine) {
-  for (bool any = false;; any = true) {
-    Node* const reader = graph.SoleReader(node->outputs[0]);
+std::vector<Node*> AbsorbAffineReaders(Graph& graph, Node* node, const KnownMap& map,
+                                       traits::Affine& affine) {
+  std::vector<Node*> absorbed;
+  while (Node* const reader = graph.SoleReader(node->outputs[0])) {
     std::optional<traits::Affine> next = AffineByChannel(reader, node->outputs[0], map);
-    if (!next) return any;
+    if (!next) break;
     for (size_t c = 0; c < next->scale.size(); ++c) {
       next->shift[c] += affine.shift[c] * next->scale[c];
       next->scale[c] *= affine.scale[c];
     }
-    if (!HasFiniteScales(*next)) return any;
+    if (!HasFiniteScales(*next)) break;
     affine = std::move(*next);
-    graph.AbsorbReader(node, reader);
+    graph.AbsorbReader(node, absorbed.emplace_back(reader));
   }
+  return absorbed;
 }
 
 // The operator scales its weights as it packs them, which saves a copy of them.
@@ -77,9 +80,8 @@ void FoldAffineIntoWeights(Graph& graph) {
       if (bias.size() != channels || node->inputs[kBias]->tensor()->rank() != 1) continue;
       std::ranges::copy(bias, affine.shift.begin());
     }
-    if (!AbsorbAffineReaders(graph, node, {layer->rank, layer->axis, layer->channels}, affine)) {
-      continue;
-    }
+    const KnownMap map{layer->rank, layer->axis, layer->channels};
+    if (AbsorbAffineReaders(graph, node, map, affine).empty()) continue;
     *layer->scale = std::move(affine.scale);
     graph.SetInputs(
         node, {node->inputs[0], node->inputs[1], AddVector(graph, *node, "/bias", affine.shift)});

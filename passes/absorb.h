@@ -14,7 +14,8 @@ namespace doppio {
 
 // A float feature map whose rank and channels are known from constants.
 struct KnownMap {
-  int rank = 0, axis = 0;  // The axis is that of the channels.
+  int rank = 0;
+  int axis = 0;  // Of the channels. If it is -1, for the last, the rank is only a lower bound.
   int64_t channels = 0;
 };
 
@@ -24,8 +25,9 @@ std::optional<traits::Affine> AffineByChannel(const Node* node, const Value* x,
                                               const KnownMap& map);
 
 // Has `node`, whose first output is `map` and which ends in `affine`, absorb the chain of affine
-// operators after it, and composes them into `affine`. Returns whether there were any.
-bool AbsorbAffineReaders(Graph& graph, Node* node, const KnownMap& map, traits::Affine& affine);
+// operators after it, and composes them into `affine`. Returns them.
+std::vector<Node*> AbsorbAffineReaders(Graph& graph, Node* node, const KnownMap& map,
+                                       traits::Affine& affine);
 
 // The pass that folds affine operators into those that state ScalesChannels.
 void FoldAffineIntoWeights(Graph& graph);

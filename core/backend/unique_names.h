@@ -19,6 +19,9 @@ class UniqueNames {
     return name;
   }
 
+  // Take will not give this name.
+  void Reserve(const std::string& name) { repeats_.emplace(name, 0); }
+
  private:
   std::unordered_map<std::string, int> repeats_;
 };

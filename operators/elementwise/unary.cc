@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "doppio/traits.h"
+#include "operators/common/int8_traits.h"
 #include "operators/elementwise/formula.h"
 
 namespace doppio::elementwise {
@@ -87,6 +88,7 @@ DOPPIO_ELEMENTWISE(ReluN, Unary{kClamp, 6})
 DOPPIO_ELEMENTWISE(LeakyRelu, Unary{kLeakyRelu, 0.01f})
     .Doc("Gives alpha * x where x is negative, and x elsewhere.")
     .Arg("alpha", &Unary::alpha, "The slope below 0.")
+    .States([](const Unary&) { return traits::Int8Form{"Int8LeakyRelu", /*computes=*/true}; })
     .With(OneInput(kFloat));
 
 DOPPIO_ELEMENTWISE(ThresholdedRelu, Unary{kThresholdedRelu, 1})

@@ -1,5 +1,6 @@
 // The declarations of the pooled lookups, which differ in their tables, bags and weights.
 
+#include "operators/common/int8_traits.h"
 #include "operators/embedding/pooled_lookup.h"
 
 namespace doppio {
@@ -67,6 +68,9 @@ bool DeclareLookup(const char* name, Source source, Pool pool, Weights weighting
       .Traits(kStridedOutput | kFlushesSubnormals)
       .IgnoredArg("length1");
   DeclareTable(op, source);
+  if (source == Source::kPlain) {
+    op.States([](const PooledLookup&) { return traits::LooksUpRows{.pools = true}; });
+  }
   if (weighting == Weights::kPerIndex) {
     op.Input("weights", types::kFloat, "A factor for each row added.")
         .IgnoredArg("grad_on_weights");

@@ -6,6 +6,7 @@
 #include "kernels/common/stores.h"
 #include "kernels/image/kernels.h"
 #include "kernels/pool/pool_kernels.h"
+#include "operators/common/int8_traits.h"
 
 namespace doppio {
 namespace {
@@ -81,6 +82,7 @@ DOPPIO_OPERATOR_AS(MaxPool, Pool{Pooling::kMax})
     .AlsoNamed("MaxPool1D")
     .AlsoNamed("MaxPool2D")
     .AlsoNamed("MaxPool3D")
+    .States([](const Pool&) { return traits::Int8Form{"Int8MaxPool"}; })
     .With(DeclarePool<Pool>);
 
 DOPPIO_OPERATOR_AS(AveragePool, Pool{Pooling::kMean})
@@ -88,6 +90,11 @@ DOPPIO_OPERATOR_AS(AveragePool, Pool{Pooling::kMean})
     .AlsoNamed("AveragePool1D")
     .AlsoNamed("AveragePool2D")
     .AlsoNamed("AveragePool3D")
+    .States([](const Pool& pool) {  // Only DNNLOWP leaves the padding out of the mean.
+      return traits::Int8Form{.type = "Int8AveragePool",
+                              .computes = true,
+                              .engine = pool.count_include_pad ? "" : "DNNLOWP"};
+    })
     .With(DeclarePool<Pool>)
     .Arg("count_include_pad", &Pool::count_include_pad, "Counts the padding as zeros.");
 

@@ -133,7 +133,7 @@ class Propagation {
     if (!own || !own->axis) return false;
     const KnownMap map{kRank, 1, std::ssize(own->scale)};
     std::optional<traits::Affine> affine = AffineByChannel(node, node->inputs[0], map);
-    if (!affine || !AbsorbAffineReaders(graph_, node, map, *affine)) return false;
+    if (!affine || AbsorbAffineReaders(graph_, node, map, *affine).empty()) return false;
     Visit(Replace(node, {.type = "AffineChannel"},
                   {node->inputs[0], AddVector(graph_, *node, "/scale", affine->scale),
                    AddVector(graph_, *node, "/bias", affine->shift)}));

@@ -1,1 +1,2 @@
-set(needs fused_rowwise int8 quantize shape)  # The operators that quantized models are made of.
+# The operators that quantized models are made of.
+set(needs clamp embedding fused_rowwise int8 quantize sequence shape)

@@ -1,155 +1,351 @@
+// Decides what to quantize: first by the samples' ranges and the estimated time, and then by what
+// each layer does to the outputs.
+
 #include "doppio/quantizer.h"
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
+#include <numeric>
+#include <set>
 #include <utility>
 
-#include "passes/quantizer/int8_builder.h"
+#include "core/cpu/float_mode.h"
+#include "passes/quantizer/comparison.h"
+#include "passes/quantizer/cost.h"
+#include "passes/quantizer/lowering.h"
+#include "passes/quantizer/nested.h"
 
 namespace doppio {
+namespace quantizer {
 namespace {
 
-using quantizer::FloatModel;
-using quantizer::Int8Builder;
-using quantizer::Observations;
+using Form = Choice::Form;
+using Kind = Layer::Kind;
 
-// Sums from which a Deviation follows.
-class Comparison {
- public:
-  void Add(const std::string& name, const Tensor& reference, const Tensor& other) {
-    DOPPIO_CHECK(reference.type() == other.type(), "cannot compare ", Quoted(name), ": it is ",
-                 reference.type(), " in one model and ", other.type(), " in the other");
-    const float* next = other.values<float>().data();
-    for (const double a : reference.values<float>()) {
-      const double b = *next++;
-      aa_ += a * a;
-      ab_ += a * b;
-      bb_ += b * b;
-      differences_ += (a - b) * (a - b);
-      largest_ = std::max(largest_, std::abs(a - b));
-    }
-  }
-
-  Deviation Result(const std::string& name) const {
-    if (differences_ == 0) return {name};
-    const double norms = std::sqrt(aa_ * bb_);
-    return {name, norms > 0 ? ab_ / norms : 0, aa_ > 0 ? std::sqrt(differences_ / aa_) : 1,
-            largest_};
-  }
-
- private:
-  double aa_ = 0, ab_ = 0, bb_ = 0, differences_ = 0, largest_ = 0;
-};
-
-void Observe(const std::string& name, const Tensor& tensor, Observations& observations) {
-  if (tensor.dtype() != DType::kFloat) return;
-  quantizer::Observation& seen = observations[name];
-  seen.shape = tensor.shape();
-  float low = seen.low, high = seen.high;
-  for (const float value : tensor.values<float>()) {
-    low = std::min(low, value);
-    high = std::isnan(value) ? std::numeric_limits<float>::infinity() : std::max(high, value);
-  }
-  seen.low = low;
-  seen.high = high;
-}
-
-// The bytes of those weights that the net reads.
 int64_t WeightBytes(const Model& model) {
-  std::set<std::string> counted;
   size_t bytes = 0;
-  for (const OpSpec& op : model.net.ops) {
-    for (const std::string& name : op.inputs) {
-      const auto weight = model.weights.find(name);
-      if (weight == model.weights.end() || !weight->second.is_tensor()) continue;
-      if (!counted.insert(name).second) continue;
-      const Tensor& tensor = weight->second.tensor();
-      bytes += tensor.bytes().size();
-      if (tensor.quantization()) bytes += 2 * tensor.quantization().scales().size_bytes();
-    }
+  for (const auto& [name, blob] : model.weights) {
+    if (!blob.is_tensor()) continue;
+    const Tensor& tensor = blob.tensor();
+    bytes += tensor.bytes().size();
+    if (tensor.quantization()) bytes += 2 * tensor.quantization().scales().size_bytes();
   }
   return static_cast<int64_t>(bytes);
 }
 
-// Quantizes one operator alone, and runs it on the float model's blobs.
-Deviation LossOf(const FloatModel& model, const Observations& observations, const OpSpec& op,
-                 const Workspace& floats) {
-  Int8Builder builder(model, observations);
-  const std::string output = builder.Add(op).value();
-  Model layer = std::move(builder).Finish({}, {output});
-  Workspace workspace = floats.NewChild();
-  Net(std::move(layer.net), {.fetch = std::vector{output},
-                             .constants = std::move(layer.weights),
-                             .pool = model.options().workspace.pool})
-      .Run(workspace);
-  Comparison comparison;
-  comparison.Add(output, floats.Fetch(output), workspace.Fetch(output));
-  return comparison.Result(op.name);
+void CheckOptions(const Model& model, const QuantizerOptions& options) {
+  const auto check_bits = [](const std::string& what, int bits) {
+    DOPPIO_CHECK(bits == 8 || bits == 4 || bits == 2, what, " must be 8, 4 or 2, not ", bits);
+  };
+  check_bits("embedding_bits", options.embedding_bits);
+  std::vector<std::string> weights;
+  for (const auto& [name, blob] : model.weights) weights.push_back(name);
+  for (const auto& [name, bits] : options.table_bits) {
+    DOPPIO_CHECK(model.weights.contains(name), "there is no table ", Quoted(name),
+                 Suggestion(name, weights));
+    check_bits("the bits of " + Quoted(name), bits);
+  }
+  DOPPIO_CHECK(options.max_error.value_or(0) >= 0, "max_error must not be negative but is ",
+               *options.max_error);
 }
 
+class Quantizer {
+ public:
+  Quantizer(const Model& model, std::span<const TensorMap> samples, const QuantizerOptions& options)
+      : options_(options),
+        samples_(samples),
+        model_(model, options),
+        layers_(model_.layers()),
+        store_(model_.model(), options.workspace),
+        choices_(layers_.size()),
+        parts_(layers_.size()),
+        reasons_(layers_.size()),
+        alone_(layers_.size()) {}
+
+  QuantizedModel Run() && {
+    statistics_ = Calibrate(model_, samples_, options_, [this] { Step(); });
+    for (size_t i = 0; i < layers_.size(); ++i) Choose(i);
+    DropUnprofitable();
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      if (layers_[i].kind != Kind::kProduct || !IsQuantized(i)) continue;
+      const Interval input = statistics_.Of(layers_[i].node->inputs[0]).interval;
+      // The codes that arrive may have a finer scale than the input's own range suggests.
+      constexpr float kMargin = 64;
+      const float scale =
+          choices_[i].form == Form::kStatic ? QuantizationFor(input).scale() / kMargin : 0;
+      parts_[i].weights = store_.CodesAndBias(layers_[i], scale, statistics_.layers[i].input_means);
+    }
+    MeasureLayers();
+    MeetBudget();
+    return Finish();
+  }
+
+ private:
+  void Step() {
+    if (options_.progress) options_.progress(++steps_, samples_.size() + layers_.size() + 1);
+  }
+  bool IsQuantized(size_t i) const {
+    return choices_[i].form != Form::kFloat && layers_[i].kind != Kind::kFollower;
+  }
+  void KeepInFloat(size_t i, std::string reason) {
+    choices_[i].form = Form::kFloat;
+    reasons_[i] = std::move(reason);
+  }
+  // Whether the user has asked for this table's bits.
+  bool IsPinned(size_t i) const {
+    return layers_[i].kind == Kind::kLookup &&
+           (options_.embedding_bits != 8 ||
+            options_.table_bits.contains(layers_[i].node->inputs[0]->name));
+  }
+
+  void Choose(size_t i) {
+    const Layer& layer = layers_[i];
+    if (!layer.why_float.empty() || layer.kind == Kind::kFollower)
+      return KeepInFloat(i, layer.why_float);
+    choices_[i].form = Form::kDynamic;
+    if (layer.kind == Kind::kProduct) {
+      ChooseForProduct(i);
+    } else if (layer.kind == Kind::kLookup) {
+      choices_[i].bits = BitsFor(*layer.node->inputs[0], options_);
+    } else if (layer.kind == Kind::kRecurrent) {
+      const Tensor& last =
+          *layer.node->inputs[TraitOf<traits::Int8Option>(layer.node)->weights.back()]->tensor();
+      const int64_t depth = last.shape().back();
+      if (!options_.even_if_slower && !PaysWithoutSamples({last, last.size() / depth, depth}))
+        KeepInFloat(i, kNoGain);
+    } else {
+      parts_[i].nested = QuantizeNestedNets(*layer.node, options_, store_);
+      if (!parts_[i].nested) KeepInFloat(i, "its nested nets have nothing that would get faster");
+    }
+  }
+
+  void ChooseForProduct(size_t i) {
+    const Layer& layer = layers_[i];
+    const Observed& input = statistics_.Of(layer.node->inputs[0]);
+    const Value* const output = layer.node->outputs[0];
+    // A matrix product's rows get ranges of their own beyond these limits.
+    constexpr double kMostError = 0.03, kMostWidening = 6;
+    if (layer.product.depthwise() &&
+        (output->fetched() || statistics_.Of(output).interval.width() == 0)) {
+      KeepInFloat(i, "a depthwise convolution cannot write floats");
+    } else if (input.interval.width() == 0) {
+      KeepInFloat(i, "its input is 0 in all samples");
+      if (!layer.product.conv) choices_[i].form = Form::kDynamic;
+    } else if (!layer.product.conv && options_.calibration == Calibration::kRobust &&
+               (input.histogram.RelativeError(input.interval) > kMostError ||
+                input.interval.width() > kMostWidening * statistics_.layers[i].row_width)) {
+      reasons_[i] = "no one range suits all rows of its input";
+    } else {
+      choices_[i].form = Form::kStatic;
+    }
+  }
+
+  void DropUnprofitable() {
+    while (!options_.even_if_slower) {
+      const std::vector<size_t> slower =
+          UnprofitableProducts(model_, statistics_, PlaceCodes(model_, statistics_, choices_));
+      if (slower.empty()) break;
+      for (const size_t i : slower) KeepInFloat(i, kNoGain);
+    }
+  }
+
+  Model Build(const Choices& choices) {
+    return Lower(model_, statistics_, PlaceCodes(model_, statistics_, choices), parts_, store_);
+  }
+  Results RunOn(Model model, size_t samples) const {
+    return RunAll(Predictor(std::move(model), {.workspace = options_.workspace}),
+                  samples_.first(samples));
+  }
+  // The deviation of the output that suffers most.
+  Deviation Measure(const Choices& choices, size_t samples) {
+    const Results results = RunOn(Build(choices), samples);
+    Deviation worst;
+    for (const auto& [name, tensor] : reference_[0]) {
+      Deviation deviation = Compare(name, reference_, results, /*trimmed=*/!options_.max_error);
+      if (deviation.error > worst.error) worst = std::move(deviation);
+    }
+    return worst;
+  }
+  // The first samples that take no more than this many multiply-adds, and at least one.
+  size_t SamplesWithin(double work) const {
+    double each = 1;
+    for (const Layer& layer : layers_) {
+      if (layer.kind != Kind::kProduct || !layer.why_float.empty()) continue;
+      each +=
+          statistics_.Of(layer.node->outputs[0]).size * static_cast<double>(layer.product.depth);
+    }
+    return static_cast<size_t>(std::clamp(work / each, 1.0, static_cast<double>(samples_.size())));
+  }
+
+  // Runs the whole model once for each layer, so it takes few samples of a large one.
+  void MeasureLayers() {
+    constexpr double kWorkPerLayer = 5e9, kWorkPerModel = 2e11;
+    reference_ = RunOn(model_.model(), SamplesWithin(kWorkPerModel));
+    for (size_t i = 0; i < layers_.size(); ++i, Step()) {
+      if (!IsQuantized(i)) continue;
+      Choices only(layers_.size());
+      only[i] = choices_[i];
+      alone_[i] = Measure(only, SamplesWithin(kWorkPerLayer));
+      alone_[i].name = layers_[i].name();
+    }
+  }
+
+  void MeetBudget() {
+    const auto measure = [this](const Choices& choices) {
+      return Measure(choices, reference_.size()).error;
+    };
+    // What the user asked for, and the noise of random operators, cannot be taken back.
+    Choices pinned(layers_.size());
+    std::vector<size_t> optional;
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      if (IsPinned(i)) pinned[i] = choices_[i];
+      if (IsQuantized(i) && !IsPinned(i)) optional.push_back(i);
+    }
+    const double floor = measure(pinned), asked = options_.max_error.value_or(kDefaultMaxError);
+    const double budget = options_.max_error && floor <= asked ? asked : std::hypot(asked, floor);
+    std::ranges::stable_sort(optional, {}, [this](size_t i) { return alone_[i].error; });
+    for (double error = measure(choices_); error > budget && !optional.empty();
+         error = measure(choices_)) {
+      // Independent errors add in their squares, which predicts how many layers must go.
+      double left = 0;
+      for (const size_t i : optional) left += Square(alone_[i].error);
+      const double allowed =
+          left * (Square(budget) - Square(floor)) / (Square(error) - Square(floor));
+      do {
+        const size_t worst = optional.back();
+        optional.pop_back();
+        left -= Square(alone_[worst].error);
+        KeepInFloat(worst, "the outputs' error would exceed the budget");
+      } while (!optional.empty() && left > allowed);
+      DropUnprofitable();
+      std::erase_if(optional, [this](size_t i) { return !IsQuantized(i); });
+    }
+    if (options_.max_error) NarrowTables(optional, budget);
+  }
+
+  // Gives tables fewer bits, the largest first, while the budget holds.
+  void NarrowTables(const std::vector<size_t>& layers, double budget) {
+    std::vector<const Value*> tables;
+    for (const size_t i : layers) {
+      const Value* const table = layers_[i].node->inputs[0];
+      if (layers_[i].kind == Kind::kLookup && std::ranges::count(tables, table) == 0)
+        tables.push_back(table);
+    }
+    std::ranges::stable_sort(tables, std::greater(),
+                             [](const Value* table) { return table->tensor()->size(); });
+    for (const int bits : {4, 2}) {
+      std::erase_if(tables, [&](const Value* table) {
+        // Fewer than 8 bits keep each row's scale and bias as float16.
+        const auto fits = [](float x) { return std::abs(x) < 3e4F; };
+        if (UsableBits(*table->tensor(), bits) != bits ||
+            !std::ranges::all_of(table->tensor()->values<float>(), fits))
+          return true;
+        Choices tried = choices_;
+        for (const size_t i : layers) {
+          if (layers_[i].kind == Kind::kLookup && layers_[i].node->inputs[0] == table)
+            tried[i].bits = bits;
+        }
+        if (Measure(tried, reference_.size()).error > budget) return true;
+        choices_ = std::move(tried);
+        return false;
+      });
+    }
+    for (const size_t i : layers) {
+      if (choices_[i].bits == 8) continue;
+      Choices only(layers_.size());
+      only[i] = choices_[i];
+      alone_[i] = Measure(only, reference_.size());
+      alone_[i].name = layers_[i].name();
+    }
+  }
+
+  OperatorReport Describe(size_t i, double squared_errors) const {
+    const Layer& layer = layers_[i];
+    const Choice& choice = choices_[i];
+    OperatorReport report{layer.name(), layer.node->spec.type, "float", reasons_[i],
+                          alone_[i].error};
+    if (IsQuantized(i)) {
+      report.form = layer.kind == Kind::kLookup    ? Text(choice.bits, "-bit rows")
+                    : choice.form == Form::kStatic ? "int8"
+                                                   : "int8, dynamic";
+      report.share = squared_errors > 0 ? Square(report.error) / squared_errors : 0;
+    }
+    if (layer.kind == Kind::kProduct && layer.why_float.empty()) {
+      constexpr int kBins = 48;
+      const Observed& input = statistics_.Of(layer.node->inputs[0]);
+      const Interval extremes = input.histogram.extremes();
+      report.range = {extremes.low, extremes.high, input.interval.low, input.interval.high,
+                      input.histogram.LinearCounts(kBins)};
+    }
+    return report;
+  }
+
+  QuantizedModel Finish() {
+    QuantizedModel result{Build(choices_), WeightBytes(model_.model()), 0, {}};
+    result.bytes_after = WeightBytes(result.model);
+    double squared_errors = 0;
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      if (IsQuantized(i)) squared_errors += Square(result.layers.emplace_back(alone_[i]).error);
+    }
+    std::ranges::stable_sort(result.layers, std::greater(), &Deviation::error);
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      if (layers_[i].kind != Kind::kFollower)
+        result.operators.push_back(Describe(i, squared_errors));
+    }
+    Step();
+    return result;
+  }
+
+  static double Square(double x) { return x * x; }
+  static constexpr const char* kNoGain = "it would not get faster";
+
+  const QuantizerOptions& options_;
+  std::span<const TensorMap> samples_;
+  FloatModel model_;
+  const std::vector<Layer>& layers_;
+  WeightStore store_;
+  Statistics statistics_;
+  Results reference_;
+  size_t steps_ = 0;
+  // By layer.
+  Choices choices_;
+  std::vector<Parts> parts_;
+  std::vector<std::string> reasons_;
+  std::vector<Deviation> alone_;  // What the outputs lose if only that layer is quantized.
+};
+
 }  // namespace
+}  // namespace quantizer
 
 QuantizedModel QuantizeModel(const Model& model, std::span<const TensorMap> samples,
                              const QuantizerOptions& options) {
-  const int bits = options.embedding_bits;
-  DOPPIO_CHECK(bits == 8 || bits == 4 || bits == 2, "embedding_bits must be 8, 4 or 2 but is ",
-               bits);
+  const cpu::FloatMode mode;
+  quantizer::CheckOptions(model, options);
   DOPPIO_CHECK(!samples.empty(), "calibration needs at least one sample");
-  const FloatModel floats(model, options);
-  const std::vector<OpSpec>& ops = floats.net().ops;
-  size_t done = 0;
-  const auto step = [&] {
-    if (options.progress) options.progress(++done, samples.size() + ops.size());
-  };
-
-  // Backwards, so that the workspace is left with the first sample's blobs.
-  const Net net(floats.net(), {.constants = floats.weights(), .pool = options.workspace.pool});
-  Workspace workspace(options.workspace);
-  Observations observations;
-  for (size_t i = samples.size(); i-- > 0; step()) {
-    for (const std::string& name : net.inputs()) {
-      DOPPIO_CHECK(samples[i].contains(name), "sample ", i + 1, " lacks the input ", Quoted(name));
-      workspace.Feed(name, samples[i].at(name));
-    }
-    net.Run(workspace);
-    for (const std::string& name : workspace.Blobs()) {
-      const Blob& blob = workspace.GetBlob(name);
-      if (blob.is_tensor()) Observe(name, blob.tensor(), observations);
-    }
+  QuantizedModel result = quantizer::Quantizer(model, samples, options).Run();
+  result.model.declared = model.declared;
+  // Requests may go on giving the inputs that the float net lists, even if nothing reads them.
+  std::vector<std::string> inputs;
+  for (const std::string& name : model.net.external_inputs) {
+    if (!model.weights.contains(name)) inputs.push_back(name);
   }
-
-  QuantizedModel result;
-  Int8Builder builder(floats, observations);
-  for (const OpSpec& op : ops) {
-    try {
-      if (builder.Add(op)) result.layers.push_back(LossOf(floats, observations, op, workspace));
-    } catch (const Error& error) {
-      Fail("cannot quantize ", op.type, " ", Quoted(op.name), ": ", error.what());
-    }
-    step();
+  std::set<std::string> listed(inputs.begin(), inputs.end());
+  for (const std::string& name : result.model.net.external_inputs) {
+    if (listed.insert(name).second) inputs.push_back(name);
   }
-  std::ranges::stable_sort(result.layers, std::greater(), &Deviation::relative);
-  result.model =
-      std::move(builder).Finish(floats.net().external_inputs, floats.net().external_outputs);
-  result.bytes_before = WeightBytes(model);
-  result.bytes_after = WeightBytes(result.model);
+  result.model.net.external_inputs = std::move(inputs);
   return result;
 }
 
 std::vector<Deviation> CompareOutputs(const Predictor& reference, const Predictor& other,
                                       std::span<const TensorMap> samples) {
-  std::map<std::string, Comparison> comparisons;
-  for (const TensorMap& sample : samples) {
-    const TensorMap results = other.Run(sample);
-    for (const auto& [name, tensor] : reference.Run(sample)) {
-      if (tensor.dtype() != DType::kFloat) continue;
-      DOPPIO_CHECK(results.contains(name), "only one of the models gives ", Quoted(name));
-      comparisons[name].Add(name, tensor, results.at(name));
-    }
-  }
+  const quantizer::Results wanted = quantizer::RunAll(reference, samples),
+                           got = quantizer::RunAll(other, samples);
   std::vector<Deviation> deviations;
-  for (const auto& [name, comparison] : comparisons) deviations.push_back(comparison.Result(name));
+  for (const auto& [name, tensor] : wanted.empty() ? TensorMap() : wanted[0]) {
+    if (tensor.dtype() == DType::kFloat)
+      deviations.push_back(quantizer::Compare(name, wanted, got));
+  }
   return deviations;
 }
 

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "doppio/graph.h"
+#include "doppio/quantizer.h"
+#include "operators/common/int8_traits.h"
+
+// The parts of a float model that could be quantized.
+
+namespace doppio::quantizer {
+
+// A convolution or a matrix product with constant weights.
+struct Product {
+  Tensor weights;
+  int64_t outputs = 0, depth = 0;  // The weights as a matrix, with a row for each output.
+  traits::MatrixProduct matrix{};
+  std::optional<traits::Convolves> conv{};
+  traits::Affine affine{};  // Each output's factor and bias, with what has been folded in.
+
+  // Whether it has so few channels in a group that its fast kernel cannot write floats.
+  bool depthwise() const { return conv && conv->groups > 1 && outputs / conv->groups <= 4; }
+};
+
+// Empty if the node is no product, or its weights are not constant and finite.
+std::optional<Product> ProductOf(const Node& node);
+// The node's input 0, if it is a constant table that would shrink, and the node looks up its rows.
+const Tensor* TableOf(const Node& node);
+// Whether the node is a recurrent layer whose weights are constant and finite.
+bool HasInt8Option(const Node& node);
+
+struct Layer {
+  enum class Kind : uint8_t {
+    kProduct,
+    kFollower,  // Has no weights, and works on codes if the products around it do.
+    kLookup,
+    kRecurrent,
+    kNested,  // Runs nested nets, which are quantized as a whole.
+    kOther,   // Has weights or multiplies, but has no 8-bit form.
+  };
+
+  Kind kind = Kind::kOther;
+  const Node* node = nullptr;
+  std::string why_float{};  // If it stays in float whatever the samples show.
+  Product product{};
+  traits::Int8Form form{};
+  // The ids of the nodes after it that it has absorbed: affine operators, and then clamps.
+  std::vector<uint32_t> folded{}, clamps{};
+  traits::Clamp bounds{};  // Of those clamps together.
+
+  const std::string& name() const { return node->spec.name; }
+  // How many of the first inputs and outputs of a product or a follower may be codes.
+  size_t code_inputs() const { return form.all_inputs ? node->inputs.size() : 1; }
+  size_t code_outputs() const { return form.all_outputs ? node->outputs.size() : 1; }
+};
+
+// Whether `skip` has the operator's name, its first output's or its type.
+bool IsSkipped(const OpSpec& op, const QuantizerOptions& options);
+
+class FloatModel {
+ public:
+  FloatModel(const Model& model, const QuantizerOptions& options);
+
+  // The user's model with its constants folded, and with a name of its own for each operator.
+  const Model& model() const { return model_; }
+  // The graph of that model, with a net of as many operators. All have the same node ids.
+  Graph Load(NetSpec net, const BlobMap& more_weights = {}) const;
+  // A graph in which the layers have absorbed what follows them, and those layers in its order.
+  const Graph& graph() const { return graph_; }
+  const std::vector<Layer>& layers() const { return layers_; }
+
+ private:
+  std::optional<Layer> Examine(Node* node, const std::vector<bool>& after_product);
+  void Absorb(Node* node, Layer& layer);
+
+  std::vector<std::string> skipped_;  // By their names in `model_`.
+  Model model_;
+  Graph graph_;
+  std::vector<Layer> layers_;
+};
+
+}  // namespace doppio::quantizer

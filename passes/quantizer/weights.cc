@@ -1,0 +1,209 @@
+#include "passes/quantizer/weights.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "operators/int8/dynamic_product.h"
+
+namespace doppio::quantizer {
+namespace {
+
+// One output's weights, times its factor.
+void ReadRow(const Product& product, int64_t output, std::span<float> row) {
+  const bool contiguous = product.matrix.outputs_first;
+  const float* from =
+      product.weights.values<float>().data() + output * (contiguous ? product.depth : 1);
+  for (int64_t k = 0; k < product.depth; ++k) {
+    row[k] = from[k * (contiguous ? 1 : product.outputs)] * product.affine.scale[output];
+  }
+}
+
+// The channel or column of the input that weight `k` of an output multiplies.
+int64_t InputChannel(const Product& product, int64_t output, int64_t k) {
+  if (!product.conv) return k;
+  const bool planar = product.conv->order == Order::kNchw;
+  const int64_t channels = planar ? product.weights.dim(1) : product.weights.shape().back();
+  const int64_t group = output / (product.outputs / product.conv->groups);
+  return group * channels + (planar ? k / (product.depth / channels) : k % channels);
+}
+
+}  // namespace
+
+WeightStore::WeightStore(const Model& model, const WorkspaceOptions& workspace)
+    : workspace_(workspace) {
+  for (const auto& [name, blob] : model.weights) names_.Reserve(name);
+  ReserveNames(model.net);
+}
+
+void WeightStore::ReserveNames(const NetSpec& net) {
+  for (const OpSpec& op : net.ops) {
+    for (const std::string& name : op.inputs) names_.Reserve(name);
+    for (const std::string& name : op.outputs) names_.Reserve(name);
+    for (const Argument& arg : op.args) {
+      if (arg.net) ReserveNames(*arg.net);
+    }
+  }
+}
+
+const std::string& WeightStore::Temporary(const std::string& wish) {
+  std::string& name = temporaries_[wish];
+  if (name.empty()) name = names_.Take(wish);
+  return name;
+}
+
+std::string WeightStore::Add(const std::string& wish, Tensor tensor) {
+  return blobs_.emplace(names_.Take(wish), std::move(tensor)).first->first;
+}
+
+std::string WeightStore::Codes(const std::string& name, const Product& product, float input_scale) {
+  constexpr float kLargestBias =
+      1e9F;  // In steps of the sum, which leaves as many for the product.
+  std::vector<float> row(product.depth), least_scales(product.outputs), key = product.affine.scale;
+  for (int64_t i = 0; input_scale > 0 && i < product.outputs; ++i) {
+    const float needed = std::abs(product.affine.shift[i]) / input_scale / kLargestBias;
+    ReadRow(product, i, row);
+    if (std::ranges::none_of(row, [&](float w) { return std::abs(w) > 127 * needed; })) {
+      least_scales[i] = needed;
+    }
+  }
+  key.insert(key.end(), least_scales.begin(), least_scales.end());
+  std::string& made =
+      codes_[{product.weights.bytes().data(), product.depth, product.matrix.outputs_first, key}];
+  if (!made.empty() &&
+      (!product.conv || blobs_.at(made).tensor().shape() == product.weights.shape()))
+    return made;
+
+  std::vector<int8_t> codes(product.weights.size());
+  std::vector<float> scales;
+  for (int64_t i = 0; i < product.outputs; ++i) {
+    ReadRow(product, i, row);
+    scales.push_back(QuantizeSymmetrically(row, least_scales[i], &codes[i * product.depth]));
+  }
+  const Shape shape =
+      product.conv ? product.weights.shape() : Shape{product.outputs, product.depth};
+  return made = Add(name + "_int8",
+                    Tensor::From<int8_t>(
+                        codes, shape,
+                        Quantization::PerChannel(std::move(scales),
+                                                 std::vector<int32_t>(product.outputs), 0)));
+}
+
+Int8Weights WeightStore::CodesAndBias(const Layer& layer, float input_scale,
+                                      std::span<const double> input_means) {
+  const Product& product = layer.product;
+  Int8Weights weights{Codes(layer.node->inputs[1]->name, product, input_scale), ""};
+  const Tensor& codes = blobs_.at(weights.codes).tensor();
+  std::vector<float> bias = product.affine.shift, row(product.depth);
+  for (int64_t i = 0; !input_means.empty() && i < product.outputs; ++i) {
+    ReadRow(product, i, row);
+    const int8_t* const rounded = codes.values<int8_t>().data() + i * product.depth;
+    const double scale = codes.quantization().scales()[i];
+    double excess = 0;
+    for (int64_t k = 0; k < product.depth; ++k) {
+      excess += (rounded[k] * scale - row[k]) * input_means[InputChannel(product, i, k)];
+    }
+    bias[i] -= static_cast<float>(excess);
+  }
+  if (std::ranges::count(bias, 0.0F) < product.outputs) {
+    weights.bias =
+        Add(layer.node->outputs[0]->name + "_bias", Tensor::From<float>(bias, {product.outputs}));
+  }
+  return weights;
+}
+
+std::string WeightStore::Rows(const Value& table, int bits) {
+  std::string& made = rows_[{table.tensor()->bytes().data(), bits}];
+  if (!made.empty()) return made;
+  Workspace workspace(workspace_);
+  workspace.Feed(table.name, *table.tensor());
+  const std::string rows = Text(table.name, "_", bits, "bit");
+  workspace.RunOperatorOnce(
+      OpSpec{Text("FloatToFused", bits, "BitRowwiseQuantized"), {table.name}, {rows}});
+  return made = Add(rows, workspace.Fetch(rows));
+}
+
+OpSpec Retyped(const Node& node, const std::string& type) {
+  OpSpec op{.type = type, .name = node.spec.name};
+  const Schema& schema = *FindSchema(type);
+  for (const Argument& arg : node.spec.args) {
+    // Only what both read: the float operator may have ignored it.
+    const auto reads = [&](const ArgSchema& own) {
+      return own.name == arg.name && own.codec != nullptr;
+    };
+    if (std::ranges::any_of(schema.args, reads) && std::ranges::any_of(node.schema->args, reads)) {
+      op.args.push_back(arg);
+    }
+  }
+  return op;
+}
+
+std::vector<OpSpec> DynamicForm(const Node& node, const Product& product,
+                                const Int8Weights& weights, WeightStore& store) {
+  std::vector<OpSpec> ops;
+  std::string x = node.spec.inputs[0];
+  const std::string& y = node.spec.outputs[0];
+  if (product.conv) {
+    const std::string scale = store.Temporary(x + "_scale"),
+                      zero = store.Temporary(x + "_zero_point");
+    ops.push_back({"ChooseQuantizationParams", {x}, {scale, zero}});
+    ops.push_back({"QuantizePerTensor", {x, scale, zero}, {store.Temporary(x + "_int8")}});
+    x = ops.back().outputs[0];
+    ops.push_back(Retyped(node, product.conv->bounds.low == 0 ? "Int8ConvRelu" : "Int8Conv"));
+    ops.back().SetArg(Argument::Int("dequantize_output", 1));
+  } else {
+    ops.push_back({.type = "DynamicInt8FC",
+                   .args = {Argument::Int("axis", product.matrix.axis)},
+                   .name = node.spec.name});
+  }
+  ops.back().inputs = {x, weights.codes};
+  if (!weights.bias.empty()) ops.back().inputs.push_back(weights.bias);
+  ops.back().outputs = {y};
+  return ops;
+}
+
+int UsableBits(const Tensor& table, int wanted) {
+  while (table.dim(1) * wanted % 8 != 0) wanted *= 2;
+  return wanted;
+}
+
+std::vector<OpSpec> LookupForm(const Node& node, int bits, WeightStore& store) {
+  OpSpec lookup = node.spec;
+  lookup.inputs[0] = store.Rows(*node.inputs[0], bits);
+  if (TraitOf<traits::LooksUpRows>(&node)->pools) {
+    lookup.type = Text(node.type(), "Fused", bits, "BitRowwise");
+    return {lookup};
+  }
+  lookup.outputs[0] = store.Temporary(lookup.outputs[0] + "_rows");
+  return {lookup,
+          {Text("Fused", bits, "BitRowwiseQuantizedToFloat"), lookup.outputs, node.spec.outputs}};
+}
+
+// The weights are stored as codes. They become floats at load, from which the layer gets the same
+// codes again.
+std::vector<OpSpec> RecurrentForm(const Node& node, WeightStore& store) {
+  const traits::Int8Option option = *TraitOf<traits::Int8Option>(&node);
+  std::vector<OpSpec> ops;
+  OpSpec layer = node.spec;
+  layer.SetArg(Argument::Int(option.argument, 1));
+  for (const size_t i : option.weights) {
+    const Tensor& weights = *node.inputs[i]->tensor();
+    const int64_t depth = weights.shape().back(), rows = weights.size() / depth;
+    const std::string& name = node.inputs[i]->name;
+    const std::string codes = store.Codes(name, {.weights = weights,
+                                                 .outputs = rows,
+                                                 .depth = depth,
+                                                 .affine = {std::vector<float>(rows, 1)}});
+    const std::string matrix = store.Temporary(name + "_matrix");
+    layer.inputs[i] = store.Temporary(name + "_rounded");
+    ops.push_back({"Dequantize", {codes}, {matrix}});
+    ops.push_back({"Reshape",
+                   {matrix},
+                   {layer.inputs[i]},
+                   {Argument::Ints("shape", {weights.shape().begin(), weights.shape().end()})}});
+  }
+  ops.push_back(std::move(layer));
+  return ops;
+}
+
+}  // namespace doppio::quantizer
