@@ -40,27 +40,29 @@ void IdleWorkspaces::Return(Workspace workspace) {
   Workspace::Data& data = Workspace::Data::Of(workspace);
   for (auto& [name, blob] : data.blobs) blob = Blob();
   int64_t bytes = 0;
+  bool oversized = false;
   for (const Workspace::Data::NetState& state : data.states) {
     for (const auto& plan : state.plans) {
-      if (plan->oversized()) return;  // Dropping it also frees what its operators keep.
       bytes += plan->footprint();
+      oversized |= plan->oversized();
     }
   }
+  if (oversized) bytes = 0;  // It is dropped, which also frees what its operators keep.
   const bool expires = bytes >= kLeastThatExpires;
   const Clock::time_point expiry = expires ? Clock::now() + kLifetime : Clock::time_point::max();
 
-  std::optional<Workspace> dropped;  // Freed after the lock is released.
+  std::vector<Workspace> dropped;  // Freed after the lock is released.
   const std::lock_guard lock(mutex_);
   ++requests_;
-  const auto oversized = std::ranges::find_if(idle_, [&](const Idle& idle) {
-    return idle.bytes > 2 * bytes + kNotWorthDropping &&
-           requests_ - idle.request >= kRequestsBeforeDropping;
-  });
-  if (oversized != idle_.end()) {
-    dropped = std::move(oversized->workspace);
-    idle_.erase(oversized);
+  for (auto idle = idle_.begin(); idle != idle_.end();) {
+    if (idle->bytes > 2 * bytes + kNotWorthDropping && requests_ - idle->request >= kRequestsBeforeDropping) {
+      dropped.push_back(std::move(idle->workspace));
+      idle = idle_.erase(idle);
+    } else {
+      ++idle;
+    }
   }
-  idle_.push_back({std::move(workspace), bytes, requests_, expiry});
+  if (!oversized) idle_.push_back({std::move(workspace), bytes, requests_, expiry});
   if (!expires || sweeper_has_timer_) return;
   try {
     if (!sweeper_.joinable()) sweeper_ = std::thread([this] { Sweep(); });
