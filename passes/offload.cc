@@ -2,7 +2,6 @@
 
 #include "core/backend/partitioner.h"
 #include "core/backend/unique_names.h"
-#include "core/cpu/float_mode.h"
 #include "core/graph/builder.h"
 
 namespace doppio {
@@ -54,7 +53,6 @@ class Cut {
 }  // namespace
 
 int Offload(Graph& graph, const OffloadOptions& options, ThreadPool& pool, int first_number) {
-  const cpu::FloatMode float_mode;
   const Partitioning partitioning = Partition(graph, options, pool);
   const bool shifts = GetBackend(options.name).ComputesInInt8();
   Reorder(graph, partitioning.order);

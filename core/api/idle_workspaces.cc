@@ -55,7 +55,8 @@ void IdleWorkspaces::Return(Workspace workspace) {
   const std::lock_guard lock(mutex_);
   ++requests_;
   for (auto idle = idle_.begin(); idle != idle_.end();) {
-    if (idle->bytes > 2 * bytes + kNotWorthDropping && requests_ - idle->request >= kRequestsBeforeDropping) {
+    if (idle->bytes > 2 * bytes + kNotWorthDropping &&
+        requests_ - idle->request >= kRequestsBeforeDropping) {
       dropped.push_back(std::move(idle->workspace));
       idle = idle_.erase(idle);
     } else {

@@ -10,6 +10,7 @@
 #include "core/api/program.h"
 #include "core/backend/partitioner.h"
 #include "core/base/error_kind.h"
+#include "core/cpu/float_mode.h"
 #include "core/executor/compile.h"
 #include "core/executor/peers.h"
 #include "core/executor/run_state.h"
@@ -64,6 +65,7 @@ Workspace::Data::NetState& StateOf(const std::shared_ptr<const Program>& program
 Net::Net(NetSpec spec) : Net(std::move(spec), Options()) {}
 
 Net::Net(NetSpec spec, Options options) try {
+  const cpu::FloatMode float_mode;
   auto program = std::make_shared<Program>();
   program->name = spec.name;
   CheckOffloadOptions(options.backend, spec);

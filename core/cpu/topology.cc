@@ -61,7 +61,9 @@ Processor FindCaches() {
   // Where cores differ, the fastest come first.
   const cpuinfo_processor& first = LogicalProcessors().front();
   const auto known = [](const cpuinfo_cache* cache) { return cache != nullptr && cache->size > 0; };
-  if (known(first.cache.l1d)) found.l1_bytes = first.cache.l1d->size;
+  // For an Arm core that it does not know, cpuinfo guesses caches far smaller than any has today.
+  if (!known(first.cache.l1d) || first.cache.l1d->size < found.l1_bytes) return found;
+  found.l1_bytes = first.cache.l1d->size;
   if (known(first.cache.l2)) {
     const uint32_t cores =
         first.cache.l2->processor_count / std::max(first.core->processor_count, 1U);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/cpu/float_mode.h"
 #include "core/io/conversion.h"
 #include "core/io/file.h"
 #include "core/io/minidb.h"
@@ -98,6 +99,7 @@ ModelFile io::ParseModel(const io::Input& input, const std::string& path) {
 }
 
 ModelFile ReadModelFile(const std::string& path) {
+  const cpu::FloatMode float_mode;
   return io::ParseFile(path, [&](const io::Input& input) { return io::ParseModel(input, path); });
 }
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/cpu/processor.h"
+#include "core/threads/cancellation.h"
 #include "kernels/common/long_sum.h"
 #include "kernels/embedding/decoder-inl.h"
 
@@ -373,12 +374,14 @@ bool PoolLongBag(const BagPooling& pooling, Lookahead ahead, int64_t row_count, 
   BagPooling piece = pooling;
   piece.mean = false;
   piece.sums = sum.piece();
+  CancellationPoll poll;
   for (int64_t first = begin; first < end; first += kLongestChain) {
     const int64_t offsets[] = {first, std::min(first + kLongestChain, end)};
     piece.offsets = offsets;
     if (pooling.positional) piece.weights = pooling.weights + (first - begin);
     if (!PoolPlainly(piece, ahead, row_count, {0, 1})) return false;
     sum.Add();
+    poll.After(kLongestChain * static_cast<int64_t>(pooling.table.units + 8));
   }
   sum.Store(pooling.mean ? 1 / static_cast<double>(end - begin) : 1,
             pooling.sums + bag * pooling.sum_stride);

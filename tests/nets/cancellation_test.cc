@@ -33,6 +33,10 @@ TEST(CancellationTest, KernelsNoticeItWithinOneLongRow) {
               {{"x", Floats({1, 8000})}});
   ExpectPolls(R"(op { type: "TopK" input: "x" output: ["y", "at"] arg { name: "k" i: 1 } })",
               {{"x", Floats({1, 80'000})}});
+  ExpectPolls(R"(op { type: "SparseLengthsSum" input: ["table", "ids", "n"] output: "y" })",
+              {{"table", Floats({10, 16})},
+               {"ids", RandomTensor({DType::kInt32, {9000}}, 0, 9)},
+               {"n", RandomTensor({DType::kInt32, {1}}, 9000, 9000)}});
   ExpectPolls(R"(op { type: "MaxPool" input: "x" output: "y" arg { name: "kernel" i: 2000 } })",
               {{"x", Floats({1, 1, 4000})}});
   ExpectPolls(R"(op { type: "AveragePool" input: "x" output: "y" arg { name: "kernel" i: 100 }

@@ -129,6 +129,8 @@ TEST(SubnormalTest, ExactStepsKeepThemBesideInexactOnes) {
 TEST(SubnormalTest, HostsModeChangesNoResultAndIsRestored) {
   std::vector<Case> cases = InexactCases();
   // An argument that is parsed, a constant that is folded, and a factor that goes into weights.
+  const char* const tiny = R"(arg { name: "scale" f: 1e-40 })";
+  cases.push_back({Op("Scale", {"x"}, "y", tiny), {300'000}});
   cases.push_back({Op("Add", {"w", "w"}, "twice") + Op("Sub", {"twice", "x"}), {90}, {90}});
   cases.push_back({Op("Conv", {"x", "w"}, "c", R"(arg { name: "kernel" i: 1 })") +
                        Op("Scale", {"c"}, "y", R"(arg { name: "scale" f: 1e30 })"),
