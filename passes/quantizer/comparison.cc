@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include "core/cpu/float_mode.h"
 #include "passes/quantizer/calibration.h"
 
 namespace doppio::quantizer {
@@ -148,6 +149,7 @@ Results RunAll(const Predictor& predictor, std::span<const TensorMap> requests,
 
 Deviation Compare(const std::string& name, const Results& reference, const Results& other,
                   bool trimmed) {
+  const cpu::FloatMode float_mode;
   Deviation deviation{name};
   std::vector<Sums> rows;
   for (size_t i = 0; i < other.size(); ++i) {

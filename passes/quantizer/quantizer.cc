@@ -339,6 +339,7 @@ QuantizedModel QuantizeModel(const Model& model, std::span<const TensorMap> samp
 
 std::vector<Deviation> CompareOutputs(const Predictor& reference, const Predictor& other,
                                       std::span<const TensorMap> samples) {
+  const cpu::FloatMode float_mode;
   const quantizer::Results wanted = quantizer::RunAll(reference, samples),
                            got = quantizer::RunAll(other, samples);
   std::vector<Deviation> deviations;
