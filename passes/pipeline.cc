@@ -37,8 +37,10 @@ constexpr Stage kPipeline[] = {
     "AbsorbClamps",  // After the layout pass, which joins normalizations that can take one too.
 
     "MeasureConvWeights",
+    "PoolBeforePointwiseConv",
     "AbsorbTranspositionsIntoConv",
     "AbsorbNormalizationIntoConv",
+    "DissolveConcats",
     "ChainConvolutions",
     "PackBatchMatMulWeights",
     "FuseElementwise",

@@ -19,9 +19,15 @@ void ConvolveAtOnce(const WorkContext* ctx, const ConvLayer& layer, ConvInput x,
   const Scratch<float> scaled(x.scale != nullptr ? size : 0), moved(x.order != order ? size : 0);
   if (x.scale != nullptr) {
     ComputeGrid(ctx, {shape.batch * pixels, 1, 1, 16 * Real(size)}, [&](Range rows, Range) {
-      layer.filter->entry().finish_rows(
-          x.data + rows.begin * x.stride, x.stride, rows.size(), channels, x.scale, x.shift,
-          {scaled.data() + rows.begin * channels, channels, x.bounds});
+      const ConvInput::Part whole{x.data, channels};
+      int64_t c = 0;
+      for (const ConvInput::Part& part : x.parts.empty() ? std::span(&whole, 1) : x.parts) {
+        layer.filter->entry().finish_rows(
+            part.data + (x.first_pixel + rows.begin) * part.channels, part.channels, rows.size(),
+            part.channels, x.scale + c, x.shift + c,
+            {scaled.data() + rows.begin * channels + c, channels, x.bounds});
+        c += part.channels;
+      }
     });
     x = ConvInput::Dense(scaled.data(), x.order, channels, pixels);
   }
@@ -87,6 +93,10 @@ ConvLayer ConvLayer::Band(int64_t images, Range rows) const {
 
 ConvInput ConvLayer::InputAt(ConvInput x, int64_t image, int64_t row) const {
   const int64_t size = shape.geometry.input_size(), pixel = size / shape.outer().input * row;
+  if (!x.parts.empty()) {
+    x.first_pixel += image * size + pixel;
+    return x;
+  }
   x.data += x.order == Order::kNchw ? image * shape.in_channels() * x.stride + pixel
                                     : (image * size + pixel) * x.stride;
   return x;

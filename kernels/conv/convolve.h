@@ -56,6 +56,13 @@ struct ConvInput {
   // If there is a scale, the convolution is of Limit(x * scale + shift). That needs NHWC.
   const float *scale = nullptr, *shift = nullptr;
   Bounds bounds{};
+  // With a scale, the channels may come from several dense maps in the place of `data`.
+  struct Part {
+    const float* data;
+    int64_t channels;
+  };
+  std::span<const Part> parts{};
+  int64_t first_pixel = 0;  // Of the parts.
 
   static ConvInput Dense(const float* data, Order order, int64_t channels, int64_t pixels) {
     return {data, order, order == Order::kNchw ? pixels : channels};

@@ -75,35 +75,46 @@ HWY_MAYBE_UNUSED static HWY_NOINLINE void FinishEdge(const float* sums, const De
                to.y + row * to.stride + column, count);
 }
 
-// Finishes a register tile whose last vector has `in_last` lanes. Its row r goes to `row_of(r)`.
+// Finishes a register tile whose last vector has `in_last` lanes. Its row r goes to the row
+// `row_of(r)` of `to`. With a small depth this takes much of the time, so it branches little.
 template <int kRows, int kVectors, class F>
-HWY_INLINE void FinishTile(const Vector (&sums)[kRows][kVectors], const Destination& destination,
-                           const F& row_of, int64_t column, int64_t in_last) {
+HWY_INLINE void FinishTile(Vector (&sums)[kRows][kVectors], const Destination to, const F& row_of,
+                           int64_t in_last) {
+  constexpr int kLast = kVectors - 1;
   const Floats d;
-  const Destination to = destination.At(0, column);
+  const bool whole = in_last == kLanes;
+  if (to.addend != nullptr) {
+    HWY_UNROLL(8)
+    for (int r = 0; r < kRows; ++r) {
+      const float* const addend = to.addend + row_of(r) * to.addend_stride;
+      HWY_UNROLL(8)
+      for (int v = 0; v < kLast; ++v)
+        sums[r][v] = hn::Add(sums[r][v], hn::LoadU(d, addend + v * kLanes));
+      if constexpr (kHasMasks) {
+        sums[r][kLast] = hn::Add(sums[r][kLast], LoadFirst(d, addend + kLast * kLanes, in_last));
+      } else if (whole) {
+        sums[r][kLast] = hn::Add(sums[r][kLast], hn::LoadU(d, addend + kLast * kLanes));
+      }
+    }
+  }
   const Vector low = hn::Set(d, to.bounds.low), high = hn::Set(d, to.bounds.high);
   HWY_ALIGN float edge[kRows * kLanes];
   HWY_UNROLL(8)
   for (int r = 0; r < kRows; ++r) {
-    const int64_t row = row_of(r);
+    float* const y = to.y + row_of(r) * to.stride;
     HWY_UNROLL(8)
-    for (int v = 0; v < kVectors; ++v) {
-      const int64_t addend_at = row * to.addend_stride + v * kLanes;
-      float* const y = to.y + row * to.stride + v * kLanes;
-      if (v + 1 < kVectors || in_last == kLanes) {
-        Finish<false>(sums[r][v], to.addend, addend_at, low, high, y, kLanes);
-      } else if constexpr (kHasMasks) {
-        Finish<true>(sums[r][v], to.addend, addend_at, low, high, y, in_last);
-      } else {
-        hn::Store(sums[r][v], d, edge + r * kLanes);
-      }
+    for (int v = 0; v < kLast; ++v) hn::StoreU(Limit(sums[r][v], low, high), d, y + v * kLanes);
+    if constexpr (kHasMasks) {
+      StoreFirst(Limit(sums[r][kLast], low, high), d, y + kLast * kLanes, in_last);
+    } else if (HWY_LIKELY(whole)) {
+      hn::StoreU(Limit(sums[r][kLast], low, high), d, y + kLast * kLanes);
+    } else {
+      hn::Store(sums[r][kLast], d, edge + r * kLanes);
     }
   }
-  if (kHasMasks || in_last == kLanes) return;
-  for (int r = 0; r < kRows; ++r) {
-    FinishEdge(edge + r * kLanes, destination, row_of(r), column + (kVectors - 1) * kLanes,
-               in_last);
-  }
+  if (kHasMasks || whole) return;
+  for (int r = 0; r < kRows; ++r)
+    FinishEdge(edge + r * kLanes, to, row_of(r), int64_t{kLast} * kLanes, in_last);
 }
 
 }  // namespace doppio::kernels::HWY_NAMESPACE

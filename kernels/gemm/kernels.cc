@@ -56,8 +56,14 @@ void MultiplyTiles(const PanelProduct& p, int64_t row, int64_t end, Lookahead& l
   const int64_t ahead_step = lookahead.step;
   for (; row < end; row += kRows) {
     const float* a[kRows];
-    HWY_UNROLL(8)
-    for (int r = 0; r < kRows; ++r) a[r] = p.a[row + r];
+    if (p.a.starts != nullptr) {
+      HWY_UNROLL(8)
+      for (int r = 0; r < kRows; ++r) a[r] = p.a.data + p.a.starts[row + r];
+    } else {
+      a[0] = p.a.data + row * p.a.stride;
+      HWY_UNROLL(8)
+      for (int r = 1; r < kRows; ++r) a[r] = a[r - 1] + p.a.stride;
+    }
     Vector sums[kRows][kVectors];
     HWY_UNROLL(8)
     for (int v = 0; v < kVectors; ++v) {
@@ -115,9 +121,12 @@ void MultiplyTiles(const PanelProduct& p, int64_t row, int64_t end, Lookahead& l
       }
     }
 
-    const int64_t* const to_rows = p.to_rows;
-    const auto row_of = [&](int r) { return to_rows != nullptr ? to_rows[row + r] : row + r; };
-    FinishTile(sums, p.to, row_of, 0, p.columns - (kVectors - 1) * kLanes);
+    static constexpr int64_t kInOrder[] = {0, 1, 2, 3, 4, 5, 6, 7};
+    const bool scattered = p.to_rows != nullptr;
+    const int64_t* const to_rows = scattered ? p.to_rows + row : kInOrder;
+    FinishTile(
+        sums, p.to.At(scattered ? 0 : row, 0), [to_rows](int r) { return to_rows[r]; },
+        p.columns - (kVectors - 1) * kLanes);
   }
   lookahead.at = ahead;
 }

@@ -94,7 +94,7 @@ void MultiplySlice(const SparsePairProduct& p, const Slice slice) {
       }
     }
     if (slice.last) {
-      FinishTile(sums, p.to, [row](int) { return row; }, 0, in_last);
+      FinishTile(sums, p.to.At(row, 0), [](int r) { return r; }, in_last);
     } else {
       HWY_UNROLL(8)
       for (int v = 0; v < kVectors; ++v) hn::Store(sums[0][v], d, kept + v * kLanes);

@@ -81,7 +81,7 @@ void MultiplyTiles(const GatheredProduct& p, Tiles tiles, Lookahead& lookahead) 
         }
         k += a_step;
       }
-      FinishTile(sums, p.to, [row](int r) { return row + r; }, column, in_last);
+      FinishTile(sums, p.to.At(row, column), [](int r) { return r; }, in_last);
     }
   }
   lookahead.at = ahead;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "doppio/traits.h"
@@ -12,6 +13,16 @@ namespace doppio::traits {
 // The operator has one input and one output, which is the maximum of each window.
 struct TakesMaxima {
   Window window;
+};
+
+// The operator has one input and one output, which is a mean of pixels, in each channel alike.
+struct TakesMeans {
+  Order order;
+};
+
+// The operator's first output is its inputs, one after another along an axis that they have.
+struct Joins {
+  int64_t axis;
 };
 
 // The operator computes max(x * scale + shift, floor) along the last axis of its first input.

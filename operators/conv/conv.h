@@ -74,6 +74,12 @@ struct Conv : Convolution {
   void Run(OpContext& ctx) const;
 };
 
+// A Conv without a residual whose X comes in parts: input kX, and then those after the bias.
+struct ConvOfParts : Conv {
+  void Infer(InferContext& ctx) const;
+  void Run(OpContext& ctx) const;
+};
+
 struct ConvTranspose : Convolution {
   void Pack(PackContext& ctx) const;
   void Infer(InferContext& ctx) const;

@@ -7,6 +7,7 @@
 #include "doppio/traits.h"
 #include "kernels/common/window.h"
 #include "kernels/image/kernels.h"
+#include "operators/common/feature_map_traits.h"
 
 namespace doppio {
 namespace {
@@ -214,10 +215,21 @@ void DeclareGroupNorm(const Declaration<GroupNorm>& op) {
       .Traits(kFlushesSubnormals);
 }
 
+// The operator's affine form, with the Relu that it may have absorbed.
+template <class Op, auto kAffineForm>
+std::optional<traits::NormalizesLastAxis> LastAxisForm(const Op& op, const Node& node) {
+  Op unclamped = op;
+  unclamped.floor = kNoFloor;
+  const std::optional<traits::Affine> affine = (unclamped.*kAffineForm)(node);
+  if (!affine || op.order != Order::kNhwc) return std::nullopt;
+  return {{affine->scale, affine->shift, op.floor}};
+}
+
 DOPPIO_OPERATOR(AffineChannel)
     .Doc("Scales and shifts each channel.")
     .With(DeclareAffine<AffineChannel>)
     .States([](const AffineChannel& op, const Node& node) { return op.AffineForm(node); })
+    .States(LastAxisForm<AffineChannel, &AffineChannel::AffineForm>)
     .IgnoredArg("is_learnable")
     .Traits(kFlushesSubnormals);
 
@@ -225,6 +237,7 @@ DOPPIO_OPERATOR(SpatialBN)
     .Doc("Batch normalization: (X - mean) / sqrt(var + epsilon) * scale + bias, for each channel.")
     .With(DeclareAffine<SpatialBN>)
     .States([](const SpatialBN& op, const Node& node) { return op.NormalizingForm(node); })
+    .States(LastAxisForm<SpatialBN, &SpatialBN::NormalizingForm>)
     .Arg("is_test", &SpatialBN::is_test, "Must be 1.")
     .Arg("epsilon", &SpatialBN::epsilon, "Added to the variance.")
     .IgnoredArg("momentum")

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <optional>
 
 #include "doppio/operator.h"
 #include "doppio/traits.h"
@@ -6,6 +7,7 @@
 #include "kernels/common/stores.h"
 #include "kernels/image/kernels.h"
 #include "kernels/pool/pool_kernels.h"
+#include "operators/common/feature_map_traits.h"
 #include "operators/common/int8_traits.h"
 
 namespace doppio {
@@ -82,6 +84,7 @@ DOPPIO_OPERATOR_AS(MaxPool, Pool{Pooling::kMax})
     .AlsoNamed("MaxPool1D")
     .AlsoNamed("MaxPool2D")
     .AlsoNamed("MaxPool3D")
+    .States([](const Pool& pool) { return traits::TakesMaxima{pool.window}; })
     .States([](const Pool&) { return traits::Int8Form{"Int8MaxPool"}; })
     .With(DeclarePool<Pool>);
 
@@ -90,6 +93,10 @@ DOPPIO_OPERATOR_AS(AveragePool, Pool{Pooling::kMean})
     .AlsoNamed("AveragePool1D")
     .AlsoNamed("AveragePool2D")
     .AlsoNamed("AveragePool3D")
+    .States([](const Pool& pool) {
+      return pool.count_include_pad ? std::nullopt
+                                    : std::optional(traits::TakesMeans{pool.window.order});
+    })
     .States([](const Pool& pool) {  // Only DNNLOWP leaves the padding out of the mean.
       return traits::Int8Form{.type = "Int8AveragePool",
                               .computes = true,

@@ -5,6 +5,7 @@
 #include "doppio/graph.h"
 #include "doppio/traits.h"
 #include "kernels/common/window.h"
+#include "operators/common/feature_map_traits.h"
 #include "operators/common/int8_traits.h"
 #include "operators/shape/axis_pieces.h"
 #include "operators/shape/shape_rules.h"
@@ -104,6 +105,9 @@ DOPPIO_OPERATOR(Concat)
     .Output("Y", "The joined tensor.")
     .OptionalOutput("split_info", "Each input's size on the axis, as int32, for Split.")
     .Traits(kGathersInputs)
+    .States([](const Concat& op) {
+      return op.add_axis ? std::nullopt : std::optional(traits::Joins{*op.axis});
+    })
     .States([](const Concat& op) {
       return traits::Int8Form{.type = "Int8Concat",
                               .computes = true,

@@ -1,6 +1,8 @@
 // Joins convolutions with their neighbours, so that the maps between them stay in the cache.
 
 #include <algorithm>
+#include <array>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -34,6 +36,44 @@ int64_t InChannels(const Node& node) {
   const Conv& conv = *node.As<Conv>();
   return Channels(*Conv::ConstantWeights(node), conv.weights_order) * conv.window.group;
 }
+
+bool IsOneOnEveryAxis(const Window::PerAxis& arg) {
+  return std::ranges::all_of(arg.list, [](int64_t value) { return value == 1; }) &&
+         arg.all.value_or(1) == 1 && arg.height.value_or(1) == 1 && arg.width.value_or(1) == 1;
+}
+
+// Whether each output pixel is an affine function of the input pixel in the same place.
+bool IsAffineByPixel(const Node& node) {
+  const Conv& conv = *node.As<Conv>();
+  const Window& window = conv.window;
+  const auto is_zero = [](std::optional<int64_t> pad) { return pad.value_or(0) == 0; };
+  return Shape(SpatialDims(*Conv::ConstantWeights(node), conv.weights_order)).size() == 1 &&
+         IsOneOnEveryAxis(window.stride) && std::ranges::all_of(window.pads, is_zero) &&
+         std::ranges::all_of(
+             std::array{window.pad, window.pad_t, window.pad_l, window.pad_b, window.pad_r},
+             is_zero) &&
+         std::ranges::all_of(conv.zeros_before, is_zero) &&
+         std::ranges::all_of(conv.zeros_after, is_zero) && conv.bounds == Bounds() &&
+         node.inputs.size() <= Conv::kResidual;
+}
+
+// The mean of such a function is the function of the mean, which has fewer pixels to multiply.
+void PoolBeforePointwiseConv(Graph& graph) {
+  for (Node* node : graph.Nodes()) {
+    if (PlainWeights(node) == nullptr || !IsAffineByPixel(*node)) continue;
+    Node* const pool = graph.SoleReader(node->outputs[0]);
+    const auto means = TraitOf<traits::TakesMeans>(pool);
+    if (!means || means->order != Order::kNhwc || !pool->control_inputs.empty() ||
+        !node->control_inputs.empty())
+      continue;
+    Value* const pooled = graph.AddValue(node->inputs[Conv::kX]->name + " (pooled)");
+    Node* const first = graph.Insert(node, *pool, pool->spec, {node->inputs[Conv::kX]}, {pooled});
+    first->op = pool->schema->copy(pool->op.get());
+    graph.SetInput(node, Conv::kX, pooled);
+    graph.AbsorbReader(node, pool);
+  }
+}
+DOPPIO_PASS(PoolBeforePointwiseConv);
 
 // DenseNet has a normalization and a Relu before each convolution.
 void AbsorbNormalizationIntoConv(Graph& graph) {

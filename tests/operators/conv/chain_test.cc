@@ -24,10 +24,18 @@ class Layers {
   Layers& MaxPool(int64_t kernel, int64_t stride) {
     return Op("MaxPool", "", Window(kernel, stride));
   }
+  Layers& AveragePool(int64_t kernel, int64_t stride) {
+    return Op("AveragePool", "", Window(kernel, stride));
+  }
   Layers& Normalize() {
     std::string tables;
     for (int i = 0; i < 4; ++i) tables += Constant({channels_}, 0.5, 1.5);
     return Op("SpatialBN", tables, Int("is_test", 1));
+  }
+  // Joins the channels of the last layer with those, `channels` of them, of an earlier one.
+  Layers& Concat(int layer, int64_t channels) {
+    channels_ += channels;
+    return Op("Concat", Text(" input: 't", layer, "'"), "");
   }
   Layers& Relu() { return Op("Relu", "", ""); }
   Layers& Add(int layer) { return Op("Add", Text(" input: 't", layer, "'"), ""); }
@@ -86,6 +94,36 @@ TEST(ConvChainTest, AddsAResidualToTheLastLayer) {
                   .ExpectSameResults(),
               3);
   }
+}
+
+TEST(ConvChainTest, TakesMaximaLast) {
+  for (const Shape& x : {Shape{2, 3, 9, 7}, {2, 3, 150, 131}}) {
+    EXPECT_EQ(Layers(x).Conv(40, 7, 2).Relu().MaxPool(3, 2).ExpectSameResults(), 2);
+    EXPECT_EQ(Layers(x).Conv(10, 3).MaxPool(2, 2).Conv(4, 1).ExpectSameResults(), 2);
+  }
+}
+
+TEST(ConvChainTest, NormalizesTheInputAsItIsRead) {
+  for (const Shape& x : {Shape{2, 3, 9, 7}, {1, 3, 90, 101}}) {
+    EXPECT_EQ(Layers(x).Conv(20, 1).Relu().Normalize().Relu().Conv(6, 3).ExpectSameResults(), 2);
+  }
+}
+
+TEST(ConvChainTest, ReadsThePartsOfADenseBlock) {
+  for (const Shape& x : {Shape{2, 3, 9, 7}, {2, 3, 70, 81}}) {
+    Layers net(x);
+    net.Conv(20, 1).Relu().Normalize().Relu().Conv(6, 3).Concat(2, 20);
+    net.Normalize().Relu().Conv(9, 1).Concat(6, 26).Normalize().Conv(5, 3).Concat(10, 35);
+    EXPECT_EQ(net.ExpectSameResults(), 6);  // Four Conv, the last Concat and a transposition.
+  }
+}
+
+TEST(ConvChainTest, PoolsBeforeOnlyAnAffineFunctionOfEachPixel) {
+  const Shape x{2, 5, 9, 8};
+  Layers(x).Conv(7, 1).AveragePool(3, 2).ExpectSameResults();
+  Layers(x).Conv(7, 1).Relu().AveragePool(2, 2).ExpectSameResults();
+  Layers(x).Conv(7, 1, 2).AveragePool(2, 2).ExpectSameResults();
+  Layers(x).Conv(7, 3).AveragePool(2, 2).ExpectSameResults();
 }
 
 TEST(ConvChainTest, HandsWholeWinogradTilesOn) {
