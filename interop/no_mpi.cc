@@ -3,8 +3,10 @@
 
 namespace doppio::collective {
 
-void RequireMpi() { Fail(kHowToGetMpi); }
+void RequireMpi() { FailAs(ErrorKind::kUnsupported, kHowToGetMpi); }
 
-WorldHandle NewWorld(const OpContext&, std::chrono::milliseconds) { Fail(kHowToGetMpi); }
+WorldHandle NewWorld(const OpContext&, std::chrono::milliseconds) {
+  FailAs(ErrorKind::kUnsupported, kHowToGetMpi);
+}
 
 }  // namespace doppio::collective

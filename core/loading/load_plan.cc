@@ -1,10 +1,14 @@
 #include "core/loading/load_plan.h"
 
+#include <algorithm>
+#include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "core/base/error_kind.h"
+#include "core/graph/loader.h"
 #include "core/io/net_proto.h"
 #include "core/loading/assemble.h"
 #include "core/loading/init_net.h"
@@ -27,6 +31,47 @@ std::shared_ptr<const PlanDef> WithoutFills(const PlanDef& plan, const loading::
   return changed;
 }
 
+// Lists the nets that surely run, in order. False from the first step on that may stop early, or
+// that runs its nets side by side or in another workspace.
+bool ListSureRuns(const ExecutionStep& step, std::vector<std::string>& nets) {
+  if (step.has_should_stop_blob() || step.concurrent_substeps() || step.create_workspace() ||
+      (step.has_num_iter() && step.num_iter() < 1)) {
+    return false;
+  }
+  nets.insert(nets.end(), step.network().begin(), step.network().end());
+  return std::ranges::all_of(step.substep(),
+                             [&](const ExecutionStep& part) { return ListSureRuns(part, nets); });
+}
+
+// Throws for an input that the plan overwrites before it reads it, and for a weight that it
+// overwrites with a random fill. `seen` starts with the blobs whose fills have been disabled.
+void CheckNothingIsIgnored(const PlanDef& plan, const std::vector<NetSpec>& nets,
+                           const std::vector<std::string>& inputs, const BlobMap& weights,
+                           loading::NameSet seen) {
+  std::vector<std::string> runs;
+  for (const ExecutionStep& step : plan.execution_step()) {
+    if (!ListSureRuns(step, runs)) break;
+  }
+  std::map<std::string_view, const NetSpec*> waiting;
+  for (const NetSpec& net : nets) waiting.emplace(net.name, &net);
+  for (const std::string& run : runs) {
+    const auto net = waiting.extract(run);
+    if (!net) continue;
+    for (const OpSpec& op : net.mapped()->ops) {
+      loading::VisitOperators(
+          op, [&](const OpSpec& part) { seen.insert(part.inputs.begin(), part.inputs.end()); });
+      for (const std::string& name : op.outputs) {
+        if (!seen.insert(name).second) continue;
+        const bool lost = std::ranges::count(inputs, name) > 0 ||
+                          (weights.contains(name) && loading::IsRandomFill(op));
+        DOPPIO_CHECK(!lost, Location(*net.mapped(), op.line), "the plan's ", op.type, " writes ",
+                     Quoted(name),
+                     " before anything reads it, so the value given would be ignored");
+      }
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<NetSpec> NetsOfPlan(const ModelFile& file) {
@@ -43,13 +88,14 @@ std::vector<NetSpec> NetsOfPlan(const ModelFile& file) {
 Model LoadPlanWeights(ModelFile& file, const ModelPaths& paths,
                       const PredictorOptions& options) try {
   const bool given = !paths.weights.empty();
-  if (!given && paths.init_net.empty()) return {};
+  if (!given && paths.init_net.empty() && options.inputs.empty()) return {};
   ModelFile whole = file;
   loading::WeightSources sources = loading::ReadParts(whole, paths, options);
   // All nets as one, and those that only fill blobs, which are the plan's own init nets.
   NetSpec fills{.source = file.net.source};
   loading::NameSet reads;
-  for (const NetSpec& net : NetsOfPlan(file)) {
+  const std::vector<NetSpec> nets = NetsOfPlan(file);
+  for (const NetSpec& net : nets) {
     if (loading::ReadsNothing(net)) {
       fills.ops.insert(fills.ops.end(), net.ops.begin(), net.ops.end());
     } else if (whole.net.external_inputs.empty()) {
@@ -59,10 +105,13 @@ Model LoadPlanWeights(ModelFile& file, const ModelPaths& paths,
     loading::VisitOperators(
         net, [&](const OpSpec& op) { reads.insert(op.inputs.begin(), op.inputs.end()); });
   }
+  loading::NameSet replaced = loading::FilledBlobs(whole.net);
+  std::erase_if(replaced, [&](const std::string& name) {
+    return !whole.weights.contains(name) && std::ranges::count(options.inputs, name) == 0;
+  });
+  CheckNothingIsIgnored(*file.plan, nets, options.inputs, whole.weights, replaced);
+  if (!replaced.empty()) file.plan = WithoutFills(*file.plan, replaced);
   if (given) {
-    loading::NameSet replaced = loading::FilledBlobs(whole.net);
-    std::erase_if(replaced, [&](const std::string& name) { return !whole.weights.contains(name); });
-    if (!replaced.empty()) file.plan = WithoutFills(*file.plan, replaced);
     loading::CheckShapesOfFills(fills, whole.weights);
     sources.Trace(fills);
   }

@@ -10,7 +10,7 @@ namespace doppio {
 DOPPIO_API std::vector<NetSpec> NetsOfPlan(const ModelFile& file);
 
 // As LoadModel for a plan. Returns the blobs to put in its workspace, in a model without a net. The
-// plan's own fills of given weights are disabled in `file`.
+// plan's own fills of given weights and inputs are disabled in `file`.
 DOPPIO_API Model LoadPlanWeights(ModelFile& file, const ModelPaths& paths,
                                  const PredictorOptions& options);
 

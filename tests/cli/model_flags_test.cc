@@ -56,6 +56,16 @@ TEST_F(ModelFlagsTest, WeightsWinInNetsAndInPlans) {
   }
 }
 
+TEST_F(ModelFlagsTest, APlanIgnoresNothingThatIsGiven) {
+  const std::string rest = " --input=x=x.npy --fetch=y --weights=w.safetensors,b.safetensors";
+  WritePlan({fills_ + Op("ConstantFill", "", "x", Arg("shape", "ints: [1, 2]")), layer_});
+  ExpectContains(Succeeds("run plan.pbtxt" + rest), "132");
+  WritePlan({Op("Copy", "w", "x"), layer_});
+  Fails("run plan.pbtxt" + rest, "Copy writes \"x\" before anything reads it");
+  WritePlan({fills_ + Op("Negative", "w", "w"), layer_});
+  Fails("run plan.pbtxt" + rest, "XavierFill writes \"w\" before anything reads it");
+}
+
 TEST_F(ModelFlagsTest, CheckGivesTheSignatureAndTheWeightsSources) {
   const std::string check = "check net.pbtxt --weights=w.safetensors";
   const std::string text = Succeeds(check + " --init_net=init.pbtxt");
