@@ -9,6 +9,13 @@ DEFINE_string(
     to, "",
     "The format to write: text, binary, safetensors, minidb, npy or onnx. By default the one "
     "that TO's extension stands for.");
+DEFINE_bool(
+    int8_weights, false,
+    "For ONNX: write all quantized weights as int8. That is faster, but ONNX Runtime's sums "
+    "can then saturate on x86 processors without VNNI.");
+DEFINE_bool(
+    exact_rounding, false,
+    "For ONNX: round quantizers and Int8 products bit for bit as Doppio does, which is slower.");
 
 namespace doppio::tools {
 namespace {
@@ -17,7 +24,9 @@ void ConvertToOnnx(const std::string& from, const std::string& to) {
   CheckNotInPlace(from, to);
   Job job = JobFromFlags(from);
   const InspectOptions given = InspectOptionsOf(job);
-  platform::WriteText(to, ExportOnnx(std::move(job.model), {given.input_types, given.outputs}));
+  platform::WriteText(
+      to, ExportOnnx(std::move(job.model),
+                     {given.input_types, given.outputs, FLAGS_int8_weights, FLAGS_exact_rounding}));
 }
 
 int Convert(Operands operands) {
@@ -29,29 +38,34 @@ int Convert(Operands operands) {
     return 0;
   }
   for (const char* flag : {"init_net", "weights", "partial_weights", "expected_inputs", "input",
-                           "input_shapes", "fetch", "mmap"}) {
+                           "input_shapes", "fetch", "mmap", "int8_weights", "exact_rounding"}) {
     DOPPIO_CHECK(!IsSet(flag), "--", flag, " is for converting to ONNX only");
   }
   const FileFormat format = FLAGS_to.empty() ? FormatOfPath(to) : ParseFileFormat(FLAGS_to);
   DOPPIO_CHECK(format != FileFormat::kUnknown, "the name ", Quoted(to),
                " does not tell its format; give one with --to");
-  for (const std::string& key : ConvertFile(from, to, format, WorkspaceOptionsFromFlags())) {
+  std::string weights;
+  for (const std::string& key :
+       ConvertFile(from, to, format, WorkspaceOptionsFromFlags(), &weights)) {
     std::fputs(Text("note: ", to, " has no place for the metadata ", Quoted(key), '\n').c_str(),
                stderr);
   }
+  if (!weights.empty())
+    std::fputs(Text("note: run the net with --weights=", weights, '\n').c_str(), stderr);
   return 0;
 }
 
 const bool kRegistered = Register({
     .name = "convert",
     .operands = "FROM [TO]",
-    .summary = "Converts nets between text and binary or to ONNX, and weights between formats.",
+    .summary = "Converts nets between text, binary and ONNX, and weights between formats.",
     .details = "Weights can be an init net (.pb, .pbtxt), .safetensors, .minidb or .npy. An init "
                "net is run to get them. What the new format cannot hold is refused. A .onnx file "
                "takes a net with its weights, and has a dynamic batch size; inputs that are not "
-               "given are float, of rank 2 or 4.",
+               "given are float, of rank 2 or 4. From a .onnx file, the net is written to TO, and "
+               "its weights beside it as .safetensors.",
     .example = "doppio convert init_net.pb weights.safetensors",
-    .flags = ModelFlags({"to", "output"}),
+    .flags = ModelFlags({"to", "output", "int8_weights", "exact_rounding"}),
     .run = Convert,
 });
 

@@ -3,6 +3,8 @@
 #include <utility>
 
 #include "core/io/conversion.h"
+#include "core/io/file.h"
+#include "core/io/onnx_model.h"
 #include "core/io/paths.h"
 #include "core/io/signatures.h"
 #include "core/platform/platform.h"
@@ -22,9 +24,48 @@ BlobMap RunInitNet(const NetSpec& net, const WorkspaceOptions& options) {
   return blobs;
 }
 
+// Marks the file of weights that is written beside a net.
+constexpr const char* kConvertedKey = "converted_from";
+
+// The user has not named this file, so it replaces only the result of an earlier conversion.
+void WriteWeightsBeside(const std::string& path, const BlobMap& weights) {
+  if (io::IsFile(path)) {
+    io::Metadata old;
+    io::ParseFile(
+        path, [&](const io::Input& input) { return io::ParseAnyTensorFile(input, path, &old); });
+    DOPPIO_CHECK(old.contains(kConvertedKey), "the weights would overwrite ", path,
+                 "; move that, or give the net another name");
+  }
+  io::WriteSafetensors(path, weights, {{kConvertedKey, "onnx"}});
+}
+
+// Returns the path of the weights, if it has written them beside a net.
+std::string ConvertOnnx(const io::Input& input, const std::string& from, const std::string& to,
+                        FileFormat format) {
+  CheckNotInPlace(from, to);
+  const ModelFile model = io::Within(from, [&] { return io::ParseOnnxModel(input, from); });
+  if (format != FileFormat::kText && format != FileFormat::kBinary) {
+    WriteBlobs(to, model.weights, format);
+    return "";
+  }
+  WriteNet(to, model.net, format);
+  // A name such as /dev/stdout has no place beside it.
+  if (FormatOfPath(to) == FileFormat::kUnknown) return "";
+  const std::string beside = to.substr(0, to.rfind('.')) + ".safetensors";
+  WriteWeightsBeside(beside, model.weights);
+  return beside;
+}
+
 // Returns the metadata that the new format has no place for.
 io::Metadata Convert(const io::Input& input, const std::string& from, const std::string& to,
-                     FileFormat format, const WorkspaceOptions& options) {
+                     FileFormat format, const WorkspaceOptions& options,
+                     std::string* weights_path) {
+  if (io::LooksLikeOnnx(input.Peek(io::kSignatureBytes))) {
+    const std::string beside = ConvertOnnx(input, from, to, format);
+    if (weights_path != nullptr) *weights_path = beside;
+    return {};
+  }
+  io::Within(from, [&] { io::RejectPyTorchModel(input.Peek(io::kSignatureBytes), from); });
   const bool from_tensors = io::LooksLikeTensors(input.Peek(io::kSignatureBytes));
   const bool to_net = format == FileFormat::kText || format == FileFormat::kBinary;
   if (!from_tensors && to_net) {
@@ -54,12 +95,14 @@ void CheckNotInPlace(const std::string& from, const std::string& to) {
 }
 
 std::vector<std::string> ConvertFile(const std::string& from, const std::string& to,
-                                     FileFormat format, const WorkspaceOptions& options) {
+                                     FileFormat format, const WorkspaceOptions& options,
+                                     std::string* weights_path) {
   io::Metadata dropped;
   // `from` is known to be unchanged only once it has been parsed.
   platform::WriteAllOrNone([&] {
-    dropped = io::ParseFile(
-        from, [&](const io::Input& input) { return Convert(input, from, to, format, options); });
+    dropped = io::ParseFile(from, [&](const io::Input& input) {
+      return Convert(input, from, to, format, options, weights_path);
+    });
   });
   std::vector<std::string> keys;
   for (const auto& [key, value] : dropped) keys.push_back(key);

@@ -41,6 +41,20 @@ TEST_F(BackendProgramTest, ConvertWritesOnnxOrNothing) {
   EXPECT_FALSE(Exists("model.onnx"));
 }
 
+#ifdef DOPPIO_HAS_ONNX
+TEST_F(BackendProgramTest, AnOnnxModelRunsAndBecomesANetWithWeights) {
+  Write("init.pbtxt", "op { type: 'XavierFill' output: 'w' arg { name: 'shape' ints: [3, 3] } }");
+  Write("layer.pbtxt", "op { type: 'MatMul' input: ['x', 'w'] output: 'y' }");
+  Succeeds("convert layer.pbtxt model.onnx --init_net=init.pbtxt");
+  const std::string want = Succeeds("run model.onnx --input_shapes=x=2x3");
+  for (int round = 0; round < 2; ++round) Succeeds("convert model.onnx back.pbtxt");
+  EXPECT_EQ(Succeeds("run back.pbtxt --weights=back.safetensors --input_shapes=x=2x3"), want);
+  Succeeds("convert init.pbtxt mine.safetensors");
+  Fails("convert model.onnx mine.pbtxt", "would overwrite mine.safetensors");
+  EXPECT_FALSE(Exists("mine.pbtxt"));
+}
+#endif
+
 }  // namespace
 }  // namespace doppio
 

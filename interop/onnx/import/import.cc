@@ -257,7 +257,7 @@ namespace doppio {
 
 ModelFile io::ParseOnnxModel(const Input& input, const std::string& path) try {
   std::optional<std::string> folder;
-  if (!path.empty()) {
+  if (input.file() != nullptr) {
     const std::u8string parent =
         std::filesystem::path(std::u8string(path.begin(), path.end())).parent_path().u8string();
     folder = parent.empty() ? "." : std::string(parent.begin(), parent.end());
