@@ -26,7 +26,7 @@ int Bench(Operands operands) {
   const Predictor predictor(std::move(job.model), job.options);
   // Made-up inputs beside given ones would not match their batch, and could hide a missing weight.
   if (job.inputs.empty()) {
-    AddRandomInputs(predictor.signature(), job.inputs);
+    job.inputs = RandomInputs(predictor.signature(), 0);
     for (const auto& [name, tensor] : job.inputs) {
       if (Rank() == 0 && !FLAGS_json)
         Print(Text("random input ", Quoted(name), ' ', tensor.type(), '\n'));

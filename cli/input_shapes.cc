@@ -64,9 +64,9 @@ std::pair<std::string, Tensor> RandomInput(const std::string& item, uint64_t see
   }
 }
 
-void AddRandomInputs(const Signature& signature, TensorMap& inputs) {
+TensorMap RandomInputs(const Signature& signature, uint64_t seed) {
+  TensorMap inputs;
   for (const TensorSpec& spec : signature.inputs) {
-    if (inputs.contains(spec.name)) continue;
     std::vector<std::string> dims;
     bool known = spec.shape && spec.dtype != DType::kString;
     for (int axis = 0; known && axis < spec.shape->rank(); ++axis) {
@@ -84,8 +84,9 @@ void AddRandomInputs(const Signature& signature, TensorMap& inputs) {
     }
     if (!dims.empty()) fields.push_back(Join(dims, "x"));
     if (spec.ids) fields.push_back(Text("0..", spec.ids->end - 1));
-    inputs.emplace(spec.name, MakeRandom(fields, inputs.size()));
+    inputs.emplace(spec.name, MakeRandom(fields, (seed << 32) + inputs.size()));
   }
+  return inputs;
 }
 
 }  // namespace doppio::tools

@@ -1,6 +1,7 @@
 #include <charconv>
 #include <optional>
 
+#include "cli/input_shapes.h"
 #include "cli/model_flags.h"
 #include "cli/report.h"
 #include "cli/samples.h"
@@ -12,6 +13,10 @@
 DEFINE_string(samples, "",
               "The requests to calibrate on: safetensors files, .npy files, NAME=FILE.npy, or "
               "folders of such files.");
+DEFINE_int32(
+    random_samples, 0,
+    "Instead of --samples, this many random requests of the model's signature, or one of "
+    "--input_shapes. They suit tables and trials of speed, but not the ranges of real data.");
 DEFINE_string(validation, "",
               "Requests like the samples, on which the outputs are compared. By default the "
               "samples themselves.");
@@ -89,8 +94,20 @@ auto Showing(const char* label, std::optional<Progress>& progress) {
   };
 }
 
+std::vector<TensorMap> RandomSamples(const Job& job) {
+  if (!job.inputs.empty()) return {job.inputs};
+  const Predictor predictor(job.model, job.options);
+  std::vector<TensorMap> samples;
+  for (int i = 0; i < FLAGS_random_samples; ++i) {
+    samples.push_back(RandomInputs(predictor.signature(), static_cast<uint64_t>(i)));
+  }
+  return samples;
+}
+
 int Quantize(Operands operands) {
-  DOPPIO_CHECK(!FLAGS_samples.empty(), "give at least one request with --samples");
+  DOPPIO_CHECK(FLAGS_samples.empty() ? FLAGS_random_samples > 0
+                                     : !IsSet("random_samples") && !IsSet("input_shapes"),
+               "give at least one request with --samples, or else ask for --random_samples");
   DOPPIO_CHECK(!IsSet("max_metric_drop") || IsSet("labels"), "--max_metric_drop needs --labels");
   const FileFormat net_format = FormatOfPath(operands[1]);
   DOPPIO_CHECK(net_format == FileFormat::kText || net_format == FileFormat::kBinary,
@@ -100,10 +117,12 @@ int Quantize(Operands operands) {
   ModelFile file = ReadModelFile(operands[0]);
   std::vector<TensorMap> samples = ReadSamples(FLAGS_samples, file.net);
   std::vector<TensorMap> validation = ReadSamples(FLAGS_validation, file.net);
-  for (const auto& [name, tensor] : samples.at(0)) {
+  for (const auto& [name, tensor] : samples.empty() ? TensorMap() : samples[0]) {
     if (!name.empty() && name != FLAGS_labels) file.inputs.push_back(name);
   }
+  DOPPIO_CHECK(FLAGS_samples.empty() || !samples.empty(), "--samples holds no request");
   const Job job = JobFromFlags(std::move(file));
+  if (FLAGS_random_samples > 0) samples = RandomSamples(job);
   NameSamples(samples, job.model, job.options);
   NameSamples(validation, job.model, job.options);
 
@@ -139,25 +158,13 @@ const bool kRegistered = Register({
         "is missed, the exit status is 1 and only the report is written.",
     .example = "doppio quantize net.pb int8.pbtxt int8.safetensors --init_net=init.pb "
                "--samples=calibration/ --validation=held_out/ --html=report.html --fail_above=0.05",
-    .flags = {"init_net",
-              "weights...",
-              "partial_weights",
-              "samples...",
-              "validation...",
-              "labels",
-              "skip...",
-              "calibration",
-              "embedding_bits",
-              "table_bits...",
-              "max_error",
-              "even_if_slower",
-              "html",
-              "fail_above",
-              "min_agreement",
-              "max_metric_drop",
-              "fetch...",
-              "threads",
-              "seed",
+    .flags = {"init_net",      "weights...",     "partial_weights",
+              "samples...",    "random_samples", "input_shapes...",
+              "validation...", "labels",         "skip...",
+              "calibration",   "embedding_bits", "table_bits...",
+              "max_error",     "even_if_slower", "html",
+              "fail_above",    "min_agreement",  "max_metric_drop",
+              "fetch...",      "threads",        "seed",
               "json"},
     .run = Quantize,
 });

@@ -3,6 +3,7 @@
 #include <limits>
 #include <optional>
 
+#include "core/base/error_kind.h"
 #include "doppio/operator.h"
 #include "doppio/traits.h"
 #include "kernels/common/window.h"
@@ -71,7 +72,8 @@ struct SpatialBN : ChannelOperator {
   float epsilon = 1e-5F;
 
   void Validate() const {
-    DOPPIO_CHECK(is_test, "is_test must be 1: statistics are given, not gathered for training");
+    DOPPIO_CHECK_AS(kUnsupported, is_test,
+                    "is_test must be 1: statistics are given, not gathered for training");
   }
 
   // Changes the scales and the biases so that they normalize too.

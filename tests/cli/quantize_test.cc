@@ -33,6 +33,12 @@ TEST_F(QuantizeCommandTest, WritesAModelThatGivesCloseResults) {
   ExpectNear(ReadNpy(Path("got.npy")), ReadNpy(Path("want.npy")), {.absolute = 0.1});
 }
 
+TEST_F(QuantizeCommandTest, MakesSamplesFromTheSignatureOnlyOnRequest) {
+  Fails(command_, "--random_samples");
+  Fails(command_ + "--samples=x.safetensors --random_samples=2", "--random_samples");
+  ExpectContains(Succeeds(command_ + "--random_samples=5"), "on 5 calibration samples");
+}
+
 TEST_F(QuantizeCommandTest, TakesFoldersAndNpyFiles) {
   std::filesystem::create_directories(Path("set/labelled"));
   WriteNpy(Path("set/0.npy"), Request(4));
