@@ -3,6 +3,7 @@
     sh        runs in a scratch folder that holds examples/ and the page's earlier files
     prototxt  must pass `doppio check`; a first line `# NAME.pbtxt` also saves it under that name
     c, cpp, cmake  must stand, but for white space, in a file that the tests compile
+    python    is run by tests/python, and so stands only in docs/python.md
     text      is a formula, a layout or output, and is not run
 
 A block that builds Doppio or takes minutes follows a comment `<!-- run by: WHAT -->`, which names
@@ -64,6 +65,8 @@ def fault_in_block(runner, language, text, folder, compiled):
 def faults_in_page(page, folder, compiled):
     text = page.read_text()
     for block in BLOCK.finditer(text):
+        if block[2] == "python" and page.name == "python.md":
+            continue
         if fault := fault_in_block(*block.groups(), folder, compiled):
             yield f"{page}:{text.count(chr(10), 0, block.start()) + 1}: {fault}"
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", BLOCK.sub("", text)):

@@ -1,0 +1,1 @@
+"""Protobuf messages: `from doppio.proto import caffe2_pb2`."""
