@@ -129,10 +129,15 @@ class NestedNets::Compiler : private PackContext {
     compiled_.packed_at_run_time.resize(nets_.links_.size());
     for (const auto& pieces : nets_.graphs_) {
       CompiledNet& net = compiled_.nets.emplace_back();
-      for (Graph& graph : std::exchange(*pieces, {})) {
-        if (!nets_.unlisted_) Specialize(graph);
-        net.plans.push_back(internal::Compile(std::move(graph), *call_.environment->compiling));
-        RecordLinks(net.plans.back(), net);
+      try {
+        for (Graph& graph : std::exchange(*pieces, {})) {
+          if (!nets_.unlisted_) Specialize(graph);
+          net.plans.push_back(internal::Compile(std::move(graph), *call_.environment->compiling));
+          RecordLinks(net.plans.back(), net);
+        }
+      } catch (const Error& error) {
+        if (error.kind() != ErrorKind::kInvalidModel) throw;
+        net.failure = std::current_exception();
       }
     }
     // The outer plan need not keep the constants that the nested ones now have.

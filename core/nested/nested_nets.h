@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <map>
 #include <memory>
 #include <optional>
@@ -74,6 +75,8 @@ class NestedNets {
   struct CompiledNet {
     std::vector<internal::Plan> plans;
     std::vector<int> reads, writes;  // Links.
+    // Why the outer net's constants do not suit it. That is an error only if it comes to run.
+    std::exception_ptr failure;
   };
   struct Compiled {
     std::vector<CompiledNet> nets;

@@ -123,6 +123,7 @@ void NestedRun::EnterAll() const {
 
 void NestedRun::Run(int net) const {
   const NestedNets::CompiledNet& nested = compiled().nets[net];
+  if (nested.failure) std::rethrow_exception(nested.failure);
   for (const int link : nested.reads) {
     if (!frame_.inner[link].current) Enter(link);
   }

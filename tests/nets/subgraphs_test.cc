@@ -71,6 +71,15 @@ TEST(NestedNetTest, LeavesTheOuterNetAWeightThatBothRead) {
   ExpectNear(predictor.Run(inputs).at("y"), MakeTensor<float>({1, 1}, {8}));
 }
 
+TEST(NestedNetTest, FailsOnConstantsOnlyInABranchThatRuns) {
+  const Predictor predictor({ParseNet(R"(op { type: "If" input: "c" output: "y"
+      arg { name: "then_net" n { op { type: "Gather" input: ["w", "w"] output: "y" } } }
+      arg { name: "else_net" n { op { type: "Copy" input: "w" output: "y" } } } })"),
+                             {{"w", Integers({1}, {5})}}});
+  ExpectNear(predictor.Run({{"c", MakeTensor<bool>({}, {false})}}).at("y"), Integers({1}, {5}));
+  ExpectThrows([&] { predictor.Run({{"c", MakeTensor<bool>({}, {true})}}); }, "out of range");
+}
+
 // y = reshape(x, [2 * x.shape[0], -1]) + ones, as an exporter would write it.
 constexpr const char* kComputedShape = R"(
     op { type: "Relu" input: "x" output: "a" }
