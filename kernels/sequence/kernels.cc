@@ -64,6 +64,18 @@ void Activate(Activation activation, const float* x, std::span<float> y) {
   });
 }
 
+void KeepRange(const float* x, int64_t begin, int64_t end, float fill, std::span<float> y) {
+  float* const to = y.data();
+  const auto fill_from = [fill](float* first) {
+    return [=](int64_t i, auto lanes) HWY_ATTR { lanes.Store(Splat(fill), first + i); };
+  };
+  ForVectors(begin, fill_from(to));
+  ForVectors(x != to ? end - begin : 0, [=](int64_t i, auto lanes) HWY_ATTR {
+    lanes.Store(lanes.Load(x + begin + i), to + begin + i);
+  });
+  ForVectors(std::ssize(y) - end, fill_from(to + end));
+}
+
 void ViterbiStep(const float* previous, const float* transitions, const float* scores,
                  std::span<float> totals) {
   const int64_t tags = std::ssize(totals);
@@ -87,7 +99,12 @@ HWY_EXPORT(LstmCell);
 HWY_EXPORT(GruCell);
 HWY_EXPORT(ApplyGate);
 HWY_EXPORT(Activate);
+HWY_EXPORT(KeepRange);
 HWY_EXPORT(ViterbiStep);
+
+void KeepRange(const float* x, int64_t begin, int64_t end, float fill, std::span<float> y) {
+  HWY_DYNAMIC_DISPATCH(KeepRange)(x, begin, end, fill, y);
+}
 
 void LstmCell(const LstmGates& gates, const float* previous_c, float* c, std::span<float> h) {
   HWY_DYNAMIC_DISPATCH(LstmCell)(gates, previous_c, c, h);

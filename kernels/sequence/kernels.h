@@ -32,6 +32,9 @@ void ApplyGate(const float* x, const float* gate, const float* addend, std::span
 enum class Activation : uint8_t { kTanh, kRelu, kSigmoid };
 void Activate(Activation activation, const float* x, std::span<float> y);
 
+// Copies x[begin, end) to the same place in y, and fills the rest of y. `x` may be y.
+void KeepRange(const float* x, int64_t begin, int64_t end, float fill, std::span<float> y);
+
 // totals[to] = scores[to] + the greatest over `from` of previous[from] + transitions[from][to]
 void ViterbiStep(const float* previous, const float* transitions, const float* scores,
                  std::span<float> totals);

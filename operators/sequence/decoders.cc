@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "doppio/operator.h"
+#include "kernels/reduce/kernels.h"
 #include "kernels/sequence/kernels.h"
 #include "operators/sequence/prefix_search.h"
 #include "operators/sequence/rows.h"
@@ -13,7 +14,9 @@ namespace {
 
 // The first of the greatest.
 int32_t BestOf(std::span<const float> scores) {
-  return static_cast<int32_t>(std::ranges::max_element(scores) - scores.begin());
+  int64_t best = 0;
+  kernels::FindExtremes(scores.data(), {1, std::ssize(scores), 1}, 1, true, &best);
+  return static_cast<int32_t>(best);
 }
 
 // The inputs of a CTC decoder: scores [T, N, C] and perhaps lengths.
@@ -59,12 +62,18 @@ struct CTCGreedyDecoder {
     const Utterances input(ctx);
     ctx.MakeOutput(0, {DType::kInt32, {input.batch()}});
     const Scratch<int32_t> labels(ctx.InputShape(0).Product(0, 2));
+    const Scratch<int64_t> classes(std::ssize(labels.span()));
+    if (!classes.span().empty()) {
+      kernels::FindExtremes(ctx.Input<float>(0).data(),
+                            {std::ssize(classes.span()), ctx.InputShape(0)[2], 1}, 1, true,
+                            classes.data());
+    }
     size_t count = 0;
     for (int64_t n = 0; n < input.batch(); ++n) {
       const size_t first = count;
       int32_t previous = 0;
       for (int64_t t = 0; t < input.Length(n); ++t) {
-        const int32_t best = BestOf(input.Scores(t, n));
+        const auto best = static_cast<int32_t>(classes.data()[t * input.batch() + n]);
         if (best != 0 && (!merge_repeated || best != previous)) labels.data()[count++] = best;
         previous = best;
       }
@@ -187,10 +196,20 @@ struct SwapBestPath {
   }
   void Run(OpContext& ctx) const {
     const int64_t tags = ctx.InputShape(0)[1];
-    ForEachPartOfOutput(ctx, ctx.InputShape(0)[0], [&](int64_t t) {
-      const std::span<float> row = Range{t, t + 1}.Of(ctx.Output<float>(0), tags);
-      std::copy_n(ctx.Input<float>(0).data() + t * tags, tags, row.begin());
-      std::swap(row[BestOf(row)], row[CheckedIndex(ctx.Input<int32_t>(1), t, tags)]);
+    const std::span<const int32_t> path = ctx.Input<int32_t>(1);
+    // Blocks of rows that stay in the cache between the three passes.
+    const int64_t block = DivideUp(2048, tags);
+    ForEachPartOfOutput(ctx, DivideUp(std::ssize(path), block), [&](int64_t i) {
+      const Range rows{i * block, std::min((i + 1) * block, std::ssize(path))};
+      const Scratch<int64_t> best(rows.size());
+      const std::span<const float> x = rows.Of(ctx.Input<float>(0), tags);
+      float* const y = rows.Of(ctx.Output<float>(0), tags).data();
+      kernels::FindExtremes(x.data(), {rows.size(), tags, 1}, 1, true, best.data());
+      std::ranges::copy(x, y);
+      for (int64_t t = 0; t < rows.size(); ++t) {
+        std::swap(y[t * tags + best.data()[t]],
+                  y[t * tags + CheckedIndex(path, rows.begin + t, tags)]);
+      }
     });
   }
 };

@@ -1,1 +1,1 @@
-set(needs embedding int8 matmul shape)
+set(needs elementwise embedding int8 matmul reduce shape)

@@ -22,11 +22,17 @@ void RecurrentLayer::Matrix::Pack(const WorkContext& ctx, bool int8, const float
 }
 
 void RecurrentLayer::Matrix::Multiply(const WorkContext& ctx, const float* x, int64_t rows,
-                                      float* y, int64_t stride, bool accumulate) const {
+                                      float* y, int64_t stride, bool accumulate,
+                                      bool backwards) const {
   if (codes_) return codes_->Run(ctx, x, rows, {y, stride, accumulate});
-  MultiplyDense(
-      ctx, x, rows, false, floats_.view(),
-      {.y = y, .stride = stride, .addend = accumulate ? y : nullptr, .addend_stride = stride});
+  const PackedView& w = floats_.view();
+  const kernels::Destination to{
+      .y = y, .stride = stride, .addend = accumulate ? y : nullptr, .addend_stride = stride};
+  if (!backwards || rows > 4 || ctx.threads() > 1) return MultiplyDense(ctx, x, rows, false, w, to);
+  const int64_t part = DivideUp(w.panels.count(), 8);
+  for (int64_t end = w.panels.count(); end > 0; end -= part) {
+    MultiplyPanels({x, rows, w.depth, w.depth}, w, {std::max<int64_t>(end - part, 0), end}, to);
+  }
 }
 
 void RecurrentLayer::Pack(const WorkContext& ctx, const Cell& cell, const LayerWeights& weights) {
@@ -70,7 +76,10 @@ void RecurrentLayer::Run(const WorkContext& ctx, const Sequence& sequence) const
 void RecurrentLayer::Step(const WorkContext& ctx, const Sequence& sequence, int64_t t, float* gates,
                           float* spare) const {
   const int64_t width = cell_.gates() * units_;
-  recurrent_.Multiply(ctx, sequence.h, sequence.batch, gates, width, true);
+  // A product of few rows is bound by reading its weights, and weights of about the cache's size
+  // would always be evicted just before their next use. So odd steps go through them backwards, and
+  // begin with those that the step before has left in the cache.
+  recurrent_.Multiply(ctx, sequence.h, sequence.batch, gates, width, true, t % 2 == 1);
   if (cell_.kind == Cell::Kind::kGru) AddCandidate(ctx, sequence, gates, spare);
   ctx.ParallelFor(sequence.batch, GrainForFlops(kCellFlops * units_), [&](Range rows) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {

@@ -76,7 +76,7 @@ class RecurrentLayer {
               int64_t depth, std::span<const float> bias = {});
     // Writes the product of `rows` dense rows to `y` or, with `accumulate`, adds it.
     void Multiply(const WorkContext& ctx, const float* x, int64_t rows, float* y, int64_t stride,
-                  bool accumulate) const;
+                  bool accumulate, bool backwards = false) const;
 
    private:
     PackedMatrix floats_;

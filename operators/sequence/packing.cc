@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "doppio/operator.h"
+#include "kernels/sequence/kernels.h"
 #include "operators/sequence/rows.h"
 
 namespace doppio {
@@ -47,21 +48,24 @@ struct PackSequences : Packing {
     const int64_t* const offsets = Offsets(ctx).data();
     const auto length = [&](int64_t n) { return std::min(steps, offsets[n + 1] - offsets[n]); };
     const RowWriter y(ctx, width);
-    ForEachPartOfOutput(ctx, shape[0], [&](int64_t i) {
+    const int64_t bytes = std::ssize(ctx.OutputBytes(0)), count = bytes > 0 ? shape[0] : 0;
+    ctx.ParallelFor(count, GrainForCopying(bytes / std::max<int64_t>(count, 1)), [&](Range part) {
+      // One long fill is quicker than many short ones, although the rows then overwrite a part.
+      if (pad_minf && data.dtype() == DType::kFloat) {
+        kernels::KeepRange(nullptr, 0, 0, -std::numeric_limits<float>::infinity(),
+                           part.Of(ctx.Output<float>(0), steps * width));
+      } else {
+        y.Clear(part.begin * shape[1], part.size() * shape[1]);
+      }
       if (time_major) {
         for (int64_t n = 0; n < batch; ++n) {
-          i < length(n) ? y.Copy(data, offsets[n] + i, 1, i * batch + n)
-                        : y.Clear(i * batch + n, 1);
+          for (int64_t t = part.begin; t < std::min(part.end, length(n)); ++t) {
+            y.Copy(data, offsets[n] + t, 1, t * batch + n);
+          }
         }
-        return;
-      }
-      y.Copy(data, offsets[i], length(i), i * steps);
-      const Range padding{i * steps + length(i), (i + 1) * steps};
-      if (pad_minf && data.dtype() == DType::kFloat) {
-        std::ranges::fill(padding.Of(ctx.Output<float>(0), width),
-                          -std::numeric_limits<float>::infinity());
       } else {
-        y.Clear(padding.begin, padding.size());
+        for (int64_t n = part.begin; n < part.end; ++n)
+          y.Copy(data, offsets[n], length(n), n * steps);
       }
     });
     for (int64_t n = 0; ctx.OutputIsUsed(1) && n < batch; ++n) {

@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "doppio/operator.h"
-#include "kernels/common/wrapping_sum.h"
+#include "kernels/elementwise/kernels.h"
 #include "operators/sequence/rows.h"
 
 namespace doppio {
@@ -136,21 +136,23 @@ struct GatherPadding : Padding {
   void Run(OpContext& ctx) const {
     const std::span<const int64_t> offsets = Offsets(ctx, before + after);
     if (ctx.OutputBytes(0).empty()) return;
-    Dispatch<float, double, int32_t, int64_t>(ctx.InputType(0).dtype, [&]<class T>(T zero) {
-      const std::span<T> start = ctx.Output<T>(0), end = ctx.Output<T>(ctx.output_count() - 1);
-      std::ranges::fill(start, zero);
-      std::ranges::fill(end, zero);
-      const auto add = [&](Range rows, std::span<T> sum) {
-        for (int64_t row = rows.begin; row < rows.end; ++row) {
-          const T* const x = ctx.Input<T>(0).data() + row * std::ssize(sum);
-          for (size_t i = 0; i < sum.size(); ++i) sum[i] = WrappingSum(sum[i], x[i]);
-        }
-      };
-      for (size_t i = 0; i + 1 < offsets.size(); ++i) {
-        add({offsets[i], offsets[i] + before}, start);
-        add({offsets[i + 1] - after, offsets[i + 1]}, end);
+    const std::span<std::byte> start = ctx.OutputBytes(0),
+                               end = ctx.OutputBytes(ctx.output_count() - 1);
+    std::ranges::fill(start, std::byte{});
+    std::ranges::fill(end, std::byte{});
+    const auto kernel =
+        kernels::FindArithmetic(kernels::ElementFunction::kAdd, ctx.InputType(0).dtype);
+    const auto width = static_cast<size_t>(ctx.OutputShape(0).size());
+    const auto add = [&](Range rows, std::span<std::byte> sum) {
+      for (int64_t row = rows.begin; row < rows.end; ++row) {
+        kernel(sum.data(), ctx.Input(0).bytes().data() + row * std::ssize(sum), nullptr, sum.data(),
+               width, {});
       }
-    });
+    };
+    for (size_t i = 0; i + 1 < offsets.size(); ++i) {
+      add({offsets[i], offsets[i] + before}, start);
+      add({offsets[i + 1] - after, offsets[i + 1]}, end);
+    }
   }
 };
 

@@ -5,6 +5,8 @@
 #include <optional>
 
 #include "doppio/operator.h"
+#include "kernels/elementwise/kernels.h"
+#include "kernels/sequence/kernels.h"
 #include "operators/sequence/rows.h"
 
 namespace doppio {
@@ -65,11 +67,8 @@ struct SequenceMask {
       const Range kept = Unmasked(ctx, row % d.rows, d.columns);
       const int64_t begin = std::clamp<int64_t>(kept.begin, 0, d.columns) * d.repeats;
       const int64_t end = std::max(begin, std::clamp<int64_t>(kept.end, 0, d.columns) * d.repeats);
-      const float* const x = ctx.Input<float>(0).data() + row * width;
-      float* const y = ctx.Output<float>(0).data() + row * width;
-      std::fill(y, y + begin, fill_val);
-      if (x != y) std::copy(x + begin, x + end, y + begin);
-      std::fill(y + end, y + width, fill_val);
+      kernels::KeepRange(ctx.Input<float>(0).data() + row * width, begin, end, fill_val,
+                         Range{row, row + 1}.Of(ctx.Output<float>(0), width));
     });
   }
 };
@@ -107,15 +106,21 @@ struct SinusoidPositionEncoding {
     const IntegerList positions(ctx.Input(0));
     const Scratch<double> frequencies(embedding_size);
     const double ratio = std::pow(double{alpha}, -1 / static_cast<double>(embedding_size));
+    const auto sine = kernels::FindTranscendental(kernels::ElementFunction::kSin, DType::kFloat);
+    const auto cosine = kernels::FindTranscendental(kernels::ElementFunction::kCos, DType::kFloat);
     double frequency = 1;
     for (double& each : frequencies.span()) each = std::exchange(frequency, frequency * ratio);
     ForEachPartOfOutput(ctx, ctx.InputShape(0)[0], [&](int64_t row) {
       const auto position = static_cast<double>(positions[row * copies]);
       float* const first = y.data() + row * copies * embedding_size;
-      for (int64_t e = 0; e < embedding_size; ++e) {
-        const auto angle = static_cast<float>(position * frequencies.data()[e]);
-        first[e] = amplitude * (e % 2 == 0 ? std::sin(angle) : std::cos(angle));
-      }
+      const auto size = static_cast<size_t>(embedding_size), evens = (size + 1) / 2;
+      const Scratch<float> waves(embedding_size);  // The sines, and then the cosines.
+      const auto place = [&](size_t e) -> float& { return waves.data()[e % 2 * evens + e / 2]; };
+      for (size_t e = 0; e < size; ++e)
+        place(e) = static_cast<float>(position * frequencies.data()[e]);
+      sine(waves.data(), nullptr, nullptr, waves.data(), evens, {});
+      cosine(waves.data() + evens, nullptr, nullptr, waves.data() + evens, size - evens, {});
+      for (size_t e = 0; e < size; ++e) first[e] = amplitude * place(e);
       for (int64_t k = 1; k < copies; ++k) {
         std::copy_n(first, embedding_size, first + k * embedding_size);
       }
