@@ -1,6 +1,7 @@
 #include "kernels/pool/pool_kernels.h"
 
 #include <limits>
+#include <optional>
 #include <type_traits>
 
 #include "core/cpu/tuning.h"
@@ -22,6 +23,19 @@ namespace {
 struct Greatest : Selecting<true, true> {
   static constexpr float kIdentity = -std::numeric_limits<float>::infinity();
   static constexpr float kOfNothing = std::numeric_limits<float>::lowest();
+
+  // The general form keeps NaN with a comparison and a selection, which these targets can spare.
+  template <class V>
+  static HWY_INLINE V Combine(V a, V b) {
+    if constexpr (std::is_same_v<V, FloatVector>) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+      return V{_mm512_mask_max_ps(b.raw, _mm512_cmp_ps_mask(b.raw, b.raw, _CMP_ORD_Q), b.raw, a.raw)};
+#elif HWY_ARCH_ARM_A64
+      return V{vmaxq_f32(a.raw, b.raw)};
+#endif
+    }
+    return Selecting::Combine(a, b);
+  }
 };
 
 struct Total : Summing {
@@ -119,18 +133,34 @@ HWY_INLINE float Factor(const PoolTask& task, int64_t covered) {
 }
 
 template <class Op>
-void PoolInterleaved(const PoolTask& task, const Rows& rows, float* y) {
+void PoolInterleaved(const PoolTask& task, Rows rows, float* y) {
   const WindowAxis& width = task.geometry.width();
+  const int64_t channels = task.channels, taps_down = rows.depth * rows.height;
+  // Windows that overlap share their columns, so those are joined first, into one line.
+  std::optional<Scratch<float>> line;
+  if (width.kernel > 2 * width.stride && taps_down > 1 && width.output > 2) {
+    JoinTaps<Op>(rows, 1, width.input * channels, 1, line.emplace(width.input * channels).data());
+    rows = {line->data(), 1, 1, 0, 0};
+  }
   CancellationPoll poll;
   for (int64_t w = 0; w < width.output; ++w, y += task.channels) {
     const Range taps = Covered(width, w);
     if (taps.size() == 0) {
       std::fill_n(y, task.channels, Op::kOfNothing);
+    } else if (width.stride == 1 && taps.size() == width.kernel && rows.depth * rows.height == 1) {
+      // The whole windows of a line are one run of values, with taps that lie a pixel apart. A
+      // long run is cut, so that it can be cancelled.
+      const int64_t count = std::min({width.output - w, width.input - taps.end + 1, cpu::CountThatFits(1 << 20, width.kernel * channels)});
+      JoinTaps<Op>({rows.first + taps.begin * channels, 1, width.kernel, 0, channels}, 1, count * channels,
+                   Factor(task, taps_down * width.kernel), y);
+      poll.After(count * width.kernel * channels);
+      w += count - 1;
+      y += (count - 1) * channels;
     } else {
       Rows window = rows;
       window.first += taps.begin * task.channels;
       JoinTaps<Op>(window, taps.size(), task.channels,
-                   Factor(task, rows.depth * rows.height * taps.size()), y);
+                   Factor(task, taps_down * taps.size()), y);
       poll.After(rows.depth * rows.height * taps.size() * task.channels);
     }
   }

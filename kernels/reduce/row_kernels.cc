@@ -26,34 +26,42 @@ HWY_INLINE void ForBlocks(size_t values, size_t width, const F& f) {
   for (size_t first = 0; first < count; first += block) f(first, std::min(block, count - first));
 }
 
-// One pass takes the exponentials, adds them up, and meanwhile fetches the next row.
-HWY_FLATTEN void SoftmaxOfWideRow(const float* x, size_t n, float* y) {
+// For a block of rows of several vectors. One pass takes the exponentials, adds them up, and
+// meanwhile prefetches the next block.
+HWY_FLATTEN void SoftmaxOfWideRows(const float* x, size_t count, size_t n, float* y) {
   const hn::ScalableTag<float> d;
-  const size_t lanes = hn::Lanes(d), whole = n / lanes * lanes;
-  const auto top = hn::Set(d, FoldRow<Selecting<true, false>>(d, n, Itself(), x));
-  const auto last = ExpOfBounded(d, hn::Sub(hn::LoadU(d, x + n - lanes), top));
-  const auto sums = FoldVectors<Summing>(n / lanes, [&](size_t i) HWY_ATTR {
-    PrefetchAhead(x + i * lanes, n * sizeof(float));
-    const auto power = ExpOfBounded(d, hn::Sub(hn::LoadU(d, x + i * lanes), top));
-    hn::StoreU(power, d, y + i * lanes);
-    return power;
-  });
-  const auto rest = hn::IfThenZeroElse(hn::FirstN(d, lanes - (n - whole)), last);
-  const auto scale = hn::Div(hn::Set(d, 1.0f), hn::SumOfLanes(d, hn::Add(sums, rest)));
-  for (size_t i = 0; i < whole; i += lanes)
-    hn::StoreU(hn::Mul(hn::LoadU(d, y + i), scale), d, y + i);
-  hn::StoreU(hn::Mul(last, scale), d, y + n - lanes);
+  const size_t lanes = hn::Lanes(d);
+  float tops[kMostBlockRows], scales[kMostBlockRows];
+  for (size_t row = 0; row < count; ++row) tops[row] = FoldRow<Selecting<true, false>>(d, n, Itself(), x + row * n);
+  for (size_t row = 0; row < count; ++row) {
+    const float* const from = x + row * n;
+    float* const to = y + row * n;
+    const auto top = hn::Set(d, tops[row]);
+    auto sums = FoldVectors<Summing>(n / lanes, [&](size_t i) HWY_ATTR {
+      PrefetchAhead(from + i * lanes, count * n * sizeof(float));
+      const auto v = ExpOfBounded(d, hn::Sub(hn::LoadU(d, from + i * lanes), top));
+      hn::StoreU(v, d, to + i * lanes);
+      return v;
+    });
+    if (const size_t rest = n % lanes; rest != 0) {
+      const auto last = ExpOfBounded(d, hn::Sub(LoadFirst(d, from + n - rest, rest), top));
+      sums = hn::Add(sums, hn::IfThenElseZero(hn::FirstN(d, rest), last));
+      StoreFirst(last, d, to + n - rest, rest);
+    }
+    scales[row] = 1 / Summing::Across(d, sums);
+  }
+  for (size_t row = 0; row < count; ++row) {
+    const auto scale = [d, factor = scales[row]](auto v) HWY_ATTR { return hn::Mul(v, hn::Set(d, factor)); };
+    MapRow(d, n, y + row * n, scale, y + row * n);
+  }
 }
 
 void SoftmaxRows(std::span<const float> x, int64_t width, float* y) {
   const size_t n = width;
-  if (n >= 7 * hn::Lanes(hn::ScalableTag<float>())) {
-    for (size_t i = 0; i < x.size(); i += n) SoftmaxOfWideRow(&x[i], n, y + i);
-    return;
-  }
   ForBlocks(x.size(), n, [=](size_t first, size_t some) HWY_ATTR {
     const float* const from = x.data() + first * n;
     float* const to = y + first * n;
+    if (n >= 4 * kFloatLanes) return SoftmaxOfWideRows(from, some, n, to);
     ForRows(some, n, [=](auto rows) HWY_ATTR {
       const auto top = rows.Spread(rows.template Fold<Selecting<true, false>>(Itself(), from));
       rows.Map(to, [&](auto v) HWY_ATTR { return hn::Sub(v, top); }, from);

@@ -42,6 +42,13 @@ struct Pool {
     const kernels::PoolTask task{
         count_include_pad ? Pooling::kMeanWithPadding : pooling, ctx.State<WindowGeometry>(),
         window.order == Order::kNhwc ? ctx.InputShape(0).back() : 1, x.data(), y.data()};
+    const int64_t planes = std::ssize(y) / task.geometry.output_size();
+    if (kernels::SuitsPoolPlanes(task, planes)) {
+      constexpr int64_t kTogether = kernels::kPlanesTogether;
+      const int64_t plane_bytes = 4 * (task.geometry.input_size() + task.geometry.output_size());
+      return ctx.ParallelFor(planes, RoundUp(GrainForBytes(2 * plane_bytes), kTogether),
+                             [&](Range part) { kernels::PoolPlanes(task, part); });
+    }
     const WindowAxis& width = task.geometry.width();
     const int64_t rows = std::ssize(y) / (width.output * task.channels);
     const int64_t row_bytes = static_cast<int64_t>(x.size_bytes() + y.size_bytes()) / rows;
