@@ -39,12 +39,18 @@ HWY_INLINE void SampleBins(const T* x, const Region& region, const Load& load, c
   for (int64_t h = 0; h < region.rows.count(); ++h) {
     for (int64_t w = 0; w < region.columns.count(); ++w, y += channels) {
       const std::span<const Tap> rows = region.rows[h], columns = region.columns[w];
+      // A large bin is added up row by row, so that its sum does not drift.
+      const bool by_rows = rows.size() * columns.size() > size_t{kLongestChain};
       ForVectors<4>(channels, [&](int64_t i, auto lanes) HWY_ATTR {
         constexpr int kVectors = decltype(lanes)::kVectors;
-        FloatVector sums[kVectors];
+        FloatVector sums[kVectors], earlier[kVectors];
         HWY_UNROLL(4)
-        for (int v = 0; v < kVectors; ++v) sums[v] = Splat(0);
+        for (int v = 0; v < kVectors; ++v) sums[v] = earlier[v] = Splat(0);
         for (const Tap& row : rows) {
+          HWY_UNROLL(4)
+          for (int v = 0; v < kVectors; ++v) {
+            if (by_rows) earlier[v] = hn::Add(earlier[v], sums[v]), sums[v] = Splat(0);
+          }
           for (const Tap& column : columns) {
             const T* pixel = x + (row.index * region.width + column.index) * channels + i;
             const FloatVector weight = Splat(row.weight * column.weight);
@@ -55,7 +61,8 @@ HWY_INLINE void SampleBins(const T* x, const Region& region, const Load& load, c
           }
         }
         HWY_UNROLL(4)
-        for (int v = 0; v < kVectors; ++v) store(lanes, sums[v], y + i + v * kFloatLanes);
+        for (int v = 0; v < kVectors; ++v)
+          store(lanes, hn::Add(earlier[v], sums[v]), y + i + v * kFloatLanes);
       });
     }
   }

@@ -29,7 +29,8 @@ struct Greatest : Selecting<true, true> {
   static HWY_INLINE V Combine(V a, V b) {
     if constexpr (std::is_same_v<V, FloatVector>) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-      return V{_mm512_mask_max_ps(b.raw, _mm512_cmp_ps_mask(b.raw, b.raw, _CMP_ORD_Q), b.raw, a.raw)};
+      return V{
+          _mm512_mask_max_ps(b.raw, _mm512_cmp_ps_mask(b.raw, b.raw, _CMP_ORD_Q), b.raw, a.raw)};
 #elif HWY_ARCH_ARM_A64
       return V{vmaxq_f32(a.raw, b.raw)};
 #endif
@@ -133,7 +134,7 @@ HWY_INLINE float Factor(const PoolTask& task, int64_t covered) {
 }
 
 template <class Op>
-void PoolInterleaved(const PoolTask& task, Rows rows, float* y) {
+HWY_NOINLINE void PoolInterleaved(const PoolTask& task, Rows rows, float* y) {
   const WindowAxis& width = task.geometry.width();
   const int64_t channels = task.channels, taps_down = rows.depth * rows.height;
   // Windows that overlap share their columns, so those are joined first, into one line.
@@ -150,17 +151,17 @@ void PoolInterleaved(const PoolTask& task, Rows rows, float* y) {
     } else if (width.stride == 1 && taps.size() == width.kernel && rows.depth * rows.height == 1) {
       // The whole windows of a line are one run of values, with taps that lie a pixel apart. A
       // long run is cut, so that it can be cancelled.
-      const int64_t count = std::min({width.output - w, width.input - taps.end + 1, cpu::CountThatFits(1 << 20, width.kernel * channels)});
-      JoinTaps<Op>({rows.first + taps.begin * channels, 1, width.kernel, 0, channels}, 1, count * channels,
-                   Factor(task, taps_down * width.kernel), y);
+      const int64_t count = std::min({width.output - w, width.input - taps.end + 1,
+                                      cpu::CountThatFits(1 << 20, width.kernel * channels)});
+      JoinTaps<Op>({rows.first + taps.begin * channels, 1, width.kernel, 0, channels}, 1,
+                   count * channels, Factor(task, taps_down * width.kernel), y);
       poll.After(count * width.kernel * channels);
       w += count - 1;
       y += (count - 1) * channels;
     } else {
       Rows window = rows;
       window.first += taps.begin * task.channels;
-      JoinTaps<Op>(window, taps.size(), task.channels,
-                   Factor(task, taps_down * taps.size()), y);
+      JoinTaps<Op>(window, taps.size(), task.channels, Factor(task, taps_down * taps.size()), y);
       poll.After(rows.depth * rows.height * taps.size() * task.channels);
     }
   }
@@ -271,26 +272,32 @@ void PoolRowsWith(const PoolTask& task, Range part) {
   Map(padded.span(), Stores::kCached, [](auto) HWY_ATTR { return Splat(Op::kIdentity); });
   float taps_down[kMostLines];
   int64_t waiting = 0;
+  // Rows can take a few nanoseconds, so they are counted by the batch.
+  CancellationPoll poll;
+  const int64_t row_work =
+      std::min(depth.kernel, depth.input) * std::min(height.kernel, height.input) * height_step +
+      width.kernel * row_size;
   const auto finish_before = [&](int64_t row) HWY_ATTR {
     if (waiting == 0) return;
+    poll.After(waiting * row_work);
     PoolLines<Op>(task, padded.data(), lines.pitch, {taps_down, taps_down + waiting},
                   task.y + (row - waiting) * row_size);
     waiting = 0;
   };
-  CancellationPoll poll;
   for (int64_t row = part.begin; row < part.end; ++row) {
     const Range depths = Covered(depth, d), heights = Covered(height, h);
-    poll.After(depths.size() * heights.size() * height_step + width.kernel * row_size);
     float* y = task.y + row * row_size;
     if (depths.size() == 0 || heights.size() == 0) {
       finish_before(row);
       std::fill_n(y, row_size, Op::kOfNothing);
+      poll.After(row_size);
     } else {
       const int64_t first = (map * depth.input + depths.begin) * height.input + heights.begin;
       const Rows rows{task.x + first * height_step, depths.size(), heights.size(), depth_step,
                       height_step};
       if (lines.count == 0) {
         PoolInterleaved<Op>(task, rows, y);
+        poll.After(row_work);
       } else {
         JoinTaps<Op>(rows, 1, width.input, 1,
                      padded.data() + waiting * lines.pitch + width.pad_begin);

@@ -32,7 +32,8 @@ HWY_FLATTEN void SoftmaxOfWideRows(const float* x, size_t count, size_t n, float
   const hn::ScalableTag<float> d;
   const size_t lanes = hn::Lanes(d);
   float tops[kMostBlockRows], scales[kMostBlockRows];
-  for (size_t row = 0; row < count; ++row) tops[row] = FoldRow<Selecting<true, false>>(d, n, Itself(), x + row * n);
+  for (size_t row = 0; row < count; ++row)
+    tops[row] = FoldRow<Selecting<true, false>>(d, n, Itself(), x + row * n);
   for (size_t row = 0; row < count; ++row) {
     const float* const from = x + row * n;
     float* const to = y + row * n;
@@ -51,7 +52,8 @@ HWY_FLATTEN void SoftmaxOfWideRows(const float* x, size_t count, size_t n, float
     scales[row] = 1 / Summing::Across(d, sums);
   }
   for (size_t row = 0; row < count; ++row) {
-    const auto scale = [d, factor = scales[row]](auto v) HWY_ATTR { return hn::Mul(v, hn::Set(d, factor)); };
+    const auto scale = [d, factor = scales[row]](auto v)
+                           HWY_ATTR { return hn::Mul(v, hn::Set(d, factor)); };
     MapRow(d, n, y + row * n, scale, y + row * n);
   }
 }

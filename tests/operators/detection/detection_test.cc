@@ -81,6 +81,14 @@ TEST(RoIAlignTest, ShiftsWhenAligned) {
   OnRamp("RoIAlign", {1, 0, 2, 1}).Arg("aligned", 1).Expect<float>("Y", {1, 1, 1, 1}, {1});
 }
 
+TEST(RoIAlignTest, ALargeBinDoesNotDrift) {
+  OpTester("RoIAlign")
+      .Within(0, 2e-5)
+      .Input<float>("X", {1, 1, 500, 500}, std::vector(500 * 500, 200.7F))
+      .Input<float>("rois", {1, 4}, {0, 0, 499, 499})
+      .Expect<float>("Y", {1, 1, 1, 1}, {200.7F});
+}
+
 TEST(RoIAlignTest, RejectsWildRegions) {
   for (const char* type : {"RoIAlign", "RoIPool"}) {
     OnRamp(type, {1, 0, 0, 1, 1}).ExpectError("region 0 is in image 1 but there are 1 images");

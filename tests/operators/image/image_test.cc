@@ -61,7 +61,8 @@ TEST(PoolTest, MatchesReference) {
     int64_t kernel, stride, pad;
   };
   for (const Maps& x : AwkwardMaps()) {
-    for (const Case& k : {Case{3, 2, 1}, Case{3, 1, 1}, Case{2, 2, 0}, Case{4, 3, 2}, Case{5, 1, 2}, Case{5, 2, 2}}) {
+    for (const Case& k : {Case{3, 2, 1}, Case{3, 1, 1}, Case{2, 2, 0}, Case{4, 3, 2}, Case{5, 1, 2},
+                          Case{5, 2, 2}}) {
       const auto expect = [&](OpTester pool, const auto& reduce) {
         const auto side = [&](int64_t size) {
           return (size + 2 * k.pad - k.kernel) / k.stride + 1;
@@ -150,7 +151,11 @@ TEST(PoolTest, KeepsNanInEveryTapOfManyChannels) {
   for (int64_t tap = 0; tap < 9; ++tap) {
     std::vector<float> x(9 * 20, 1), y(20, 1);
     x[tap * 20 + tap] = y[tap] = kNan;
-    OpTester("MaxPool").Arg("order", "NHWC").Arg("kernel", 3).Input<float>("X", {1, 3, 3, 20}, x).Expect<float>("Y", {1, 1, 1, 20}, y);
+    OpTester("MaxPool")
+        .Arg("order", "NHWC")
+        .Arg("kernel", 3)
+        .Input<float>("X", {1, 3, 3, 20}, x)
+        .Expect<float>("Y", {1, 1, 1, 20}, y);
   }
 }
 
