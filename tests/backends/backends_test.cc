@@ -139,7 +139,10 @@ TEST(PartitionerTest, RandomNetsThatReuseNamesKeepTheirResults) {
     SCOPED_TRACE(seed);
     const OffloadOptions options{
         "doppio", {types[seed % 7], types[seed / 7 % 7]}, 1 + static_cast<int>(seed % 2)};
-    ExpectAllNear(Predictor(model, {.backend = options}).Run(inputs), Predictor(model).Run(inputs));
+    const Predictor plain(model);
+    TensorMap needed;
+    for (const std::string& name : plain.inputs()) needed[name] = inputs[name];
+    ExpectAllNear(Predictor(model, {.backend = options}).Run(needed), plain.Run(needed));
   }
 }
 
