@@ -5,6 +5,7 @@
 
 #include "kernels/common/grains.h"
 #include "kernels/common/pieces.h"
+#include "doppio/traits.h"
 
 namespace doppio {
 namespace {
@@ -208,6 +209,7 @@ DOPPIO_OPERATOR_AS(QuantizePerTensor, QuantizeOp{})
     .Doc("Quantizes with one scale and zero point, given as arguments or as inputs.")
     .Doc(kFormulaDoc)
     .Traits(kNative)
+    .States([](const QuantizeOp&) { return traits::ChannelsLast{}; })
     .Arg("scale", &QuantizeOp::scale, "The real distance between neighbouring integers.")
     .Arg("zero_point", &QuantizeOp::zero_point, "The integer that stands for 0; by default 0.")
     .With(&QuantizeOp::integers, QuantizedRange::Declare)

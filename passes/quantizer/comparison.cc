@@ -168,7 +168,7 @@ Deviation Compare(const std::string& name, const Results& reference, const Resul
   }
   constexpr size_t kFewestToTrim = 5;
   if (trimmed && rows.size() >= kFewestToTrim) {
-    std::ranges::stable_sort(rows, {}, &Sums::differences);
+    std::ranges::sort(rows, {}, [](const Sums& row) { return std::pair(row.differences, row.aa); });
     rows.resize(rows.size() - 1 - rows.size() / 50);
   }
   Sums sums;

@@ -37,6 +37,11 @@ class NestedQuantizer {
  public:
   NestedQuantizer(const Node& node, const QuantizerOptions& options, WeightStore& store)
       : op_(node.spec), options_(options), store_(store), inner_names_(InnerNames(op_)) {
+    // A net that the operator does not run, such as a backward step, would keep the float weights.
+    std::erase_if(op_.args, [&](const Argument& arg) {
+      const auto declared = std::ranges::find(node.schema->args, arg.name, &ArgSchema::name);
+      return arg.net && (declared == node.schema->args.end() || declared->codec == nullptr);
+    });
     std::set<std::string> written;
     ListBlobs(op_, &OpSpec::outputs, written);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -76,7 +81,10 @@ class NestedQuantizer {
     const Graph graph(net, {.constants = constants_});
     std::vector<std::vector<OpSpec>> forms(net.ops.size());
     for (const Node* node : graph.Nodes()) {
-      if (!IsSkipped(node->spec, options_)) forms[node->origins[0].position] = FormOf(*node);
+      const OpSpec& given = net.ops[node->origins[0].position];
+      // Under DNNLOWP, one operator is loaded as several nodes.
+      if (IsSkipped(given, options_) || given.engine.starts_with("DNNLOWP")) continue;
+      forms[node->origins[0].position] = FormOf(*node);
     }
     std::vector<OpSpec> ops;
     for (size_t i = 0; i < forms.size(); ++i) {

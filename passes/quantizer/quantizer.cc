@@ -203,7 +203,7 @@ class Quantizer {
     }
     const double floor = measure(pinned), asked = options_.max_error.value_or(kDefaultMaxError);
     const double budget = options_.max_error && floor <= asked ? asked : std::hypot(asked, floor);
-    std::ranges::stable_sort(optional, {}, [this](size_t i) { return alone_[i].error; });
+    std::ranges::sort(optional, {}, [this](size_t i) { return std::pair(alone_[i].error, i); });
     for (double error = measure(choices_); error > budget && !optional.empty();
          error = measure(choices_)) {
       // Independent errors add in their squares, which predicts how many layers must go.
@@ -220,7 +220,7 @@ class Quantizer {
       DropUnprofitable();
       std::erase_if(optional, [this](size_t i) { return !IsQuantized(i); });
     }
-    if (options_.max_error) NarrowTables(optional, budget);
+    if (options_.max_error && std::isfinite(budget)) NarrowTables(optional, budget);
   }
 
   // Gives tables fewer bits, the largest first, while the budget holds.
@@ -231,8 +231,7 @@ class Quantizer {
       if (layers_[i].kind == Kind::kLookup && std::ranges::count(tables, table) == 0)
         tables.push_back(table);
     }
-    std::ranges::stable_sort(tables, std::greater(),
-                             [](const Value* table) { return table->tensor()->size(); });
+    std::ranges::sort(tables, {}, [](const Value* table) { return std::pair(-table->tensor()->size(), table->id); });
     for (const int bits : {4, 2}) {
       std::erase_if(tables, [&](const Value* table) {
         // Fewer than 8 bits keep each row's scale and bias as float16.
@@ -268,7 +267,7 @@ class Quantizer {
       report.form = layer.kind == Kind::kLookup    ? Text(choice.bits, "-bit rows")
                     : choice.form == Form::kStatic ? "int8"
                                                    : "int8, dynamic";
-      report.share = squared_errors > 0 ? Square(report.error) / squared_errors : 0;
+      report.share = std::isnormal(squared_errors) ? Square(report.error) / squared_errors : 0;
     }
     if (layer.kind == Kind::kProduct && layer.why_float.empty()) {
       constexpr int kBins = 48;
@@ -287,7 +286,7 @@ class Quantizer {
     for (size_t i = 0; i < layers_.size(); ++i) {
       if (IsQuantized(i)) squared_errors += Square(result.layers.emplace_back(alone_[i]).error);
     }
-    std::ranges::stable_sort(result.layers, std::greater(), &Deviation::error);
+    std::ranges::sort(result.layers, {}, [](const Deviation& d) { return std::pair(-d.error, d.name); });
     for (size_t i = 0; i < layers_.size(); ++i) {
       if (layers_[i].kind != Kind::kFollower)
         result.operators.push_back(Describe(i, squared_errors));

@@ -251,6 +251,7 @@ TEST(QuantizerTest, QuantizesInsideBranchesAndScopes) {
     op { type: "If" input: ["which", "w"]
          arg { name: "then_net" n { op { type: "FC" input: ["h", "w", "b"] output: "t" }
                                     op { type: "Relu" input: "t" output: "h" } } }
+         arg { name: "backward_net" n { op { type: "FCGradient" input: "w" output: "g" } } }
          arg { name: "else_net" n { op { type: "Conv" input: ["maps", "k"] output: "t" }
                                     op { type: "Flatten" input: "t" output: "h" } } } }
     op { type: "CreateScope" output: "scope" }
@@ -305,7 +306,7 @@ TEST(QuantizerTest, FusesEmbeddingTablesAtEachWidth) {
   EXPECT_EQ(Named(QuantizeModel(floats, samples, {.table_bits = {{"even", 2}}}), "sums").form,
             "2-bit rows");
   for (const auto& [budget, form] :
-       {std::pair(1e-4, "float"), {0.02, "8-bit rows"}, {0.1, "4-bit rows"}, {0.5, "2-bit rows"}}) {
+       {std::pair(1e-4, "float"), {0.02, "8-bit rows"}, {0.1, "4-bit rows"}, {0.5, "2-bit rows"}, {kInf, "8-bit rows"}}) {
     EXPECT_EQ(Named(QuantizeModel(floats, samples, {.max_error = budget}), "sums").form, form);
   }
 }

@@ -35,7 +35,7 @@ struct QuantizerOptions {
   Calibration calibration = Calibration::kRobust;
   // The budget for each output's Deviation::error on the samples. The most harmful layers stay in
   // float until it is met, and what is left of it buys fewer bits for tables. Without it, layers
-  // are held to kDefaultMaxError, and tables keep their bits.
+  // are held to kDefaultMaxError, and tables keep their bits. Infinity turns the budget off.
   std::optional<double> max_error{};
   std::map<std::string, int> table_bits{};  // By the name of the table: 8, 4 or 2.
   // Also quantizes the layers that are not expected to get faster, to make the weights smaller.
