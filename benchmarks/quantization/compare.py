@@ -34,7 +34,7 @@ def request_in(folder: Path) -> dict[str, Array]:
     return {file.stem: np.load(file) for file in folder.glob("*.npy") if file.stem != "labels"}
 
 
-class Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
+class Samples(quantization.CalibrationDataReader):
     def __init__(self, folder: Path) -> None:
         self.requests = map(request_in, sorted(folder.iterdir()))
 
@@ -60,7 +60,8 @@ def ort_session(folder: Path, samples: str, method: str) -> ort.InferenceSession
 
 
 def ort_us(session: ort.InferenceSession, request: dict[str, Array], seconds: float) -> float:
-    times, end = [], time.perf_counter() + seconds
+    times: list[float] = []
+    end = time.perf_counter() + seconds
     while len(times) < 5 or time.perf_counter() < end:
         start = time.perf_counter()
         session.run(None, request)
@@ -138,7 +139,7 @@ def compare_speed(name: str, doppio: Doppio, seconds: float) -> list[str]:
         + (ort_us(session, request, seconds),)
         for _ in range(3)
     ]
-    exact, ours, theirs = map(min, zip(*rounds, strict=True))
+    exact, ours, theirs = np.min(rounds, axis=0)
     times = (f"{us:.0f} |" for us in (exact, ours, theirs))
     print(f"| {name} |", *times, f"{exact / ours:.2f}x | {theirs / ours:.2f}x |", flush=True)
     misses = [f"{name}: slower than in float"] if ours > exact else []

@@ -140,7 +140,8 @@ def sequences(n: int) -> Batch:
 
 def clicks(n: int) -> Batch:
     """Long-tailed features and two ids, whose hidden factors set the chance of a click."""
-    x, user, item = (torch.randn(n, 13) / 2).exp(), *torch.randint(IDS, (2, n))
+    x = (torch.randn(n, 13) / 2).exp()
+    user, item = torch.randint(IDS, (2, n))
     a, b, c = TASTES[0, user], TASTES[1, item], x.log() @ EFFECTS
     chance = torch.sigmoid(a[:, 0] + b[:, 0] + (c * (1 + b)).sum(1) - 1)
     return {"x": x, "user": user, "item": item}, torch.bernoulli(chance).long()
