@@ -3,9 +3,9 @@
 #include <cmath>
 #include <vector>
 
+#include "doppio/traits.h"
 #include "kernels/common/grains.h"
 #include "kernels/common/pieces.h"
-#include "doppio/traits.h"
 
 namespace doppio {
 namespace {

@@ -231,7 +231,9 @@ class Quantizer {
       if (layers_[i].kind == Kind::kLookup && std::ranges::count(tables, table) == 0)
         tables.push_back(table);
     }
-    std::ranges::sort(tables, {}, [](const Value* table) { return std::pair(-table->tensor()->size(), table->id); });
+    std::ranges::sort(tables, {}, [](const Value* table) {
+      return std::pair(-table->tensor()->size(), table->id);
+    });
     for (const int bits : {4, 2}) {
       std::erase_if(tables, [&](const Value* table) {
         // Fewer than 8 bits keep each row's scale and bias as float16.
@@ -286,7 +288,8 @@ class Quantizer {
     for (size_t i = 0; i < layers_.size(); ++i) {
       if (IsQuantized(i)) squared_errors += Square(result.layers.emplace_back(alone_[i]).error);
     }
-    std::ranges::sort(result.layers, {}, [](const Deviation& d) { return std::pair(-d.error, d.name); });
+    std::ranges::sort(result.layers, {},
+                      [](const Deviation& d) { return std::pair(-d.error, d.name); });
     for (size_t i = 0; i < layers_.size(); ++i) {
       if (layers_[i].kind != Kind::kFollower)
         result.operators.push_back(Describe(i, squared_errors));

@@ -132,7 +132,8 @@ std::vector<const OperatorReport*> ByShare(const QuantizationReport& report) {
   for (const OperatorReport& op : report.operators) {
     if (op.form != "float") quantized.push_back(&op);
   }
-  std::ranges::sort(quantized, {}, [](const OperatorReport* op) { return std::pair(-op->share, op); });
+  std::ranges::sort(quantized, {},
+                    [](const OperatorReport* op) { return std::pair(-op->share, op); });
   return quantized;
 }
 

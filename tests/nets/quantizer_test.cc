@@ -305,8 +305,11 @@ TEST(QuantizerTest, FusesEmbeddingTablesAtEachWidth) {
   }
   EXPECT_EQ(Named(QuantizeModel(floats, samples, {.table_bits = {{"even", 2}}}), "sums").form,
             "2-bit rows");
-  for (const auto& [budget, form] :
-       {std::pair(1e-4, "float"), {0.02, "8-bit rows"}, {0.1, "4-bit rows"}, {0.5, "2-bit rows"}, {kInf, "8-bit rows"}}) {
+  for (const auto& [budget, form] : {std::pair(1e-4, "float"),
+                                     {0.02, "8-bit rows"},
+                                     {0.1, "4-bit rows"},
+                                     {0.5, "2-bit rows"},
+                                     {kInf, "8-bit rows"}}) {
     EXPECT_EQ(Named(QuantizeModel(floats, samples, {.max_error = budget}), "sums").form, form);
   }
 }
