@@ -118,6 +118,21 @@ struct Trial {
 // Letters only, since a message's numbers are not part of its pattern.
 std::string NameOf(size_t input) { return "in" + std::string(1, static_cast<char>('A' + input)); }
 
+// Some operators pass arguments on to others without declaring them. Null if none has that name.
+const ArgSchema* ArgumentOfAnyOperator(std::string_view name) {
+  static const auto args = [] {
+    std::map<std::string_view, const ArgSchema*> by_name;
+    for (const Schema* schema : AllSchemas()) {
+      for (const ArgSchema& arg : schema->args) {
+        if (arg.codec != nullptr) by_name.emplace(arg.name, &arg);
+      }
+    }
+    return by_name;
+  }();
+  const auto found = args.find(name);
+  return found != args.end() ? found->second : nullptr;
+}
+
 class Searcher {
  public:
   Searcher(const Schema& schema, std::vector<Blob>& results, int trials)
@@ -372,6 +387,10 @@ class Searcher {
   }
 
   void Change(Trial& trial) {
+    if (schema_.args.empty() && !trial.hints.words.empty() && Below(4) == 0) {
+      const ArgSchema* const arg = ArgumentOfAnyOperator(Any(trial.hints.words));
+      if (arg != nullptr) return trial.op.SetArg(NewArgument(*arg, trial.hints));
+    }
     const size_t kind = Below(8);
     if (kind < 5 && !trial.inputs.empty()) return ChangeInput(trial);
     if (kind < 7 && !schema_.args.empty()) return ChangeArgument(trial);
