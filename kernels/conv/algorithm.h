@@ -30,7 +30,7 @@ struct ConvAlgorithm {
 // depthwise.
 extern const ConvAlgorithm kDirectConvolution;
 // A product for each tap, over the pixels for which that tap lies inside the map. It suits maps
-// that are hardly larger than the window.
+// that are hardly larger than the window, dilated or not.
 extern const ConvAlgorithm kConvolutionByTaps;
 // Fewer multiplications, for windows of 2 to 7 taps in each phase of the stride.
 extern const ConvAlgorithm kWinogradConvolution;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/conv/algorithm.h"
 #include "kernels/gemm/product.h"
@@ -36,15 +37,26 @@ int64_t ListPixels(const ConvShape& shape, Range images, const std::array<Range,
   return count;
 }
 
+// A map of more than kMostPixels is cut into boxes of this many lines of one plane.
+int64_t BoxLines(const WindowGeometry& geometry) {
+  return EvenPiece(geometry.height().output, kMostPixels / geometry.width().output);
+}
+
+int64_t BoxesPerImage(const WindowGeometry& geometry) {
+  if (geometry.output_size() <= kMostPixels) return 1;
+  return geometry.depth().output * DivideUp(geometry.height().output, BoxLines(geometry));
+}
+
 ConvPlan Plan(const ConvShape& shape, const ConvSetting& setting) {
   const FilterShape& filter = shape.filter;
   const int64_t size = shape.geometry.output_size();
-  if (filter.is_depthwise() || filter.taps == 1 || filter.taps > 1024 || size > kMostPixels ||
+  if (filter.is_depthwise() || filter.taps == 1 || filter.taps > 1024 || shape.geometry.width().output > kMostPixels ||
       filter.inputs > kMostFloatTerms / 8) {
     return {};
   }
   // The taps that ever lie inside the map, and how often one does in an image.
-  int64_t taps = 1, uses = 1;
+  int64_t taps = 1;
+  double uses = 1;
   for (const WindowAxis& axis : shape.geometry.axes) {
     int64_t axis_taps = 0, axis_uses = 0;
     for (int64_t tap = 0; tap < axis.kernel; ++tap) {
@@ -53,15 +65,16 @@ ConvPlan Plan(const ConvShape& shape, const ConvSetting& setting) {
       axis_uses += outputs;
     }
     taps *= axis_taps;
-    uses *= axis_uses;
+    uses *= Real(axis_uses);
   }
-  const int64_t rows = std::max<int64_t>(shape.batch * uses / std::max<int64_t>(taps, 1), 1);
+  const int64_t boxes = size <= kMostPixels ? DivideUp(shape.batch, kMostPixels / size) : shape.batch * BoxesPerImage(shape.geometry);
+  const double products = Real(boxes) * Real(taps);
+  const auto rows = static_cast<int64_t>(std::ceil(Real(shape.batch) * std::max(uses, 1.0) / std::max(products, 1.0)));
   const double per_tap = ProductCycles(rows, filter.inputs, filter.outputs) +
                          Real(rows) * (3 + 2 * Vectors(filter.outputs)) + 100;
   const double bytes =
       Real(filter.groups * taps * filter.inputs * Panels(filter.outputs).width()) * 4;
-  const double passes = Real(DivideUp(shape.batch, kMostPixels / size));
-  return {.cycles = WithWeights(Real(filter.groups * taps) * per_tap, bytes, passes, setting) +
+  return {.cycles = WithWeights(Real(filter.groups) * products * per_tap, bytes, Real(boxes), setting) +
                     3 * Real(shape.out_pixels() * filter.groups) * Vectors(filter.outputs),
           .least_pixels = kMostPixels};
 }
@@ -72,18 +85,26 @@ WorkGrid Grid(const ConvTask& task) {
   const int64_t taps = std::min(geometry.kernel_size(), geometry.input_size());
   WorkGrid grid = ProductGrid(task.shape.out_pixels(), weights.groups * weights.panels.count(),
                               weights.size() / geometry.kernel_size() * taps * 4);
-  grid.rows = task.shape.batch;
+  grid.rows = task.shape.batch * BoxesPerImage(geometry);
   grid.task_rows = DivideUp(grid.task_rows, geometry.output_size());
   return grid;
 }
 
-void Compute(const ConvTask& task, Range images, Range panels) {
-  const auto& [d, h, w] = task.shape.geometry.axes;
-  const std::array<Range, 3> all{{{0, d.output}, {0, h.output}, {0, w.output}}};
-  const int64_t step = EvenPiece(images.size(), kMostPixels / task.shape.geometry.output_size());
+void Compute(const ConvTask& task, Range boxes, Range panels) {
+  const WindowGeometry& geometry = task.shape.geometry;
+  const int64_t height = geometry.height().output, per_image = BoxesPerImage(geometry);
+  std::array<Range, 3> box{{{0, geometry.depth().output}, {0, height}, {0, geometry.width().output}}};
+  const int64_t step = per_image > 1 ? 1 : EvenPiece(boxes.size(), kMostPixels / geometry.output_size());
   ForEachRowIn(panels, task.filter->panels().panels.count(), [&](int64_t group, Range some) {
-    for (int64_t image = images.begin; image < images.end; image += step) {
-      ConvolveBoxByTaps(task, {image, std::min(image + step, images.end)}, all, group, some);
+    for (int64_t i = boxes.begin; i < boxes.end; i += step) {
+      if (per_image > 1) {
+        const int64_t lines = BoxLines(geometry), down = DivideUp(height, lines);
+        const int64_t z = i % per_image / down, y = i % down * lines;
+        box[0] = {z, z + 1};
+        box[1] = {y, std::min(y + lines, height)};
+      }
+      const int64_t image = i / per_image;
+      ConvolveBoxByTaps(task, {image, image + std::min(step, boxes.end - i)}, box, group, some);
     }
   });
 }

@@ -273,7 +273,7 @@ TEST(LayoutTest, JoinsANormalizationWithWhatFollows) {
   y = net.Op("Add", {net.Op("Mul", {y, net.Table()}, on_channels), net.Weight({kChannels}, -2, 0)},
              on_channels);
   net.Fetch(net.Op("Relu", {y}));
-  EXPECT_EQ(net.ExpectSameResults(), 4);  // Conv, MaxPool, the chain and a transposition.
+  EXPECT_EQ(net.ExpectSameResults(), 3);  // Conv with MaxPool, the chain and a transposition.
 }
 
 TEST(LayoutTest, TransposesAGateInsteadOfTheMap) {

@@ -230,6 +230,11 @@ TEST(ConvTransposeTest, MatchesReferenceOnRandomLayers) {
   CheckRandomLayers({9, 2, 4, 8, 20, 2}, 10, true);
 }
 
+TEST(ConvTest, MatchesReferenceWhereMostTapsMeetPadding) {
+  Check({{19, 21}, {3, 3}, 40, 32, 1, {1, 1}, {14, 14, 14, 14}, {14, 14}});
+  Check({{3, 9, 11}, {2, 3, 3}, 40, 32, 1, {1, 1, 1}, {2, 8, 8, 0, 8, 8}, {2, 8, 8}, {}, 1});
+}
+
 TEST(ConvTest, MatchesReferenceInBandsOfALargeMap) {
   Check({{75, 130}, {3, 2}, 18, 16, 1, {2, 1}, {1, 0, 1, 1}, {}, {}, 1});
   Check({{61, 90}, {2, 2}, 16, 16, 8, {1, 1}, {3, 0, 0, 1}, {}, {}, 1});
