@@ -50,8 +50,8 @@ int64_t BoxesPerImage(const WindowGeometry& geometry) {
 ConvPlan Plan(const ConvShape& shape, const ConvSetting& setting) {
   const FilterShape& filter = shape.filter;
   const int64_t size = shape.geometry.output_size();
-  if (filter.is_depthwise() || filter.taps == 1 || filter.taps > 1024 || shape.geometry.width().output > kMostPixels ||
-      filter.inputs > kMostFloatTerms / 8) {
+  if (filter.is_depthwise() || filter.taps == 1 || filter.taps > 1024 ||
+      shape.geometry.width().output > kMostPixels || filter.inputs > kMostFloatTerms / 8) {
     return {};
   }
   // The taps that ever lie inside the map, and how often one does in an image.
@@ -67,16 +67,19 @@ ConvPlan Plan(const ConvShape& shape, const ConvSetting& setting) {
     taps *= axis_taps;
     uses *= Real(axis_uses);
   }
-  const int64_t boxes = size <= kMostPixels ? DivideUp(shape.batch, kMostPixels / size) : shape.batch * BoxesPerImage(shape.geometry);
+  const int64_t boxes = size <= kMostPixels ? DivideUp(shape.batch, kMostPixels / size)
+                                            : shape.batch * BoxesPerImage(shape.geometry);
   const double products = Real(boxes) * Real(taps);
-  const auto rows = static_cast<int64_t>(std::ceil(Real(shape.batch) * std::max(uses, 1.0) / std::max(products, 1.0)));
+  const auto rows = static_cast<int64_t>(
+      std::ceil(Real(shape.batch) * std::max(uses, 1.0) / std::max(products, 1.0)));
   const double per_tap = ProductCycles(rows, filter.inputs, filter.outputs) +
                          Real(rows) * (3 + 2 * Vectors(filter.outputs)) + 100;
   const double bytes =
       Real(filter.groups * taps * filter.inputs * Panels(filter.outputs).width()) * 4;
-  return {.cycles = WithWeights(Real(filter.groups) * products * per_tap, bytes, Real(boxes), setting) +
-                    3 * Real(shape.out_pixels() * filter.groups) * Vectors(filter.outputs),
-          .least_pixels = kMostPixels};
+  return {
+      .cycles = WithWeights(Real(filter.groups) * products * per_tap, bytes, Real(boxes), setting) +
+                3 * Real(shape.out_pixels() * filter.groups) * Vectors(filter.outputs),
+      .least_pixels = kMostPixels};
 }
 
 WorkGrid Grid(const ConvTask& task) {
@@ -93,8 +96,10 @@ WorkGrid Grid(const ConvTask& task) {
 void Compute(const ConvTask& task, Range boxes, Range panels) {
   const WindowGeometry& geometry = task.shape.geometry;
   const int64_t height = geometry.height().output, per_image = BoxesPerImage(geometry);
-  std::array<Range, 3> box{{{0, geometry.depth().output}, {0, height}, {0, geometry.width().output}}};
-  const int64_t step = per_image > 1 ? 1 : EvenPiece(boxes.size(), kMostPixels / geometry.output_size());
+  std::array<Range, 3> box{
+      {{0, geometry.depth().output}, {0, height}, {0, geometry.width().output}}};
+  const int64_t step =
+      per_image > 1 ? 1 : EvenPiece(boxes.size(), kMostPixels / geometry.output_size());
   ForEachRowIn(panels, task.filter->panels().panels.count(), [&](int64_t group, Range some) {
     for (int64_t i = boxes.begin; i < boxes.end; i += step) {
       if (per_image > 1) {
