@@ -132,5 +132,5 @@ def aten(g: Case, op: str, name: str) -> None:
         g.op(op, g.x(*shape), g.input(g.uniform(-1, 1, 1, *shape[2:], 2)), operator=name, **args)
     else:
         bags = g.rng.integers(0, rows, rows), np.arange(0, rows, 20)
-        args = {"mode": 0, "sparse": 0, "scale_grad_by_freq": 0, "include_last_offset": 0}
-        g.op(op, x, *map(g.input, bags), results=4, operator=name, padding_idx=-1, **args)
+        args = {"mode": 0, "sparse": 0, "scale_grad_by_freq": 0}
+        g.op(op, x, *map(g.input, bags), results=4, operator=name, **args)

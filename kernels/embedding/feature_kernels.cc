@@ -116,6 +116,22 @@ void FindStarts(std::span<const int32_t> lengths, bool with_lengths, int32_t* y)
   }
 }
 
+int64_t FindSteps(std::span<const int32_t> ids, int32_t* starts) {
+  Ints all_steps = hn::Zero(kIntTag);
+  size_t count = 0;
+  for (size_t i = 1; i < ids.size(); i += kLanes) {
+    const Ints steps = hn::Sub(LoadFirst(kIntTag, &ids[i], ids.size() - i),
+                               LoadFirst(kIntTag, &ids[i - 1], ids.size() - i));
+    all_steps = hn::Or(all_steps, steps);
+    const auto rises = hn::Ne(steps, hn::Zero(kIntTag));
+    hn::StoreU(hn::Compress(hn::Iota(kIntTag, static_cast<int32_t>(i)), rises), kIntTag,
+               starts + count);
+    count += hn::CountTrue(kIntTag, rises);
+  }
+  const bool valid = hn::AllTrue(kIntTag, hn::Eq(hn::ShiftRight<1>(all_steps), hn::Zero(kIntTag)));
+  return valid ? static_cast<int64_t>(count) : -1;
+}
+
 void EndsToLengths(std::span<int32_t> y) {
   Ints before = hn::Zero(kIntTag);
   const auto lengths = [&before](auto, Ints own) HWY_ATTR {
@@ -329,6 +345,11 @@ HWY_EXPORT(EncodeNarrowOneHot);
 int64_t EncodeNarrowOneHot(std::span<const std::byte> indices, size_t index_bytes, int64_t width,
                            float* y) {
   return HWY_DYNAMIC_DISPATCH(EncodeNarrowOneHot)(indices, index_bytes, width, y);
+}
+
+HWY_EXPORT(FindSteps);
+int64_t FindSteps(std::span<const int32_t> ids, int32_t* starts) {
+  return HWY_DYNAMIC_DISPATCH(FindSteps)(ids, starts);
 }
 
 HWY_EXPORT(FillWith);

@@ -55,6 +55,10 @@ void FindStarts(std::span<const int32_t> lengths, bool with_lengths, int32_t* y)
 // Turns segments' ends into their lengths. An empty segment may have 0 for its end.
 void EndsToLengths(std::span<int32_t> y);
 
+// Lists the positions at which an id is one more than that before it, and returns their number, or
+// -1 if any step is neither 0 nor 1. `starts` needs room for 16 more than there are ids.
+int64_t FindSteps(std::span<const int32_t> ids, int32_t* starts);
+
 // Gives each element the number of its segment, or else its position in that.
 void NumberElements(std::span<const int32_t> lengths, bool by_segment, std::span<int32_t> y);
 

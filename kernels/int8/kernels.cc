@@ -80,6 +80,28 @@ struct RealSums {
   }
 };
 
+void RescaleCodes(const uint8_t* x, const float* factors, const float* offsets, bool vary,
+                  CodeRange range, std::span<uint8_t> y) {
+  const Encoder encoder = EncoderFor(range);
+  const auto rescale = [&](int64_t i, int64_t left) HWY_ATTR {
+    const auto term = [&](const float* terms) HWY_ATTR {
+      return vary ? LoadFirst(RealTag(), terms + i, left) : hn::Set(RealTag(), *terms);
+    };
+    if (left <= 0) return hn::Zero(IntTag());
+    const Ints codes =
+        hn::PromoteTo(IntTag(), LoadFirst(hn::Rebind<uint8_t, IntTag>(), x + i, left));
+    return RoundCodes(
+        hn::Add(hn::Mul(hn::ConvertTo(RealTag(), codes), term(factors)), term(offsets)));
+  };
+  for (int64_t i = 0; i < std::ssize(y); i += kCodeLanes) {
+    const int64_t left = std::ssize(y) - i;
+    const auto quarter = [&](int64_t q)
+                             HWY_ATTR { return rescale(i + q * kIntLanes, left - q * kIntLanes); };
+    StoreFirst(encoder.Encode<true>(quarter(0), quarter(1), quarter(2), quarter(3)), CodeTag(),
+               y.data() + i, left);
+  }
+}
+
 void AddCodes(std::span<const Addend> addends, int64_t first, float constant, CodeRange range,
               std::span<uint8_t> y) {
   const Encoder encoder = EncoderFor(range);
@@ -206,6 +228,7 @@ HWY_EXPORT(LookUpCodes);
 HWY_EXPORT(RaiseCodes);
 HWY_EXPORT(LargestCode);
 HWY_EXPORT(ScaleToCodes);
+HWY_EXPORT(RescaleCodes);
 HWY_EXPORT(AddCodes);
 HWY_EXPORT(AddCodesInFixedPoint);
 HWY_EXPORT(MaxPoolCodes);
@@ -224,6 +247,10 @@ void ScaleToCodes(const float* x, float scale, CodeRange range, std::span<uint8_
 void AddCodes(std::span<const Addend> addends, int64_t first, float constant, CodeRange range,
               std::span<uint8_t> y) {
   HWY_DYNAMIC_DISPATCH(AddCodes)(addends, first, constant, range, y);
+}
+void RescaleCodes(const uint8_t* x, const float* factors, const float* offsets, bool vary,
+                  CodeRange range, std::span<uint8_t> y) {
+  HWY_DYNAMIC_DISPATCH(RescaleCodes)(x, factors, offsets, vary, range, y);
 }
 void AddCodesInFixedPoint(const uint8_t* a, const uint8_t* b, FixedPointSum sum, CodeRange range,
                           std::span<uint8_t> y) {

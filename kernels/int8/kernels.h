@@ -27,6 +27,11 @@ uint8_t LargestCode(std::span<const uint8_t> x);
 // y[i] = the code of x[i] * scale.
 void ScaleToCodes(const float* x, float scale, CodeRange range, std::span<uint8_t> y);
 
+// y[i] = the code of x[i] * factors[k] + offsets[k], where k is i if the terms `vary`, and else 0.
+// `y` may be `x`.
+void RescaleCodes(const uint8_t* x, const float* factors, const float* offsets, bool vary,
+                  CodeRange range, std::span<uint8_t> y);
+
 struct Addend {
   const uint8_t* codes;
   float scale;

@@ -49,7 +49,7 @@ constexpr Entry kEntries[] = {
     {"Mul", Method::kInFloat, kAll},
     {"BatchMatMul", Method::kInFloat, kAll},
     {"ElementwiseLinear", Method::kInFloat},
-    {"SpatialBN", Method::kInFloat, 1, true},
+    {"SpatialBN", Method::kComputes, 1, true},
     {"GroupNorm", Method::kInFloat},
 };
 
@@ -272,8 +272,6 @@ bool DeclareInFloat(const char* name, const char* doc) {
     DeclareInFloat("Int8Mul", "Mul on quantized tensors."),
     DeclareInFloat("Int8BatchMatMul", "BatchMatMul on quantized tensors."),
     DeclareInFloat("Int8ElementwiseLinear", "ElementwiseLinear on a quantized tensor."),
-    DeclareInFloat("Int8SpatialBN", "SpatialBN on quantized maps."),
-    DeclareInFloat("Int8SpatialBNRelu", "SpatialBN and Relu on quantized maps."),
     DeclareInFloat("Int8GroupNorm", "GroupNorm on quantized maps."),
 };
 

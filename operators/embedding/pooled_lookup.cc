@@ -228,8 +228,8 @@ void PooledLookup::PoolAll(const OpContext& ctx, const State& state,
   });
 }
 
-// Rows of one value are added straight to their segments' sums, which costs less than making bags.
-void PooledLookup::AddScalars(const OpContext& ctx, State& state) const {
+// Rows of one value are added straight to their segments' sums, which costs less than sorting.
+void PooledLookup::AddScalars(const OpContext& ctx, const State& state) const {
   struct Total {
     double sum, count;
   };
@@ -237,7 +237,6 @@ void PooledLookup::AddScalars(const OpContext& ctx, State& state) const {
   const std::span<const float> table = ctx.Input<float>(0);
   const float* const factors = weights >= 0 ? ctx.Input<float>(weights).data() : nullptr;
   const int64_t bags = state.bags;
-  if (sorted) OffsetsOfSortedIds(ids, state.offsets.Resize(bags + 1));
   const Scratch<Total> totals(bags);
   std::ranges::fill(totals.span(), Total{0, 0});
   const auto add = [=, to = totals.data()](const auto& row_at) {
@@ -264,7 +263,7 @@ void PooledLookup::AddScalars(const OpContext& ctx, State& state) const {
 
 void PooledLookup::Run(OpContext& ctx) const {
   State& state = ctx.State<State>();
-  if (segment_ids >= 0 && state.width == 1 && ctx.InputType(0).dtype == DType::kFloat) {
+  if (!sorted && state.width == 1 && ctx.InputType(0).dtype == DType::kFloat) {
     return AddScalars(ctx, state);
   }
   Bind(ctx, state);

@@ -35,7 +35,7 @@ struct PooledLookup {
   void SortBySegment(const OpContext& ctx, State& state) const;
   bool IsPruned(const OpContext& ctx) const;
   void DropPrunedRows(const OpContext& ctx, State& state) const;
-  void AddScalars(const OpContext& ctx, State& state) const;
+  void AddScalars(const OpContext& ctx, const State& state) const;
   void CheckIndices(const OpContext& ctx) const;
   void PoolAll(const OpContext& ctx, const State& state, const kernels::BagPooling& pooling) const;
 };

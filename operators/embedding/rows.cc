@@ -4,7 +4,9 @@
 #include <cstring>
 #include <string>
 
+#include "doppio/detail/buffer.h"
 #include "kernels/common/short_copy.h"
+#include "kernels/embedding/kernels.h"
 #include "operators/embedding/indices.h"
 
 namespace doppio {
@@ -29,13 +31,6 @@ void WithRowCopier(const Tensor& tensor, int64_t width, std::byte* to, const F& 
   } else {
     loop([=](int64_t i, int64_t j) { ShortCopy(from + i * bytes, bytes, to + j * bytes); });
   }
-}
-
-[[noreturn]] void RejectId(std::span<const int32_t> ids, size_t i) {
-  const int64_t previous = i > 0 ? ids[i - 1] : 0;
-  DOPPIO_CHECK(ids[i] == previous || ids[i] == previous + 1,
-               "segment ids must be in order and skip none, but ", ids[i], " follows ", previous);
-  Fail("segment ids must be in order, but ", ids[i], " comes before ", ids.back());
 }
 
 }  // namespace
@@ -108,16 +103,17 @@ int64_t SegmentCount(std::span<const int32_t> ids) {
 
 void OffsetsOfSortedIds(std::span<const int32_t> ids, std::span<int64_t> offsets) {
   DOPPIO_CHECK(ids.empty() || ids[0] == 0, "segment ids must start at 0, not at ", ids[0]);
-  const int64_t segments = std::ssize(offsets) - 1;
-  offsets[0] = 0;
-  // Each id stores where its segment ends so far, so only a wrong one takes a branch.
-  uint32_t previous = 0;
-  for (size_t i = 0; i < ids.size(); ++i) {
-    const auto id = static_cast<uint32_t>(ids[i]);
-    if (id - previous > 1 || id >= segments) RejectId(ids, i);
-    offsets[id + 1] = static_cast<int64_t>(i) + 1;
-    previous = id;
+  DOPPIO_CHECK(ids.size() <= INT32_MAX, "there are 2^31 segment ids or more");
+  const Scratch<int32_t> starts(std::ssize(ids) + 16);
+  const int64_t steps = kernels::FindSteps(ids, starts.data());
+  for (size_t i = 1; steps < 0; ++i) {
+    DOPPIO_CHECK(ids[i] == ids[i - 1] || ids[i] == int64_t{ids[i - 1]} + 1,
+                 "segment ids must be in order and skip none, but ", ids[i], " follows ",
+                 ids[i - 1]);
   }
+  offsets.front() = 0;
+  std::copy_n(starts.data(), steps, offsets.begin() + 1);
+  offsets.back() = std::ssize(ids);
 }
 
 }  // namespace doppio

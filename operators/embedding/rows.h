@@ -63,8 +63,8 @@ void SortByGroup(std::span<const int32_t> groups, std::span<int64_t> offsets,
 // The number of segments that ids name: the greatest plus one.
 int64_t SegmentCount(std::span<const int32_t> ids);
 
-// Finds where each segment starts, and where the last ends. Throws unless the ids rise from 0 to
-// offsets.size() - 2 and skip none.
+// Finds where each segment starts, and where the last ends. There must be two offsets more than the
+// last id. Throws unless the ids rise from 0 and skip none.
 void OffsetsOfSortedIds(std::span<const int32_t> ids, std::span<int64_t> offsets);
 
 }  // namespace doppio
