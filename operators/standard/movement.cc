@@ -135,14 +135,14 @@ void DeclareBlocks(const Declaration<Blocks>& op) {
       .Output("Y", "The same values.");
 }
 
-DOPPIO_OPERATOR_AS(DepthToSpace, Blocks{.to_space = true})
+DOPPIO_OPERATOR_AS(DepthToSpace, Blocks{{}, true})
     .Doc("Turns channels into blocks of pixels, giving [N, C / (b * b), H * b, W * b].")
     .With(DeclareBlocks)
     .ChoiceArg(
         "mode", &Blocks::mode, {"DCR", "CRD"},
         "Whether the channels are read as [b, b, C'], or as [C', b, b] like PixelShuffle's.");
 
-DOPPIO_OPERATOR_AS(SpaceToDepth, Blocks{.to_space = false})
+DOPPIO_OPERATOR_AS(SpaceToDepth, Blocks{{}, false})
     .Doc("Undoes DepthToSpace in its mode DCR, giving [N, C * b * b, H / b, W / b].")
     .With(DeclareBlocks);
 

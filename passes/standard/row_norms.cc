@@ -57,6 +57,13 @@ std::optional<int64_t> AxisOfMean(const Node* mean) {
   return axes->ints[0];
 }
 
+// Its last input is the one that it inverts.
+Node* ReciprocalThatGives(const Value* value) {
+  Node* const quotient = SolelyMadeBy(value, "Div");
+  const bool inverts = quotient != nullptr && ConstantNumber(quotient->inputs[0]) == 1.0F;
+  return inverts ? quotient : SolelyMadeBy(value, "Reciprocal");
+}
+
 // If `node` divides an input by a square root, in any spelling: the input and what is under the
 // root.
 std::optional<std::pair<Value*, Value*>> DivisionByRoot(Node* node, std::vector<Node*>& parts) {
@@ -64,9 +71,9 @@ std::optional<std::pair<Value*, Value*>> DivisionByRoot(Node* node, std::vector<
   if (!divides && MadeBy(node->outputs[0], "Mul") == nullptr) return std::nullopt;
   for (size_t i = divides ? 1 : 0; i < 2; ++i) {
     const Value* const factor = node->inputs[i];
-    Node* const inverse = divides ? nullptr : SolelyMadeBy(factor, "Reciprocal");
+    Node* const inverse = divides ? nullptr : ReciprocalThatGives(factor);
     Node* const root = divides              ? SolelyMadeBy(factor, "Sqrt")
-                       : inverse != nullptr ? SolelyMadeBy(inverse->inputs[0], "Sqrt")
+                       : inverse != nullptr ? SolelyMadeBy(inverse->inputs.back(), "Sqrt")
                                             : SolelyMadeBy(factor, "Rsqrt");
     if (root == nullptr) continue;
     if (inverse != nullptr) parts.push_back(inverse);
