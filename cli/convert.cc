@@ -13,9 +13,9 @@ DEFINE_bool(
     int8_weights, false,
     "For ONNX: write all quantized weights as int8. That is faster, but ONNX Runtime's sums "
     "can then saturate on x86 processors without VNNI.");
-DEFINE_bool(
-    exact_rounding, false,
-    "For ONNX: round quantizers and Int8 products bit for bit as Doppio does, which is slower.");
+DEFINE_bool(exact_rounding, false,
+            "For ONNX: round quantizers and Int8 products bit for bit as Doppio does, which is "
+            "slower. Unless it is given, that is done for a net that selects boxes.");
 
 namespace doppio::tools {
 namespace {
@@ -24,9 +24,9 @@ void ConvertToOnnx(const std::string& from, const std::string& to) {
   CheckNotInPlace(from, to);
   Job job = JobFromFlags(from);
   const InspectOptions given = InspectOptionsOf(job);
-  platform::WriteText(
-      to, ExportOnnx(std::move(job.model),
-                     {given.input_types, given.outputs, FLAGS_int8_weights, FLAGS_exact_rounding}));
+  OnnxOptions options{given.input_types, given.outputs, FLAGS_int8_weights};
+  if (IsSet("exact_rounding")) options.exact_rounding = FLAGS_exact_rounding;
+  platform::WriteText(to, ExportOnnx(std::move(job.model), options));
 }
 
 int Convert(Operands operands) {

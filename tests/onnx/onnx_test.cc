@@ -16,10 +16,13 @@ void ExpectSame(std::vector<OpSpec> ops, const TensorMap& inputs, BlobMap weight
                 Tolerance tolerance = kClose) {
   SCOPED_TRACE(ops.back().type);
   const Model model = ModelOf(std::move(ops), std::move(weights));
+  // For the engine DNNLOWP, a step on Doppio first makes sure that the input is quantized.
+  const OpSpec& first = model.net.ops[0];
+  const bool is_guarded = first.engine == "DNNLOWP" && first.type != "Int8Quantize";
   for (const auto& op : CheckNet(model, {.backend = {"onnxruntime"}}).operators) {
-    EXPECT_EQ(op.why_it_stays, "");
+    EXPECT_TRUE(is_guarded || op.why_it_stays.empty()) << op.why_it_stays;
   }
-  ExpectSameWhenOffloaded(model, inputs, {"onnxruntime"}, 1, tolerance);
+  ExpectSameWhenOffloaded(model, inputs, {"onnxruntime"}, is_guarded ? 2 : 1, tolerance);
 
   SCOPED_TRACE("exported and imported again");
   OnnxOptions options;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,8 +18,9 @@ struct OnnxOptions {
   // can then saturate on x86 processors without VNNI.
   bool int8_weights = false;
   // Rounds quantizers and Int8 products bit for bit as Doppio does. The products of Caffe2's
-  // default engine then run in floating point.
-  bool exact_rounding = false;
+  // default engine then run in floating point. By default it does so for a net that selects boxes,
+  // where one step can add or remove a detection.
+  std::optional<bool> exact_rounding{};
 };
 
 // The model as a serialized ONNX model of opset 17, in which the first dimension of each listed

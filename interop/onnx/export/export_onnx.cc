@@ -56,8 +56,12 @@ std::string ExportOnnx(Model model, const OnnxOptions& options) {
   std::set<std::string> seen;
   std::erase_if(outputs, [&](const std::string& name) { return !seen.insert(name).second; });
   DOPPIO_CHECK(!outputs.empty(), "the net has no outputs");
-  const onnx_export::Style style{options.exact_rounding ? onnx_export::Rounding::kAsTheEngine
-                                                        : onnx_export::Rounding::kStandard,
+  const bool selects_boxes = std::ranges::any_of(model.net.ops, [](const OpSpec& op) {
+    return op.type.starts_with("GenerateProposals") || op.type == "BoxWithNMSLimit";
+  });
+  const onnx_export::Style style{options.exact_rounding.value_or(selects_boxes)
+                                     ? onnx_export::Rounding::kAsTheEngine
+                                     : onnx_export::Rounding::kStandard,
                                  options.int8_weights};
   const Signature declared = std::move(model.declared);
   Graph graph = LoadGraph(std::move(model), options, outputs);

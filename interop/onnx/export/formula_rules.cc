@@ -184,6 +184,13 @@ void DynamicInt8FC(const Translation& t) {
       0, t.Reshape(y.value(), t.Join({t.Dims(x.value(), 0, axis), y.Dim(1).value()}), axis + 1));
 }
 
+// The engine DNNLOWP puts these two before inputs whose types are not known when a net is loaded.
+void QuantizeDynamic(const Translation& t) {
+  DOPPIO_CHECK(t.AnyLayout(0).quantization, "a range that is chosen at run time has no ONNX form");
+  t.SetOutput(0, t.AnyLayout(0));
+}
+void ToReal(const Translation& t) { t.SetOutput(0, t.Real(t.AnyLayout(0))); }
+
 constexpr Rule kRules[] = {
     {"Cast", Cast},
     {"Conditional", Where},
@@ -202,6 +209,7 @@ constexpr Rule kRules[] = {
     {"Mish", Mish},
     {"Mod", Mod},
     {"Normalize", Normalize},
+    {"QuantizeDynamic", QuantizeDynamic},
     {"RMSNorm", OnRows},
     {"ReduceBackMax", ReduceEnd, "ReduceMax", CheckNoLengths},
     {"ReduceBackMean", ReduceEnd, "ReduceMean", CheckNoLengths},
@@ -214,6 +222,7 @@ constexpr Rule kRules[] = {
     {"ReplaceNaN", ReplaceNaN},
     {"Rsqrt", Rsqrt},
     {"Select", Where},
+    {"ToReal", ToReal},
     {"WeightedSum", WeightedSum},
     {"Where", Where},
 };

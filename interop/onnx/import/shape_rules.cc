@@ -118,11 +118,9 @@ void UnitAxes(Translation& t) {
   Operand* const x = t.Input(0);
   const bool inserts = t.node.type == "Unsqueeze";
   Numbers axes = t.AttributeOrInput("axes", 1, 13).value_or(Numbers());
+  if (axes.empty() && !inserts && x->rank == 1 && x->length == 1) axes = {0};
   if (axes.empty() && (inserts || x->rank == 0)) return t.SetOutput(x);
-  if (axes.empty()) {
-    const int rank = x->rank == 1 && x->length != kUnknown ? (x->length == 1 ? 0 : 1) : kUnknown;
-    return t.SetOutput(t.out.Reshaped("SqueezeAll", {x}, rank));
-  }
+  if (axes.empty()) return t.SetOutput(t.out.Reshaped("SqueezeAll", {x}, kUnknown));
   const int rank = RankPlus(x->rank, inserts ? std::ssize(axes) : -std::ssize(axes));
   for (int64_t& axis : axes) axis = AxisOf(inserts ? rank : x->rank, axis);
   std::ranges::sort(axes);

@@ -80,8 +80,10 @@ TEST(FusionTest, AProductAndItsBias) {
 }
 
 TEST(FusionTest, RowNormalizations) {
-  const TensorMap weights = {
-      {"eps", Number(1e-5F)}, {"one", Number(1)}, {"gamma", Floats({33})}, {"beta", Floats({33}, 2)}};
+  const TensorMap weights = {{"eps", Number(1e-5F)},
+                             {"one", Number(1)},
+                             {"gamma", Floats({33})},
+                             {"beta", Floats({33}, 2)}};
   for (const char* axis : {"-1", "2", "1"}) {
     const std::string axes = Text("arg { name: 'axes' ints: ", axis, " }");
     const std::string layer = Op("ReduceMean", "x", "m", axes) + Op("Sub", "x m", "d") +
@@ -90,8 +92,9 @@ TEST(FusionTest, RowNormalizations) {
                               Op("Sqrt", "e", "r") + Op("Div", "d r", "n") +
                               Op("Mul", "n gamma", "g") + Op("Add", "g beta", "y");
     const std::string rms = Op("Sqr", "x", "s") + Op("ReduceMean", "s", "v", axes) +
-                            Op("Add", "v eps", "e") + Op("Sqrt", "e", "root") + Op("Div", "one root", "r") +
-                            Op("Mul", "x r", "n") + Op("Mul", "gamma n", "y");
+                            Op("Add", "v eps", "e") + Op("Sqrt", "e", "root") +
+                            Op("Div", "one root", "r") + Op("Mul", "x r", "n") +
+                            Op("Mul", "gamma n", "y");
     for (const std::string& net : {layer, rms}) {
       EXPECT_EQ(Steps(net, weights, {{"x", Floats({2, 5, 33})}}), 1U);
     }
