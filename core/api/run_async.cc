@@ -1,5 +1,6 @@
 #include "core/api/run_async.h"
 
+#include <algorithm>
 #include <exception>
 #include <future>
 #include <memory>
@@ -7,10 +8,14 @@
 
 #include "core/executor/call.h"
 #include "core/executor/peers.h"
+#include "core/tensor/storage.h"
 #include "core/threads/scheduler.h"
 
 namespace doppio {
 namespace {
+
+// About what a tensor and its entry in a map take, besides its values.
+constexpr int64_t kBytesPerInput = 512;
 
 class PredictorRequest final : public QueuedRequest {
  public:
@@ -22,7 +27,8 @@ class PredictorRequest final : public QueuedRequest {
         done_(std::move(done)) {
     cancellation = internal::CancellationOf(&options_);
     for (const auto& [name, tensor] : inputs_) {
-      if (!tensor.borrowed()) bytes += static_cast<int64_t>(tensor.type().bytes());
+      const auto size = static_cast<int64_t>(tensor.borrowed() ? 0 : tensor.type().bytes());
+      bytes += kBytesPerInput + std::max(size, TensorBinder::Capacity(tensor));
     }
   }
 

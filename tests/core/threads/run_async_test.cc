@@ -83,13 +83,13 @@ TEST_F(RunAsyncTest, CallbacksMayWaitForOtherRequests) {
 }
 
 TEST_F(RunAsyncTest, FullQueueRefusesAndThenRecovers) {
-  const Predictor predictor = Echo({.requests = 3, .bytes = 1000});
+  const Predictor predictor = Echo({.requests = 3, .bytes = 3000});
   StartLongOnes(predictor, kMostAtOnce);
   const auto submit = [&](size_t size) {
     return predictor.RunAsync({{"x", Vector(Numbers(size, 1))}});
   };
   long_ones_.push_back(submit(100));
-  EXPECT_THROW(submit(30).get(), OutOfResources);
+  EXPECT_THROW(submit(300).get(), OutOfResources);
   long_ones_.push_back(submit(1));
   long_ones_.push_back(submit(1));
   ExpectThrows([&] { submit(1).get(); }, "the queue of requests is full: 3 are waiting");
