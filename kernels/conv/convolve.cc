@@ -10,11 +10,17 @@ namespace doppio {
 namespace {
 
 // Transposes what needs it as a whole.
-void ConvolveAtOnce(const WorkContext* ctx, const ConvLayer& layer, ConvInput x,
-                    const ConvOutput& y) {
+void ConvolveAtOnce(const WorkContext* ctx, const ConvLayer& layer, ConvInput x, ConvOutput y) {
   const ConvShape& shape = layer.shape;
   const Order order = layer.order();
   const int64_t channels = shape.in_channels(), pixels = shape.geometry.input_size();
+  // Maps of one pixel are the same in both orders.
+  if (order == Order::kNhwc && x.order == Order::kNchw && x.stride == 1)
+    x = {x.data, order, channels};
+  if (order == Order::kNhwc && y.order == Order::kNchw && y.to.stride == 1) {
+    y.order = order;
+    y.to.stride = y.to.addend_stride = shape.out_channels();
+  }
   const int64_t size = shape.batch * channels * pixels;
   const Scratch<float> scaled(x.scale != nullptr ? size : 0), moved(x.order != order ? size : 0);
   if (x.scale != nullptr) {

@@ -208,9 +208,12 @@ class PlanarConvolution : Blocking {
     const int64_t channel = group * filter_.outputs + outputs.begin, depth = filter_.depth();
     const int64_t positions = (block.planes.size() - 1) * plane_pitch_ +
                               (block.lines.size() - 1) * pitch_ + block.columns.size();
+    const bool adds = task_.to.addend != nullptr;
     const Scratch<float> sums(is_dense() ? 0 : outputs.size() * copy_pitch_);
-    const kernels::Destination to = is_dense() ? DestinationOf(block, block.planes.begin, channel)
-                                               : kernels::Destination{sums.data(), copy_pitch_};
+    const kernels::Destination to =
+        is_dense()
+            ? DestinationOf(block, block.planes.begin, channel)
+            : kernels::Destination{sums.data(), copy_pitch_, adds ? Bounds() : task_.to.bounds};
     const float* bias = task_.filter->BiasOf(task_.first_group + group);
     for (int64_t k = 0; k < depth; k += piece_) {
       kernels::Destination sum = to;
@@ -229,6 +232,14 @@ class PlanarConvolution : Blocking {
            .prefetches_rows = streams_});
     }
     for (int64_t i = 0; i < block.planes.size() && !is_dense(); ++i) {
+      if (!adds) {
+        task_.filter->entry().sample_lines(
+            {outputs.size(), block.lines.size(), block.columns.size(), 1, copy_pitch_, pitch_,
+             task_.to.stride, w.output},
+            sums.data() + i * plane_pitch_,
+            DestinationOf(block, block.planes.begin + i, channel).y);
+        continue;
+      }
       for (int64_t output = 0; output < outputs.size(); ++output) {
         kernels::Destination by_line =
             DestinationOf(block, block.planes.begin + i, channel + output);

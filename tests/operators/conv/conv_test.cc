@@ -231,6 +231,7 @@ TEST(ConvTransposeTest, MatchesReferenceOnRandomLayers) {
 }
 
 TEST(ConvTest, MatchesReferenceWhereMostTapsMeetPadding) {
+  Check({{1, 1}, {3, 3}, 40, 32, 1, {1, 1}, {1, 1, 1, 1}});
   Check({{19, 21}, {3, 3}, 40, 32, 1, {1, 1}, {14, 14, 14, 14}, {14, 14}});
   Check({{3, 9, 11}, {2, 3, 3}, 40, 32, 1, {1, 1, 1}, {2, 8, 8, 0, 8, 8}, {2, 8, 8}, {}, 1});
 }
