@@ -127,7 +127,7 @@ void MultiplySparsePair(const SparsePairProduct& p) {
 
 // Narrower vectors have too few accumulators in two panels to hide a multiply-add's latency.
 constexpr SparseKernels kEntry{kLanes == 16  ? 0.7f
-                               : kLanes == 8 ? 0.5f
+                               : kLanes == 8 ? 0.4f
                                              : 0,
                                CountNonzeros, MultiplySparsePair};
 
