@@ -106,7 +106,7 @@ void OffsetsOfSortedIds(std::span<const int32_t> ids, std::span<int64_t> offsets
   DOPPIO_CHECK(ids.size() <= INT32_MAX, "there are 2^31 segment ids or more");
   const Scratch<int32_t> starts(std::ssize(ids) + 16);
   const int64_t steps = kernels::FindSteps(ids, starts.data());
-  for (size_t i = 1; steps < 0; ++i) {
+  for (size_t i = 1; steps < 0 && i < ids.size(); ++i) {
     DOPPIO_CHECK(ids[i] == ids[i - 1] || ids[i] == int64_t{ids[i - 1]} + 1,
                  "segment ids must be in order and skip none, but ", ids[i], " follows ",
                  ids[i - 1]);
