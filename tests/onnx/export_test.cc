@@ -4,6 +4,7 @@
 #include "doppio/onnx.h"
 #include "tests/offload_nets.h"
 #include "tests/onnx_models.h"
+#include "tests/recurrent_nets.h"
 
 namespace doppio {
 namespace {
@@ -216,6 +217,19 @@ TEST(ExportFormsTest, RecurrentLayersWithEveryPadding) {
            {"b", Floats({1, gates * 6})}});
       ExpectExports(
           model, {{{"x", Floats({4, 3, 2})}, {"lengths", Int32s({4, 0, 2})}, {"h", Floats({3})}}});
+    }
+  }
+}
+
+TEST(ExportFormsTest, RecurrentNetworksOfPlainCells) {
+  for (const bool variant : {false, true}) {
+    for (const int gates : {4, 3}) {
+      const TensorMap weights = CellWeights(gates, 5, 6);
+      Model model{ParseNet(gates == 4 ? LstmText(variant) : GruText(variant)),
+                  BlobMap(weights.begin(), weights.end())};
+      model.net.external_outputs = {"h_all", "h_last"};
+      if (gates == 4) model.net.external_outputs.emplace_back("c_last");
+      ExpectExports(model, {SequenceRequest(4, 3, 5)});
     }
   }
 }
