@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -254,6 +255,7 @@ class Inference {
     if (node.inputs.empty() || node.outputs.empty() || (node.traits & kNestedNets) != 0) return;
     PartialType& output = types_[node.outputs[0]];
     if (output.ids && PassesValuesOn(node)) RestrictIds(types_[node.inputs[0]], *output.ids);
+    ShareDtype(node);
     if (!std::exchange(output.demanded, false)) return;
     const std::vector<DType> wanted = DtypesOf(output.allowed);
     const DType dtype =
@@ -264,6 +266,24 @@ class Inference {
     } else if (!DemandSameShape(node, shape, dtype)) {
       DemandMovedAxes(node, shape, dtype);
     }
+  }
+
+  // The operands of arithmetic have one dtype, which is float if the result must be. So has the
+  // input of an operator that only passes values on.
+  void ShareDtype(const Node& node) {
+    const bool is_arithmetic = TraitOf<traits::Addition>(&node) ||
+                               (TraitOf<traits::Broadcast>(&node) && node.inputs.size() == 2);
+    if (!is_arithmetic && !PassesValuesOn(node)) return;
+    const auto operands = std::span(node.inputs).first(is_arithmetic ? node.inputs.size() : 1);
+    const PartialType& output = types_[node.outputs[0]];
+    const bool is_float =
+        output.dtype == DType::kFloat || output.allowed.bits == types::kFloat.bits;
+    DType dtype = is_float ? DType::kFloat : DType::kUndefined;
+    for (const Value* operand : operands) {
+      const PartialType& type = types_[operand];
+      if (type.dtype != DType::kUndefined && !type.quantization) dtype = type.dtype;
+    }
+    for (const Value* operand : operands) Assume(operand, dtype);
   }
 
   void DemandOfFullyConnected(const Value* x, const FullyConnected& fc) {

@@ -75,6 +75,16 @@ TEST(SignatureTest, ALayersDemandReachesTheInputsBeforeIt) {
             "a (type unknown); c (type unknown); y (type unknown)");
 }
 
+TEST(SignatureTest, TheOperandsOfArithmeticShareADtype) {
+  const auto dtype = [](const std::string& net) {
+    return Load(net, {{"mean", {4}}}).signature().inputs.at(0).dtype;
+  };
+  EXPECT_EQ(dtype(Op("Sub", "x mean", "y")), DType::kFloat);
+  EXPECT_EQ(dtype(Op("Flatten", "x", "f") + Op("GT", "f mean", "y")), DType::kFloat);
+  EXPECT_EQ(dtype(Op("Mul", "x z", "p") + Op("Relu", "p", "y")), DType::kFloat);
+  EXPECT_EQ(dtype(Op("GT", "x z", "p") + Op("Not", "p", "y")), DType::kUndefined);
+}
+
 TEST(SignatureTest, AWeightThatFitsNoRequestFailsAtLoad) {
   const Shapes right = {{"k", {8, 3, 3, 3}}, {"k2", {4, 8, 3, 3}}, {"scale", {4}}, {"four", {4}},
                         {"w", {5, 4}},       {"b", {5}},           {"shift", {5}}, {"v", {2, 5}},
