@@ -152,8 +152,9 @@ def _plain_array(value: Any, accepted: list[np.dtype]) -> np.ndarray:
         wanted = accepted[0]
         # Only what NumPy makes by default is converted. Bytes where floats are wanted, for example,
         # more likely are an image that has not been normalised.
-        is_default_integer = dtype in (np.int64, np.int32)
-        if array.size == 0 and not isinstance(value, np.ndarray):
+        is_list = isinstance(value, (list, tuple, int))
+        is_default_integer = dtype == np.int64 or (dtype.kind == "i" and is_list)
+        if array.size == 0 and is_list:
             array, dtype = array.astype(wanted), wanted  # An empty list has no type.
         elif is_default_integer and wanted.kind in "iu":
             return _exactly(array, wanted)

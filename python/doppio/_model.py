@@ -167,7 +167,8 @@ class Model:
 
         `example` has an array or a tuple of dimensions for each input whose shape is to be used.
         """
-        return Report(*self._native.check(self._example(example), verbose))
+        text, json_text = self._native.check(self._example(example), verbose)
+        return Report(text.replace("with --input or --input_shapes", "as `example`"), json_text)
 
     def draw(self, example: Mapping[str, Any] | None = None, *, rewritten: bool = False) -> Drawing:
         """Draws the net as written or, with `rewritten`, as it runs. `example` is as in `check`."""

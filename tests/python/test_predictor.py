@@ -112,6 +112,13 @@ def test_converts_for_an_operator_that_follows_others_which_take_any_type():
     assert_close(results["y"], reference(x))
 
 
+def test_converts_to_the_type_of_the_other_operand():
+    for dtype in (np.float32, np.float64, np.int32):
+        model = predictor_of("Sub", ["x", "mean"], {"mean": np.ones(2, dtype)})
+        y = model.run({"x": np.array([3, 4])})["y"]
+        assert (y.dtype, y.tolist()) == (dtype, [2, 3])
+
+
 def test_copies_neither_inputs_nor_results():
     x = np.ones(1 << 22, np.float32)
     model = predictor_of("Relu")
