@@ -164,5 +164,5 @@ def _plain_array(value: Any, accepted: list[np.dtype]) -> np.ndarray:
         return array
     if dtype not in NUMBERS:
         raise TypeError(f"Doppio has no tensors of {dtype}")
-    # By name, since a dtype that states its byte order has another format as a buffer.
-    return np.require(array, np.dtype(dtype.name), ["C", "A"])
+    # The view drops a stated byte order, which would give the buffer another format.
+    return np.require(array, dtype, ["C", "A"]).view(dtype.name)

@@ -73,9 +73,7 @@ def unaligned(x):
         lambda x: x.astype(np.float64),
         lambda x: x.tolist(),
         memoryview,
-        pytest.param(
-            OnlyDlpack, marks=pytest.mark.skipif(not hasattr(np, "from_dlpack"), reason="old NumPy")
-        ),
+        OnlyDlpack,
     ],
 )
 def test_takes_every_form_of_array(form):
