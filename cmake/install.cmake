@@ -64,9 +64,12 @@ while(headers)
 endwhile()
 install(DIRECTORY ${PROJECT_BINARY_DIR}/generated/doppio TYPE INCLUDE
   FILES_MATCHING PATTERN *.h PATTERN *.proto)
-install(DIRECTORY examples DESTINATION ${CMAKE_INSTALL_DATADIR}/doppio PATTERN build EXCLUDE
-  PATTERN target EXCLUDE)
-install(FILES LICENSE TYPE DOC)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md LICENSE TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+# The copy beside the manual is the one that its links lead to.
+foreach(folder ${CMAKE_INSTALL_DATADIR}/doppio ${CMAKE_INSTALL_DOCDIR})
+  install(DIRECTORY examples DESTINATION ${folder} REGEX "/(build|target|__pycache__)$" EXCLUDE)
+endforeach()
 
 if(PROJECT_IS_TOP_LEVEL AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
   set(CPACK_GENERATOR DEB)
