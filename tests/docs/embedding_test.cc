@@ -5,8 +5,8 @@
 #include "doppio/doppio.h"
 #include "doppio/profiler.h"
 
-// The code of docs/embedding.md and docs/models.md, which runs beside the nets of
-// docs/writing-nets.md.
+// The C++ of the manual. run_blocks.py runs it among the files that the pages make: the code of
+// docs/embedding.md and docs/models.md uses the nets of docs/writing-nets.md.
 
 namespace {
 
@@ -18,6 +18,28 @@ doppio::Predictor LoadLayer() {
 std::vector<float> Copy(std::span<const float> values) { return {values.begin(), values.end()}; }
 
 const std::vector<float> kRight = {2, 6};
+
+void ExpectThreeProbabilities(std::span<const float> prob) {
+  ASSERT_EQ(prob.size(), 3U);
+  EXPECT_NEAR(prob[0] + prob[1] + prob[2], 1, 1e-5);
+}
+
+TEST(ReadmeTest, RunsTheExampleModel) {
+  const auto model =
+      doppio::Predictor::Load("examples/mlp/init_net.pbtxt", "examples/mlp/predict_net.pbtxt");
+  const auto data = doppio::Tensor::From<float>({1, 2, 3, 4, 5, 6, 7, 8}, {1, 8});
+  const doppio::Tensor prob = model.Run({{"data", data}}).at("prob");
+  ExpectThreeProbabilities(prob.values<float>());
+}
+
+TEST(WalkthroughTest, RunsTheQuantizedModel) {
+  const auto predictor =
+      doppio::Predictor::Load({.net = "int8.pbtxt", .weights = {"int8.safetensors"}});
+  const doppio::TensorMap outputs =
+      predictor.Run({{"data", doppio::Tensor::From<float>({1, 0, -1, 0, 1, 0, -1, 0}, {1, 8})}});
+  const std::span<const float> prob = outputs.at("prob").values<float>();
+  ExpectThreeProbabilities(prob);
+}
 
 TEST(ModelsTest, TheSignature) {
   const auto predictor = doppio::Predictor::Load(

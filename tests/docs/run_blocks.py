@@ -1,13 +1,16 @@
-"""Runs the commands and checks the code blocks of the README, CONTRIBUTING.md and docs/.
+"""Runs the commands and checks the code blocks and links of the README, docs/ and their like.
 
-    sh        runs in a scratch folder that holds examples/ and the page's earlier files
+Usage: run_blocks.py PROGRAM EMBEDDING_EXAMPLES [PAGE...]
+
+    sh        runs in the page's shell, which starts in a scratch folder that holds examples/
     prototxt  must pass `doppio check`; a first line `# NAME.pbtxt` also saves it under that name
-    c, cpp, cmake  must stand, but for white space, in a file that the tests compile
-    python    is run by tests/python, and so stands only in docs/python.md
+    c, cpp, cmake  must be found, apart from white space, in a file that the tests compile
+    python    is run by tests/python if it is in docs/python.md, and else needs `run by`
     text      is a formula, a layout or output, and is not run
 
-A block that builds Doppio or takes minutes follows a comment `<!-- run by: WHAT -->`, which names
-the script that runs it, and only has to name programs that exist.
+A block that builds Doppio, takes minutes or needs other software follows a comment
+`<!-- run by: WHAT -->`, which names the script that runs it. Here it only has to name scripts that
+exist.
 """
 
 import os
@@ -22,6 +25,47 @@ ROOT = Path(__file__).resolve().parents[2]
 BLOCK = re.compile(
     r"(?:<!-- run by: (.+?) -->\n+)?^ *```(\w*)\n(.*?)^ *```", re.MULTILINE | re.DOTALL
 )
+# The tests of embedding_test.cc that run among the files which each page leaves.
+CPP_TESTS = {
+    "README.md": "ReadmeTest.*",
+    "walkthrough.md": "WalkthroughTest.*",
+    "writing-nets.md": "-ReadmeTest.*:WalkthroughTest.*",
+}
+
+
+class Shell:
+    """Runs a page's blocks as a reader would: variables and the current folder carry over."""
+
+    def __init__(self, scratch, *programs):
+        self.folder = Path(scratch)
+        shutil.copytree(ROOT / "examples", self.folder / "examples")
+        path = [*(str(Path(p).absolute().parent) for p in programs), os.environ["PATH"]]
+        self.variables = {**os.environ, "PATH": os.pathsep.join(path)}
+
+    def run(self, script):
+        """Returns the fault, if the script fails."""
+        with tempfile.NamedTemporaryFile() as state:
+            done = subprocess.run(
+                ["bash", "-aeo", "pipefail", "-c", f"{script}\nenv -0 > '{state.name}'"],
+                cwd=self.folder,
+                env=self.variables,
+                capture_output=True,
+                text=True,
+                check=False,
+            )
+            if done.returncode:
+                return f"exit status {done.returncode}: {done.stderr}"
+            entries = os.fsdecode(state.read()).split("\0")[:-1]
+        self.variables.update(entry.split("=", 1) for entry in entries)
+        self.folder = Path(self.variables["PWD"])
+        return None
+
+    def save(self, text, default_name=None):
+        """Writes a block to the file that its first line names, and returns that name."""
+        named = re.match(r"# (\w+\.\w+)\n", text)
+        name = named[1] if named else default_name
+        (self.folder / name).write_text(text)
+        return name
 
 
 def squeezed(text):
@@ -33,59 +77,54 @@ def sources():
     return [squeezed(f.read_text()) for f in files if f.suffix in (".c", ".cc", ".h", ".txt")]
 
 
-def run(script, folder):
-    done = subprocess.run(
-        ["bash", "-eo", "pipefail", "-c", script],
-        cwd=folder,
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    return f"exit status {done.returncode}: {done.stderr}" if done.returncode else None
-
-
-def fault_in_block(runner, language, text, folder, compiled):
+def fault_in_block(runner, language, text, shell, compiled):
     if runner:
-        scripts = re.findall(r"(?<![\w/])(?:tools|benchmarks|\.ci)/[\w./]+\w", f"{runner} {text}")
-        missing = [name for name in scripts if not (ROOT / name).exists()]
+        script = r"(?<![\w/])(?:tools|tests|benchmarks|\.ci)/[\w./]+\w"
+        missing = [n for n in re.findall(script, f"{runner} {text}") if not (ROOT / n).exists()]
         return f"{missing} does not exist" if missing else None
     if language == "sh":
-        return run(text, folder)
+        return shell.run(text)
     if language == "prototxt":
-        named = re.match(r"# (\w+\.pbtxt)\n", text)
-        name = named[1] if named else "block.pbtxt"
-        (folder / name).write_text(text)
-        return run(f"doppio check {name}", folder)
+        return shell.run(f"doppio check {shell.save(text, 'block.pbtxt')}")
     if language in ("c", "cpp", "cmake"):
         found = any(squeezed(text) in source for source in compiled)
         return None if found else "it is in no tested source"
     return None if language == "text" else f"the language {language!r} is not one that is checked"
 
 
-def faults_in_page(page, folder, compiled):
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def faults_in_page(page, shell, compiled):
     text = page.read_text()
     for block in BLOCK.finditer(text):
         if block[2] == "python" and page.name == "python.md":
             continue
-        if fault := fault_in_block(*block.groups(), folder, compiled):
+        if fault := fault_in_block(*block.groups(), shell, compiled):
             yield f"{page}:{text.count(chr(10), 0, block.start()) + 1}: {fault}"
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", BLOCK.sub("", text)):
-        if not (page.parent / target).exists():
-            yield f"{page}: the link to {target} is broken"
+    prose = re.sub(r"`[^`]*`", "", BLOCK.sub("", text))
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", prose):
+        target = page.parent / path if path else page
+        if not target.exists():
+            yield f"{page}: the link to {path} is broken"
+        elif anchor and anchor not in anchors(target):
+            yield f"{page}: {target.name} has no heading #{anchor}"
 
 
-def main(program, embedding_test):
-    os.environ["PATH"] = f"{Path(program).parent}{os.pathsep}{os.environ['PATH']}"
+def main(program, embedding_examples, *chosen):
     compiled = sources()
-    pages = [*ROOT.glob("*.md"), *sorted((ROOT / "docs").glob("*.md"))]
+    pages = [*map(Path, chosen)] or [*ROOT.glob("*.md"), *sorted((ROOT / "docs").glob("*.md"))]
     faults = []
     for page in pages:
         with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch)
-            shutil.copytree(ROOT / "examples", folder / "examples")
-            faults += faults_in_page(page, folder, compiled)
-            if page.name == "writing-nets.md" and (fault := run(f'"{embedding_test}" >&2', folder)):
-                faults.append(f"docs/embedding.md: {fault}")
+            shell = Shell(scratch, program)
+            faults += faults_in_page(page, shell, compiled)
+            if tests := CPP_TESTS.get(page.name):
+                command = f"'{Path(embedding_examples).absolute()}' '--gtest_filter={tests}' >&2"
+                if fault := shell.run(command):
+                    faults.append(f"tests/docs/embedding_test.cc, after {page.name}: {fault}")
     print(*faults, f"{len(pages)} pages, {len(faults)} faults", sep="\n")
     return 1 if faults else 0
 
