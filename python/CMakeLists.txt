@@ -2,7 +2,7 @@
 if(BUILD_SHARED_LIBS OR NOT DOPPIO_FAMILIES STREQUAL "all")
   message(FATAL_ERROR "DOPPIO_PYTHON needs a static build with all operator families")
 endif()
-find_package(Python 3.9 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.9 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_folder OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind 2.5 CONFIG REQUIRED HINTS ${nanobind_folder})
@@ -12,7 +12,7 @@ nanobind_add_module(doppio_python NOMINSIZE PROTECT_STACK NB_SUPPRESS_WARNINGS N
   ${sources})
 doppio_compiler_options(doppio_python)
 target_include_directories(doppio_python PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(doppio_python PRIVATE doppio::doppio nlohmann_json::nlohmann_json)
+target_link_libraries(doppio_python PRIVATE doppio::doppio nlohmann_json::nlohmann_json Python::NumPy)
 
 # glog ends the process if another package has loaded another version of it, since both define the
 # same flags. So the module does without.

@@ -164,5 +164,4 @@ def _plain_array(value: Any, accepted: list[np.dtype]) -> np.ndarray:
         return array
     if dtype not in NUMBERS:
         raise TypeError(f"Doppio has no tensors of {dtype}")
-    # The view drops a stated byte order, which would give the buffer another format.
-    return np.require(array, dtype, ["C", "A"]).view(dtype.name)
+    return np.require(array, dtype, ["C", "A"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from math import inf
 from typing import Any
 
 from ._arrays import TensorSpec, make_specs
@@ -57,7 +58,7 @@ class Predictor:
         """
         if type(inputs) is not dict:
             inputs = {} if inputs is None else checked_request(inputs)
-        return self._native.run(inputs, timeout)
+        return self._native.run(inputs, inf if timeout is None else timeout)
 
     def profile(self, inputs: Request | None = None, *, runs: int = 10) -> Report:
         """Returns the mean time of each operator and each type, as `doppio bench --profile` does.

@@ -1,58 +1,65 @@
 #include "python/native/arrays.h"
 
+#define NPY_NO_DEPRECATED_API NPY_1_22_API_VERSION
+#include <numpy/arrayobject.h>
+
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <utility>
 
 #include "core/io/file.h"
+#include "core/tensor/storage.h"
 
 namespace doppio::python {
 namespace {
 
-// These references are never dropped, since the interpreter is gone before static destructors run.
-nb::handle ndarray, asarray, helpers;
+// This reference is never dropped, since the interpreter is gone before static destructors run.
+nb::handle helpers;
+
+// Copying up to this many bytes is quicker than handing the memory over and allocating anew.
+constexpr size_t kCopiedBytes = 1024;
 
 struct Element {
   DType dtype;
-  const char* format;  // As in Python's `struct`.
+  int number;  // NumPy's.
 };
 
+// Each integer of 32 or 64 bits may have a second number, since two C types have its size.
 constexpr Element kElements[] = {
-    {DType::kFloat, "f"},  {DType::kInt64, sizeof(long) == 8 ? "l" : "q"},
-    {DType::kInt32, "i"},  {DType::kUint8, "B"},
-    {DType::kDouble, "d"}, {DType::kHalf, "e"},
-    {DType::kBool, "?"},   {DType::kInt8, "b"},
-    {DType::kInt16, "h"},  {DType::kUint16, "H"},
+    {DType::kFloat, NPY_FLOAT32}, {DType::kInt64, NPY_INT64},    {DType::kInt32, NPY_INT32},
+    {DType::kUint8, NPY_UINT8},   {DType::kDouble, NPY_FLOAT64}, {DType::kHalf, NPY_HALF},
+    {DType::kBool, NPY_BOOL},     {DType::kInt8, NPY_INT8},      {DType::kInt16, NPY_INT16},
+    {DType::kUint16, NPY_UINT16}, {DType::kInt64, NPY_LONGLONG}, {DType::kInt32, NPY_INT},
 };
 
-// kUndefined for a type that Doppio lacks, and for swapped or unaligned elements, whose formats
-// have a prefix.
-DType DTypeOfBuffer(const Py_buffer& buffer) {
-  const char code = buffer.format[0];
-  if (code == 'l' || code == 'q') return buffer.itemsize == 8 ? DType::kInt64 : DType::kInt32;
-  for (const Element& element : kElements) {
-    if (element.format[0] == code) return element.dtype;
+// An array's memory. The dtype is kUndefined unless a tensor can use that as it is.
+struct ArrayView {
+  explicit ArrayView(nb::handle value) {
+    if (!PyArray_CheckExact(value.ptr())) return;
+    auto* const array = reinterpret_cast<PyArrayObject*>(value.ptr());
+    const auto* const element = std::ranges::find(kElements, PyArray_TYPE(array), &Element::number);
+    if (element == std::end(kElements) || !PyArray_ISCARRAY_RO(array) ||
+        PyArray_NDIM(array) > kMaxRank)
+      return;
+    dtype = element->dtype;
+    dims = {PyArray_DIMS(array), static_cast<size_t>(PyArray_NDIM(array))};
+    data = static_cast<const std::byte*>(PyArray_DATA(array));
   }
-  return DType::kUndefined;
-}
 
-// Undefined unless a tensor can use the array's memory as it is.
-Tensor Borrow(nb::handle array) {
-  Py_buffer buffer;
-  if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) {
-    PyErr_Clear();
-    return {};
+  Tensor Borrow() const {
+    if (dtype == DType::kUndefined) return {};
+    TensorType type{dtype};
+    for (const int64_t dim : dims) type.shape.Append(dim);
+    return Tensor::Borrow({data, type.bytes()}, type);
   }
-  TensorType type{buffer.ndim <= kMaxRank ? DTypeOfBuffer(buffer) : DType::kUndefined};
-  for (int axis = 0; axis < std::min(buffer.ndim, kMaxRank); ++axis) {
-    type.shape.Append(buffer.shape[axis]);
-  }
-  const std::span bytes(static_cast<const std::byte*>(buffer.buf), static_cast<size_t>(buffer.len));
-  PyBuffer_Release(&buffer);  // NumPy keeps the memory for as long as the array lives.
-  return type.dtype == DType::kUndefined ? Tensor() : Tensor::Borrow(bytes, type);
-}
+
+  DType dtype = DType::kUndefined;
+  std::span<const npy_intp> dims;
+  const std::byte* data = nullptr;
+};
 
 Tensor CopyStrings(nb::handle array) {
   Tensor tensor(DType::kString, Shape(nb::cast<std::vector<int64_t>>(array.attr("shape"))));
@@ -76,17 +83,15 @@ std::vector<std::string> DTypeNames(const TensorSpec& spec) {
 // Sets `owner` to the array whose memory the tensor borrows. `spec` may be null.
 Tensor ToTensor(const std::string& name, nb::handle value, const TensorSpec* spec,
                 nb::object& owner) try {
-  if (value.type().is(ndarray)) {
-    Tensor tensor = Borrow(value);
-    if (tensor.defined() && (spec == nullptr || Accepts(*spec, tensor.dtype()))) {
-      owner = nb::borrow(value);
-      return tensor;
-    }
+  if (const ArrayView view(value);
+      view.dtype != DType::kUndefined && (spec == nullptr || Accepts(*spec, view.dtype))) {
+    owner = nb::borrow(value);
+    return view.Borrow();
   }
   const nb::object parts = helpers.attr("take_apart")(
       name, value, spec != nullptr && !spec->quantized ? DTypeNames(*spec) : DTypeNames({}));
   owner = parts[0];
-  Tensor tensor = Borrow(owner);
+  const Tensor tensor = ArrayView(owner).Borrow();
   if (!tensor.defined()) return CopyStrings(owner);
 
   TensorType type = tensor.type();
@@ -103,32 +108,33 @@ Tensor ToTensor(const std::string& name, nb::handle value, const TensorSpec* spe
          Quoted(name), ": ", error.what());
 }
 
-// The owner of a result's memory, which NumPy reaches through the buffer protocol.
-struct Memory {
-  Tensor tensor;
-  std::span<std::byte> bytes{};
-  std::array<Py_ssize_t, kMaxRank> shape{}, strides{};
-};
+// Over `data`, or with memory of its own if that is null.
+nb::object NewArray(const TensorType& type, void* data) {
+  std::array<npy_intp, kMaxRank> dims;
+  std::ranges::copy(type.shape, dims.begin());
+  const int number = std::ranges::find(kElements, type.dtype, &Element::dtype)->number;
+  PyObject* const array = PyArray_New(&PyArray_Type, type.rank(), dims.data(), number, nullptr,
+                                      data, 0, data != nullptr ? NPY_ARRAY_CARRAY : 0, nullptr);
+  if (array == nullptr) throw nb::python_error();
+  return nb::steal(array);
+}
 
-int GetBuffer(PyObject* self, Py_buffer* buffer, int flags) {
-  Memory& memory = *nb::inst_ptr<Memory>(self);
-  const Tensor& tensor = memory.tensor;
-  if (PyBuffer_FillInfo(buffer, self, memory.bytes.data(), std::ssize(memory.bytes), 0, flags) !=
-      0) {
-    return -1;
-  }
-  if ((flags & PyBUF_RECORDS_RO) != PyBUF_RECORDS_RO) return 0;  // The reader wants plain bytes.
-  buffer->format =
-      const_cast<char*>(std::ranges::find(kElements, tensor.dtype(), &Element::dtype)->format);
-  buffer->itemsize = static_cast<Py_ssize_t>(SizeOf(tensor.dtype()));
-  buffer->ndim = tensor.rank();
-  buffer->shape = memory.shape.data();
-  buffer->strides = memory.strides.data();
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    buffer->shape[axis] = tensor.dim(axis);
-    buffer->strides[axis] = tensor.shape().ProductFrom(axis + 1) * buffer->itemsize;
-  }
-  return 0;
+PyArrayObject* AsArray(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
+
+nb::object CopyOfNumbers(const Tensor& tensor) {
+  nb::object array = NewArray(tensor.type(), nullptr);
+  std::ranges::copy(tensor.bytes(), static_cast<std::byte*>(PyArray_DATA(AsArray(array))));
+  return array;
+}
+
+nb::object TakeNumbers(Tensor& tensor) {
+  auto owned = std::make_unique<Tensor>(std::move(tensor));
+  // Mutable access copies what is shared or borrowed.
+  nb::object array = NewArray(owned->type(), owned->mutable_bytes().data());
+  nb::capsule owner(owned.release(),
+                    [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  if (PyArray_SetBaseObject(AsArray(array), owner.release().ptr()) != 0) throw nb::python_error();
+  return array;
 }
 
 template <class T>
@@ -175,6 +181,22 @@ TensorMap Inputs::Copies() const {
   return copies;
 }
 
+bool BorrowIfItFits(nb::handle value, const TensorSpec& spec, Tensor& tensor) {
+  const ArrayView view(value);
+  if (view.dtype == DType::kUndefined || !Accepts(spec, view.dtype)) return false;
+  const auto fits = [](int64_t got, int64_t want) { return want < 0 || got == want; };
+  if (spec.shape && !std::ranges::equal(view.dims, *spec.shape, fits)) return false;
+  const bool same_type = tensor.borrowed() && tensor.dtype() == view.dtype &&
+                         std::ranges::equal(tensor.shape(), view.dims) && !tensor.quantization() &&
+                         tensor.type().row_format == RowFormat::kUnknown;
+  if (same_type) {
+    TensorBinder::Point(tensor, view.data);
+  } else {
+    tensor = view.Borrow();
+  }
+  return true;
+}
+
 Blob ToBlob(const std::string& name, nb::handle value) {
   if (nb::isinstance<Blob>(value)) return nb::cast<Blob>(value);
   if (std::string text; nb::try_cast(value, text)) {
@@ -195,7 +217,7 @@ BlobMap ToBlobs(const nb::dict& values) {
   return blobs;
 }
 
-nb::object ToPython(Tensor tensor) {
+nb::object TakeArray(Tensor& tensor) {
   if (tensor.dtype() == DType::kString) {
     nb::list items;
     for (const std::string& item : tensor.values<std::string>()) items.append(Bytes(item));
@@ -203,8 +225,8 @@ nb::object ToPython(Tensor tensor) {
   }
   const Quantization quantization = tensor.quantization();
   const RowFormat row_format = tensor.type().row_format;
-  const std::span<std::byte> bytes = tensor.mutable_bytes();  // Copies what is shared.
-  nb::object array = asarray(nb::cast(Memory{std::move(tensor), bytes}));
+  nb::object array =
+      tensor.bytes().size() <= kCopiedBytes ? CopyOfNumbers(tensor) : TakeNumbers(tensor);
   if (!quantization && row_format == RowFormat::kUnknown) return array;
   return helpers.attr("put_together")(
       array, std::string(io::RowFormatName(row_format)),
@@ -213,7 +235,7 @@ nb::object ToPython(Tensor tensor) {
 }
 
 nb::object ToPython(Blob blob) {
-  if (blob.is_tensor()) return ToPython(std::move(blob.mutable_tensor()));
+  if (blob.is_tensor()) return TakeArray(blob.mutable_tensor());
   if (blob.Holds<std::string>()) return Bytes(blob.Get<std::string>());
   return nb::cast(std::move(blob));
 }
@@ -229,14 +251,9 @@ nb::list ToPython(std::span<const TensorSpec> specs) {
 }
 
 void BindArrays(nb::module_& module) {
-  const nb::module_ numpy = nb::module_::import_("numpy");
-  ndarray = nb::object(numpy.attr("ndarray")).release();
-  asarray = nb::object(numpy.attr("asarray")).release();
+  if (_import_array() < 0) throw nb::python_error();
   helpers = nb::module_::import_("doppio._arrays").release();
 
-  static PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(GetBuffer)},
-                                {0, nullptr}};
-  nb::class_<Memory>(module, "Memory", nb::type_slots(slots));
   nb::class_<Blob>(module, "OpaqueBlob",
                    "A blob that is no tensor, such as an index. It can be fed and saved.")
       .def("__repr__", [](const Blob& blob) { return Text("<blob: ", blob.Describe(), '>'); });

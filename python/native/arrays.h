@@ -10,8 +10,7 @@
 #include "doppio/signature.h"
 #include "python/native/binding.h"
 
-// Tensors to and from NumPy. It goes through the buffer protocol and not NumPy's C API, so one
-// binary serves NumPy 1 and 2. All that is not a plain array goes through doppio/_arrays.py.
+// Tensors to and from NumPy. All that is not a plain array goes through doppio/_arrays.py.
 
 namespace doppio::python {
 
@@ -44,13 +43,17 @@ class Inputs {
   int64_t size_ = 0;
 };
 
+// Makes `tensor` a view of `value`, if that is a plain array whose dtype and shape suit the spec.
+bool BorrowIfItFits(nb::handle value, const TensorSpec& spec, Tensor& tensor);
+
 // A copy, so that no later write to the array can reach packed weights. bytes and str become a
 // string blob.
 Blob ToBlob(const std::string& name, nb::handle value);
 BlobMap ToBlobs(const nb::dict& values);
 
-// The array takes over the tensor's memory if nothing else refers to it, and otherwise is a copy.
-nb::object ToPython(Tensor tensor);
+// The array takes over the tensor's memory, which leaves the tensor undefined, unless that memory
+// is small, shared or borrowed. Then it is a copy.
+nb::object TakeArray(Tensor& tensor);
 // A blob that is neither a tensor nor a string becomes an opaque object, which ToBlob accepts.
 nb::object ToPython(Blob blob);
 

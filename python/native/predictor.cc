@@ -8,6 +8,7 @@
 #include "core/loading/load_plan.h"
 #include "doppio/schema.h"
 #include "python/native/arrays.h"
+#include "python/native/direct_run.h"
 #include "python/native/model.h"
 #include "python/native/running.h"
 
@@ -28,6 +29,7 @@ class Runner {
         signature_ = predictor_.emplace(std::move(own.model), own.options).signature();
       }
     });
+    if (predictor_) direct_.emplace(*predictor_);
     specs_ = InputSpecs(signature_.inputs);
     runs_ = Interruptible(!predictor_ || (predictor_->net().traits() & kNestedNets) != 0);
     for (const TensorSpec& spec : signature_.outputs) output_names_.push_back(nb::cast(spec.name));
@@ -35,14 +37,22 @@ class Runner {
 
   const Signature& signature() const { return signature_; }
 
-  nb::dict Run(nb::handle values, std::optional<double> timeout) {
+  nb::object Run(nb::handle values, double timeout) {
+    const RunOptions options = OptionsWithTimeout(timeout);
+    if (direct_) {
+      if (nb::object outputs = direct_->Try(values, runs_, options); outputs.is_valid())
+        return outputs;
+    }
     const Inputs inputs(values, specs_);
-    if (!predictor_) return RunPlan(inputs, OptionsWithTimeout(timeout));
-    TensorMap results = Compute(inputs, OptionsWithTimeout(timeout));
+    return predictor_ ? RunNet(inputs, options) : RunPlan(inputs, options);
+  }
+
+  nb::dict RunNet(const Inputs& inputs, const RunOptions& options) {
+    TensorMap results = Compute(inputs, options);
     nb::dict outputs;
     for (size_t i = 0; i < output_names_.size(); ++i) {
       if (auto result = results.extract(signature_.outputs[i].name)) {
-        outputs[output_names_[i]] = ToPython(std::move(result.mapped()));
+        outputs[output_names_[i]] = TakeArray(result.mapped());
       }
     }
     return outputs;
@@ -65,17 +75,17 @@ class Runner {
   }
 
  private:
-  TensorMap Compute(const Inputs& inputs, RunOptions given) {
+  TensorMap Compute(const Inputs& inputs, const RunOptions& given) {
     TensorMap results;
-    runs_.Run(inputs.size(), std::move(given), [&](const RunOptions& options) {
+    runs_.Run(inputs.size(), given, [&](const RunOptions& options) {
       results = predictor_->Run(inputs.tensors(), options);
     });
     return results;
   }
 
-  nb::dict RunPlan(const Inputs& inputs, RunOptions given) {
+  nb::dict RunPlan(const Inputs& inputs, const RunOptions& given) {
     BlobMap results;
-    Interruptible().Run(0, std::move(given), [&](const RunOptions& options) {
+    Interruptible().Run(0, given, [&](const RunOptions& options) {
       results =
           RunPlanOnce(*plan_.plan, plan_.model.weights, inputs.Copies(), plan_.options, options);
     });
@@ -83,6 +93,7 @@ class Runner {
   }
 
   std::optional<Predictor> predictor_;
+  std::optional<DirectRun> direct_;
   LoadedModel plan_;
   Signature signature_;
   InputSpecs specs_;
@@ -100,7 +111,7 @@ void BindPredictor(nb::module_& module) {
              return nb::make_tuple(ToPython(runner.signature().inputs),
                                    ToPython(runner.signature().outputs));
            })
-      .def("run", &Runner::Run, nb::arg("inputs"), nb::arg("timeout").none())
+      .def("run", &Runner::Run)
       .def("profile", &Runner::Profile);
 }
 

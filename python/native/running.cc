@@ -5,6 +5,7 @@
 #include <cmath>
 #include <exception>
 #include <future>
+#include <optional>
 #include <stop_token>
 #include <thread>
 
@@ -95,23 +96,20 @@ void CheckSignals() {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
-RunOptions OptionsWithTimeout(std::optional<double> timeout) {
-  if (!timeout) return {};
-  if (std::isnan(*timeout)) FailAs(ErrorKind::kInvalidInput, "the timeout is not a number");
+RunOptions OptionsWithTimeout(double timeout) {
   constexpr double kLongest = 1e9;  // The clock would overflow at ten times this.
-  const std::chrono::duration<double> seconds(std::clamp(*timeout, 0.0, kLongest));
+  if (timeout > kLongest) return {};
+  if (std::isnan(timeout)) FailAs(ErrorKind::kInvalidInput, "the timeout is not a number");
+  const std::chrono::duration<double> seconds(std::max(timeout, 0.0));
   return {.deadline = Clock::now() + std::chrono::duration_cast<Clock::duration>(seconds)};
 }
 
-void Interruptible::Run(int64_t size, RunOptions options, const RunFunction& run) {
+void Interruptible::Run(int64_t size, const RunOptions& options, const RunFunction& run) {
   if (PyThread_get_thread_ident() != main_thread) return WithoutGil([&] { run(options); });
   const bool quick = size <= quick_size_;
+  if (quick && !loops_) return WithoutGil([&] { run(options); });
   const Clock::time_point start = Clock::now();
-  if (quick && !loops_) {
-    WithoutGil([&] { run(options); });
-  } else {
-    SignalWatch().Run(options, run, !quick || options.observer != nullptr);
-  }
+  SignalWatch().Run(options, run, !quick || options.observer != nullptr);
   const Clock::duration time = Clock::now() - start;
   if (time < kQuick) {
     // Four times the size is quick too if that holds even for a quadratic cost.

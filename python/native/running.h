@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <optional>
 
 #include "doppio/run_options.h"
 #include "python/native/binding.h"
@@ -17,8 +16,8 @@ void WithoutGil(const std::function<void()>& work);
 // Runs Python's signal handlers, and throws what they raise. It needs the GIL.
 void CheckSignals();
 
-// With a deadline `timeout` seconds from now, if there is one.
-RunOptions OptionsWithTimeout(std::optional<double> timeout);
+// With a deadline `timeout` seconds from now, unless that is infinite.
+RunOptions OptionsWithTimeout(double timeout);
 
 // Runs one net without the GIL, such that a signal handler which raises also ends the run.
 //
@@ -34,7 +33,8 @@ class Interruptible {
       : loops_(loops), quick_size_(quick_size) {}
 
   // `size` is the number of elements in the inputs.
-  void Run(int64_t size, RunOptions options, const std::function<void(const RunOptions&)>& run);
+  void Run(int64_t size, const RunOptions& options,
+           const std::function<void(const RunOptions&)>& run);
 
  private:
   bool loops_;

@@ -140,15 +140,31 @@ def test_results_share_memory_with_nothing():
     net = core.Net("views")
     net.AddExternalOutput(net.Alias("w", "a"), net.Flatten("x", "b"), net.Relu("x", "c"))
     net.AddExternalOutput(net.Alias("c", "d"))
-    model, x = doppio.Predictor(net, weights={"w": floats(3, 2)}), floats(2, 2)
+    model, x = doppio.Predictor(net, weights={"w": floats(3, 200)}), floats(2, 200)
     first = model.run({"x": x})
     for name in "abc":
         first[name][:] = 7
     second = model.run({"x": x})
-    assert_close(second["a"], floats(3, 2))
-    assert_close(second["b"], floats(2, 2))
+    assert_close(second["a"], floats(3, 200))
+    assert_close(second["b"], floats(2, 200))
     assert_close(first["d"], x.clip(0))
     assert (first["c"] == 7).all()
+
+
+@pytest.mark.parametrize("width", [6, 600])
+def test_requests_of_changing_forms_do_not_disturb_each_other(width):
+    net, weights, reference = dense(width, width)
+    net.AddExternalOutput(net.Flatten("x", "flat"))
+    model = doppio.Predictor(net, weights=weights)
+    batches = [floats(rows, width, seed=i) for i, rows in enumerate([2, 2, 3, 0, 200, 1, 1, 1])]
+    results = []
+    for x in batches:
+        results.append(model.run({"x": x.copy()}))
+        with pytest.raises(doppio.InvalidInput):
+            model.run({"x": x, "y": x} if len(x) == 2 else {"z": x})
+    for x, result in zip(batches, results):
+        assert_close(result["y"], reference(x))
+        assert_close(result["flat"], x)
 
 
 def test_no_write_leaves_packed_weights_stale():

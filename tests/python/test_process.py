@@ -141,7 +141,7 @@ def test_the_stub_lists_what_the_module_has():
         return {name for name in names if not name.startswith("_")}
 
     listed = {node.name: node for node in stub.body if hasattr(node, "name")}
-    assert set(listed) == public(dir(doppio._native)) - {"Memory", "version"}
+    assert set(listed) == public(dir(doppio._native)) - {"version"}
     for name, node in listed.items():
         if isinstance(node, ast.ClassDef):
             methods = public(item.name for item in node.body if hasattr(item, "name"))
