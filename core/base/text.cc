@@ -14,6 +14,19 @@ void AppendNumber(std::string& text, T value) {
   text.append(digits, std::to_chars(digits, digits + sizeof(digits), value).ptr);
 }
 
+// Names such as "fc1_w" and "fc12_w" are those of different layers, and not misspellings.
+bool SameButForNumbers(std::string_view a, std::string_view b) {
+  const auto pattern = [](std::string_view name) {
+    std::string text;
+    for (const char c : name) {
+      const bool digit = c >= '0' && c <= '9';
+      if (!digit || !text.ends_with('0')) text += digit ? '0' : c;
+    }
+    return text;
+  };
+  return pattern(a) == pattern(b);
+}
+
 }  // namespace
 
 std::string ToString(std::span<const int64_t> numbers) {
@@ -76,14 +89,19 @@ std::string Join(std::span<const std::string> items, std::string_view separator)
 }
 
 std::string Nearest(std::string_view name, std::span<const std::string> candidates) {
+  // Changed letters soon make another word, as in AveragedLoss and AveragePool. Letters that are
+  // only added or only dropped, as in MaxPooling and MaxPool, may be more.
+  const size_t most_changed = name.size() >= 8 ? 2 : 1;
   size_t limit = std::min<size_t>((name.size() + 1) / 3, 4);
   std::string nearest;
   for (const std::string& candidate : candidates) {
     const size_t distance = EditDistance(name, candidate, limit);
-    if (candidate != name && (distance < limit || (distance == limit && nearest.empty()))) {
-      nearest = candidate;
-      limit = distance;
-    }
+    if (distance > limit || (distance == limit && !nearest.empty())) continue;
+    const size_t added =
+        std::max(name.size(), candidate.size()) - std::min(name.size(), candidate.size());
+    if (distance > std::max(most_changed, added) || SameButForNumbers(name, candidate)) continue;
+    nearest = candidate;
+    limit = distance;
   }
   return nearest;
 }

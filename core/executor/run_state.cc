@@ -97,9 +97,15 @@ void RunState::FailForMissing(int entry, const Workspace& workspace) const {
   constexpr size_t kMostShown = 8;
   const SlotPlan& missing = plan_.slots[entry];
   std::vector<std::string> needed;
+  bool has_missing = false;  // A long list is cut, but only after the missing input.
   for (const int other : plan_.entries) {
-    if (plan_.slots[other].optional || needed.size() > kMostShown) continue;
-    needed.push_back(needed.size() < kMostShown ? Quoted(plan_.slots[other].name) : "...");
+    if (plan_.slots[other].optional) continue;
+    if (has_missing && needed.size() >= kMostShown) {
+      needed.emplace_back("...");
+      break;
+    }
+    needed.push_back(Quoted(plan_.slots[other].name));
+    has_missing |= other == entry;
   }
   std::vector<std::string> known = workspace.Blobs();
   for (const SlotPlan& slot : plan_.slots) {

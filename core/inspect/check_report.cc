@@ -77,8 +77,12 @@ std::string Sources(const std::vector<BlobInfo>& weights) {
 std::string Section(const char* title, const std::vector<BlobInfo>& blobs, bool verbose) {
   constexpr size_t kMostShown = 20;
   std::string text = Text(title, blobs.empty() ? ": none\n" : ":\n");
+  // An input without a type has not been given, and the list goes at least as far as the first.
+  const auto missing = std::ranges::find_if(blobs, [](const BlobInfo& blob) { return !blob.type; });
+  const size_t shown = std::max(
+      kMostShown, missing == blobs.end() ? 0 : static_cast<size_t>(missing - blobs.begin()) + 1);
   for (size_t i = 0; i < blobs.size(); ++i) {
-    if (i == kMostShown && !verbose) return Text(text, "  and ", blobs.size() - i, " more\n");
+    if (i == shown && !verbose) return Text(text, "  and ", blobs.size() - i, " more\n");
     text += Text("  ", Describe(blobs[i]), '\n');
   }
   return text;
@@ -178,13 +182,16 @@ std::string CheckReportText(const NetReport& report, const std::string& path,
                    Join(outputs), '\n');
     }
   }
-  const char* const bound = report.complete ? "" : "at least ";
+  const auto amount = [&](double count, const char* unit, const char* suffix) {
+    if (!report.complete && count == 0) return std::string("unknown");
+    return Text(report.complete ? "" : "at least ", Count(count, unit), suffix);
+  };
   text +=
       Text("Operators: ", report.operators.size(), "\nWeights: ", report.weights.size(), ", of ",
            Count(static_cast<double>(report.weight_bytes), "B"),
            checksums.empty() ? "" : "; checksums " + checksums, '\n', Sources(report.weights),
-           "Activations: ", bound, Count(static_cast<double>(report.peak_activation_bytes), "B"),
-           " at the peak\nMultiply-adds: ", bound, Count(report.multiply_adds, ""), '\n');
+           "Activations: ", amount(static_cast<double>(report.peak_activation_bytes), "B", " at the peak"),
+           "\nMultiply-adds: ", amount(report.multiply_adds, "", ""), '\n');
   if (std::ranges::any_of(report.inputs, [](const BlobInfo& input) { return !input.type; })) {
     text += "To check all shapes, give the inputs with --input or --input_shapes.\n";
   }

@@ -15,9 +15,10 @@ constexpr std::align_val_t kAlignment{64};
 constexpr size_t kLargeBlock = 256 << 10;
 // Far above any machine's memory, and low enough that sums of sizes cannot overflow.
 constexpr int64_t kLargestLimit = int64_t{1} << 52;
+constexpr int64_t kDefaultTensorLimit = int64_t{256} << 30;
 
 // Independent numbers that order no other memory.
-std::atomic<int64_t> tensor_limit{int64_t{256} << 30};
+std::atomic<int64_t> tensor_limit{kDefaultTensorLimit};
 alignas(64) std::atomic<int64_t> in_use{0};
 alignas(64) std::atomic<uint64_t> large_blocks{0};  // Every run reads it.
 std::atomic<int64_t>& TotalLimit() {
@@ -35,11 +36,13 @@ MemoryLimits GetMemoryLimits() {
 }
 
 void SetMemoryLimits(const MemoryLimits& limits) {
-  DOPPIO_CHECK(limits.tensor_bytes > 0 && limits.total_bytes > 0,
-               "memory limits must be positive, not ", limits.tensor_bytes, " and ",
-               limits.total_bytes);
-  tensor_limit.store(std::min(limits.tensor_bytes, kLargestLimit), std::memory_order_relaxed);
-  TotalLimit().store(std::min(limits.total_bytes, kLargestLimit), std::memory_order_relaxed);
+  DOPPIO_CHECK(limits.tensor_bytes >= 0 && limits.total_bytes >= 0,
+               "memory limits must be positive, or 0 for the default, not ", limits.tensor_bytes,
+               " and ", limits.total_bytes);
+  const int64_t tensor = limits.tensor_bytes > 0 ? limits.tensor_bytes : kDefaultTensorLimit;
+  const int64_t total = limits.total_bytes > 0 ? limits.total_bytes : platform::MemoryAvailable();
+  tensor_limit.store(std::min(tensor, kLargestLimit), std::memory_order_relaxed);
+  TotalLimit().store(std::min(total, kLargestLimit), std::memory_order_relaxed);
 }
 
 int64_t MemoryInUse() { return in_use.load(std::memory_order_relaxed); }

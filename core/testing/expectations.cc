@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
+#include "core/testing/verdict.h"
 #include "doppio/detail/simd.h"
 #include "doppio/net_file.h"
 #include "doppio/predictor.h"
@@ -35,17 +37,16 @@ bool Near(T got, T want, Tolerance tolerance) {
 
 }  // namespace
 
-void ExpectNear(const Tensor& got, const Tensor& want, Tolerance tolerance) {
+std::string WhyNotNear(const Tensor& got, const Tensor& want, Tolerance tolerance) {
   if (got.dtype() != want.dtype() || got.shape() != want.shape() ||
       got.quantization() != want.quantization()) {
-    ADD_FAILURE() << Text("got ", got.type(), ", expected ", want.type());
-    return;
+    return Text("got ", got.type(), ", expected ", want.type());
   }
   if (got.dtype() == DType::kString) {
-    EXPECT_TRUE(std::ranges::equal(got.values<std::string>(), want.values<std::string>()))
-        << "got " << Join(got.values<std::string>());
-    return;
+    const auto a = got.values<std::string>(), b = want.values<std::string>();
+    return std::ranges::equal(a, b) ? "" : Text("got ", Join(a), "; expected ", Join(b));
   }
+  std::string failure;
   DispatchNumeric(got.dtype(), [&]<class T>(T) {
     const std::span<const T> a = got.values<T>();
     const std::span<const T> b = want.values<T>();
@@ -55,20 +56,35 @@ void ExpectNear(const Tensor& got, const Tensor& want, Tolerance tolerance) {
       if (!Near(Widen(a[i]), Widen(b[i]), tolerance) && wrong++ == 0) first = i;
     }
     if (wrong == 0) return;
-    ADD_FAILURE() << Text(wrong, " values of ", got.type(), " differ; element ", first, " is ",
-                          Widen(a[first]), ", expected ", Widen(b[first]));
+    failure = Text(wrong, " values of ", got.type(), " differ; element ", first, " is ",
+                   Widen(a[first]), ", expected ", Widen(b[first]));
   });
+  return failure;
 }
 
-void ExpectThrows(const std::function<void()>& action, std::string_view text) {
+std::string WhyNotThrown(const std::function<void()>& action, std::string_view text) {
   try {
     action();
-    ADD_FAILURE() << "no error, expected one with: " << text;
   } catch (const Error& error) {
-    if (std::string_view(error.what()).find(text) == std::string_view::npos) {
-      ADD_FAILURE() << "the error: " << error.what() << "\nlacks: " << text;
-    }
+    if (std::string_view(error.what()).find(text) != std::string_view::npos) return "";
+    return Text("the error: ", error.what(), "\nlacks: ", text);
   }
+  return Text("no error, expected one with: ", text);
+}
+
+void Verdict::Add(const std::string& failure, const std::string& context) {
+  if (failure.empty() || std::exchange(failed_, true)) return;
+  ADD_FAILURE_AT(where_.file_name(), static_cast<int>(where_.line())) << context << failure;
+}
+
+void ExpectNear(const Tensor& got, const Tensor& want, Tolerance tolerance,
+                std::source_location where) {
+  Verdict(where).Add(WhyNotNear(got, want, tolerance));
+}
+
+void ExpectThrows(const std::function<void()>& action, std::string_view text,
+                  std::source_location where) {
+  Verdict(where).Add(WhyNotThrown(action, text));
 }
 
 void ForEachSimdTarget(const std::function<void()>& action) {
@@ -83,10 +99,11 @@ void ForEachSimdTarget(const std::function<void()>& action) {
 }
 
 size_t ExpectRewriteKeepsResults(std::string_view prototxt, const TensorMap& weights,
-                                 const TensorMap& inputs, Tolerance tolerance) {
+                                 const TensorMap& inputs, Tolerance tolerance, std::source_location where) {
   static const auto pool = std::make_shared<ThreadPool>(3);
   const Model model{ParseNet(prototxt), BlobMap(weights.begin(), weights.end())};
   size_t steps = 0;
+  Verdict verdict(where);
   ForEachSimdTarget([&] {
     PredictorOptions options;
     options.workspace.pool = pool;
@@ -97,8 +114,7 @@ size_t ExpectRewriteKeepsResults(std::string_view prototxt, const TensorMap& wei
     for (int run = 0; run < 2; ++run) {
       const TensorMap got = rewritten.Run(inputs);
       for (const auto& [name, want] : plain.Run(inputs)) {
-        SCOPED_TRACE(name);
-        ExpectNear(got.at(name), want, tolerance);
+        verdict.Add(WhyNotNear(got.at(name), want, tolerance), name + ": ");
       }
     }
     steps = rewritten.net().step_count();

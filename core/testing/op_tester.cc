@@ -1,9 +1,8 @@
 #include "doppio/testing/op_tester.h"
 
-#include <gtest/gtest.h>
-
 #include <algorithm>
 
+#include "core/testing/verdict.h"
 #include "doppio/schema.h"
 #include "doppio/workspace.h"
 
@@ -94,13 +93,29 @@ OpSpec OpTester::CompleteSpec() const {
   return op;
 }
 
-OpTester& OpTester::Expect(const std::string& name, const Tensor& want) {
-  if (std::ranges::find(spec_.outputs, name) == spec_.outputs.end()) spec_.outputs.push_back(name);
+void OpTester::AddOutput(const std::string& name) {
+  std::vector<std::string>& names = spec_.outputs;
+  if (std::ranges::count(names, name) > 0) return;
+  const Schema* const schema = FindSchema(spec_.type);
+  for (size_t i = 0; schema != nullptr && i < schema->outputs.size(); ++i) {
+    if (schema->outputs[i].name != name) continue;
+    while (names.size() <= i) names.push_back(Text("output ", names.size()));
+    if (names[i] != Text("output ", i)) break;  // The test has given it another name.
+    names[i] = name;
+    return;
+  }
+  names.push_back(name);
+}
+
+OpTester& OpTester::Expect(const std::string& name, const Tensor& want,
+                           std::source_location where) {
+  AddOutput(name);
+  Verdict verdict(where);
   const OpSpec op = CompleteSpec();
   const auto output = static_cast<int>(std::ranges::find(op.outputs, name) - op.outputs.begin());
   const auto check = [&](const char* how, const Workspace& workspace, const std::string& blob) {
-    SCOPED_TRACE(Text(op.type, "'s ", name, ", ", how));
-    ExpectNear(workspace.Fetch(blob), want, tolerance_);
+    verdict.Add(WhyNotNear(workspace.Fetch(blob), want, tolerance_),
+                Text(op.type, "'s ", name, ", ", how, ": "));
   };
   ForEachSimdTarget([&] {
     Workspace workspace = NewWorkspace(1);
@@ -133,12 +148,13 @@ OpTester& OpTester::Expect(const std::string& name, const Tensor& want) {
   return *this;
 }
 
-void OpTester::ExpectLoadError(std::string_view text) const {
-  ExpectThrows([&] { Compile(CompleteSpec(), NewWorkspace(1)); }, text);
+void OpTester::ExpectLoadError(std::string_view text, std::source_location where) const {
+  ExpectThrows([&] { Compile(CompleteSpec(), NewWorkspace(1)); }, text, where);
 }
 
-void OpTester::ExpectError(std::string_view text) const {
-  ForEachSimdTarget([&] { ExpectThrows([&] { Run(); }, text); });
+void OpTester::ExpectError(std::string_view text, std::source_location where) const {
+  Verdict verdict(where);
+  ForEachSimdTarget([&] { verdict.Add(WhyNotThrown([&] { Run(); }, text)); });
 }
 
 std::vector<Tensor> OpTester::Run(int threads) const {
