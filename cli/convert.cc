@@ -44,14 +44,15 @@ int Convert(Operands operands) {
   const FileFormat format = FLAGS_to.empty() ? FormatOfPath(to) : ParseFileFormat(FLAGS_to);
   DOPPIO_CHECK(format != FileFormat::kUnknown, "the name ", Quoted(to),
                " does not tell its format; give one with --to");
-  std::string weights;
+  ModelPaths beside;
   for (const std::string& key :
-       ConvertFile(from, to, format, WorkspaceOptionsFromFlags(), &weights)) {
+       ConvertFile(from, to, format, WorkspaceOptionsFromFlags(), &beside)) {
     std::fputs(Text("note: ", to, " has no place for the metadata ", Quoted(key), '\n').c_str(),
                stderr);
   }
-  if (!weights.empty())
-    std::fputs(Text("note: run the net with --weights=", weights, '\n').c_str(), stderr);
+  std::string flags = beside.init_net.empty() ? "" : " --init_net=" + beside.init_net;
+  if (!beside.weights.empty()) flags += " --weights=" + beside.weights[0];
+  if (!flags.empty()) std::fputs(Text("note: run the net with", flags, '\n').c_str(), stderr);
   return 0;
 }
 
@@ -59,11 +60,13 @@ const bool kRegistered = Register({
     .name = "convert",
     .operands = "FROM [TO]",
     .summary = "Converts nets between text, binary and ONNX, and weights between formats.",
-    .details = "Weights can be an init net (.pb, .pbtxt), .safetensors, .minidb or .npy. An init "
-               "net is run to get them. What the new format cannot hold is refused. A .onnx file "
-               "takes a net with its weights, and has a dynamic batch size; inputs that are not "
-               "given are float, of rank 2 or 4. From a .onnx file, the net is written to TO, and "
-               "its weights beside it as .safetensors.",
+    .details =
+        "Weights can be an init net (.pb, .pbtxt), .safetensors, .minidb or .npy. An init "
+        "net is run to get them. What the new format cannot hold is refused. A .onnx file "
+        "takes a net with its weights, and has a dynamic batch size; inputs that are not "
+        "given are float, of rank 2 or 4. From a .onnx file, the net is written to TO, and "
+        "its weights beside it as .safetensors. An exported predictor is unpacked in the same way, "
+        "into its nets and a .minidb of weights.",
     .example = "doppio convert init_net.pb weights.safetensors",
     .flags = ModelFlags({"to", "output", "int8_weights", "exact_rounding"}),
     .run = Convert,

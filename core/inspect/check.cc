@@ -6,6 +6,7 @@
 #include "core/cpu/float_mode.h"
 #include "core/inspect/nested_problems.h"
 #include "core/inspect/typed_graph.h"
+#include "core/inspect/values.h"
 #include "core/signature/infer_signature.h"
 #include "doppio/rewrite.h"
 
@@ -143,6 +144,13 @@ NetReport CheckNet(Model model, const InspectOptions& options) {
       value->type = value->constant->tensor().type();
       report.weights.push_back({value->name, value->type, {}, sources[value->name]});
       report.weight_bytes += BytesOf(*value);
+      // Only a note: a mask may hold infinities, and a NaN may mark a missing value.
+      const std::string found = DescribeNonFinite(value->constant->tensor());
+      if (!found.empty()) {
+        report.problems.push_back(
+            {.kind = Problem::Kind::kNote,
+             .message = Text("the weight ", Quoted(value->name), " has ", found)});
+      }
     } else if (value->entry() && !value->optional) {
       report.inputs.push_back({value->name, value->type});
     }

@@ -12,16 +12,6 @@ namespace {
 
 constexpr size_t kShownMismatches = 3;
 
-Shape IndexOf(size_t flat, Shape shape) {
-  auto rest = static_cast<int64_t>(flat);
-  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
-    const int64_t dim = shape[axis];
-    shape[axis] = rest % dim;
-    rest /= dim;
-  }
-  return shape;
-}
-
 struct Mismatches {
   int64_t count = 0;
   double largest = 0;
@@ -78,8 +68,8 @@ std::string CompareTensors(const Tensor& got, const Tensor& expected, CompareOpt
   std::string message = Text(found.count, " of ", got.size(), " values differ");
   if (found.largest != 0) message += Text(", by up to ", found.largest);
   for (const size_t i : found.first) {
-    message += Text("; ", IndexOf(i, got.shape()), " is ", io::ElementText(got, i), ", expected ",
-                    io::ElementText(expected, i));
+    message += Text("; ", io::IndexOf(i, got.shape()), " is ", io::ElementText(got, i),
+                    ", expected ", io::ElementText(expected, i));
   }
   return message;
 }

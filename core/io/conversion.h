@@ -20,6 +20,9 @@ namespace doppio::io {
 using Metadata = std::map<std::string, std::string>;
 
 DOPPIO_API ModelFile ParseModel(const Input& input, const std::string& path);
+// Whether the blobs of a minidb are those of an exported predictor, and the parts of such a one.
+bool IsExportedPredictor(const BlobMap& blobs);
+ModelFile SplitExportedPredictor(BlobMap blobs, const std::string& path);
 DOPPIO_API NetSpec ParseNet(const Input& input, const std::string& source);
 DOPPIO_API void ConvertNet(const Input& input, const std::string& source, const std::string& to,
                            FileFormat format);

@@ -40,8 +40,12 @@ std::string KeySuffix(const MetaNetDef& meta) {
   return keys.front().substr(kKey.size());
 }
 
-ModelFile ReadExportedPredictor(const io::Input& input, const std::string& path) {
-  ModelFile file{.weights = io::ParseMinidb(input, {})};
+}  // namespace
+
+bool io::IsExportedPredictor(const BlobMap& blobs) { return blobs.contains(kMetaNetDefBlob); }
+
+ModelFile io::SplitExportedPredictor(BlobMap blobs, const std::string& path) {
+  ModelFile file{.weights = std::move(blobs)};
   const MetaNetDef meta = TakeMetaNetDef(file.weights);
   const std::string suffix = KeySuffix(meta);
   const auto net = [&](const std::string& key) {
@@ -75,11 +79,10 @@ ModelFile ReadExportedPredictor(const io::Input& input, const std::string& path)
   return file;
 }
 
-}  // namespace
-
 ModelFile io::ParseModel(const io::Input& input, const std::string& path) {
   if (io::LooksLikeMinidb(input.Peek(io::kSignatureBytes))) {
-    return io::Within(path, [&] { return ReadExportedPredictor(input, path); });
+    return io::Within(path,
+                      [&] { return SplitExportedPredictor(io::ParseMinidb(input, {}), path); });
   }
   if (io::LooksLikeOnnx(input.Peek(io::kSignatureBytes))) {
     return io::Within(path, [&] { return io::ParseOnnxModel(input, path); });

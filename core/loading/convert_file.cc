@@ -1,5 +1,6 @@
 #include "core/loading/convert_file.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/io/conversion.h"
@@ -7,6 +8,7 @@
 #include "core/io/onnx_model.h"
 #include "core/io/paths.h"
 #include "core/io/signatures.h"
+#include "core/loading/net_uses.h"
 #include "core/platform/platform.h"
 #include "doppio/model_file.h"
 
@@ -56,13 +58,46 @@ std::string ConvertOnnx(const io::Input& input, const std::string& from, const s
   return beside;
 }
 
+// Writes the predict net to `to`. The weights go to a minidb, which holds all that they came with.
+ModelPaths UnpackPredictor(ModelFile file, const std::string& to, FileFormat format) {
+  DOPPIO_CHECK(FormatOfPath(to) != FileFormat::kUnknown,
+               "an exported predictor becomes several files, so ", Quoted(to),
+               " must end in .pbtxt or .pb");
+  // Only the export says that these are inputs. Elsewhere their placeholders would be weights.
+  std::vector<std::string>& declared = file.net.external_inputs;
+  for (const std::string& name : file.inputs) {
+    file.weights.erase(name);
+    std::erase_if(file.init_net.ops, [&](const OpSpec& op) {
+      return op.outputs.size() == 1 && op.outputs[0] == name;
+    });
+    if (std::ranges::count(declared, name) == 0) declared.push_back(name);
+  }
+  // Exports also hold copies of what the net fills itself. As given weights, they would replace it.
+  for (const std::string& name : loading::FilledBlobs(file.net)) file.weights.erase(name);
+  // The user has not named these files.
+  const auto unused = [&](const std::string& ending) {
+    std::string path = to.substr(0, to.rfind('.')) + ending;
+    DOPPIO_CHECK(!io::IsFile(path), "unpacking would overwrite ", path,
+                 "; move that, or give the net another name");
+    return path;
+  };
+  ModelPaths paths{to};
+  if (!file.init_net.ops.empty()) {
+    paths.init_net = unused("_init" + to.substr(to.rfind('.')));
+    WriteNet(paths.init_net, file.init_net, format);
+  }
+  if (!file.weights.empty())
+    WriteMinidb(paths.weights.emplace_back(unused("_weights.minidb")), file.weights);
+  WriteNet(to, file.net, format);
+  return paths;
+}
+
 // Returns the metadata that the new format has no place for.
 io::Metadata Convert(const io::Input& input, const std::string& from, const std::string& to,
-                     FileFormat format, const WorkspaceOptions& options,
-                     std::string* weights_path) {
+                     FileFormat format, const WorkspaceOptions& options, ModelPaths& beside) {
   if (io::LooksLikeOnnx(input.Peek(io::kSignatureBytes))) {
-    const std::string beside = ConvertOnnx(input, from, to, format);
-    if (weights_path != nullptr) *weights_path = beside;
+    const std::string weights = ConvertOnnx(input, from, to, format);
+    if (!weights.empty()) beside.weights = {weights};
     return {};
   }
   io::Within(from, [&] { io::RejectPyTorchModel(input.Peek(io::kSignatureBytes), from); });
@@ -75,6 +110,12 @@ io::Metadata Convert(const io::Input& input, const std::string& from, const std:
   io::Metadata metadata;
   const BlobMap blobs = from_tensors ? io::ParseAnyTensorFile(input, from, &metadata)
                                      : RunInitNet(io::ParseNet(input, from), options);
+  if (to_net && io::IsExportedPredictor(blobs)) {
+    CheckNotInPlace(from, to);
+    beside = UnpackPredictor(
+        io::Within(from, [&] { return io::SplitExportedPredictor(blobs, from); }), to, format);
+    return {};
+  }
   if (!from_tensors || (format != FileFormat::kSafetensors && !metadata.empty()))
     CheckNotInPlace(from, to);
   if (format == FileFormat::kSafetensors) {
@@ -96,12 +137,13 @@ void CheckNotInPlace(const std::string& from, const std::string& to) {
 
 std::vector<std::string> ConvertFile(const std::string& from, const std::string& to,
                                      FileFormat format, const WorkspaceOptions& options,
-                                     std::string* weights_path) {
+                                     ModelPaths* beside) {
+  ModelPaths unwanted;
   io::Metadata dropped;
   // `from` is known to be unchanged only once it has been parsed.
   platform::WriteAllOrNone([&] {
     dropped = io::ParseFile(from, [&](const io::Input& input) {
-      return Convert(input, from, to, format, options, weights_path);
+      return Convert(input, from, to, format, options, beside != nullptr ? *beside : unwanted);
     });
   });
   std::vector<std::string> keys;

@@ -56,8 +56,8 @@ TEST_F(InspectTest, GraphShowsTypesAndFusion) {
   const std::string dot = Succeeds("graph " + model_ + "--input_shapes=x=4x3");
   ExpectContains(dot, R"(op0 -> op1 [label=" h\n float[4, 5]"])");
   ExpectContains(dot, R"(quantized uint8[4, 5]", color=darkorange)");
-  ExpectContains(Succeeds("graph " + model_ + "--rewritten"), R"(FC layer\n+ Relu)");
-  Fails("graph " + model_ + "--output=net.png", "must end in .svg");
+  ExpectContains(Succeeds("graph " + model_ + "--rewritten"), R"(0: FC layer\n+ 1: Relu)");
+  Fails("graph " + model_ + "--output=net.gif", "must end in .svg");
 }
 
 TEST_F(InspectTest, NamesStayTextInEveryFormat) {
@@ -73,7 +73,7 @@ TEST_F(InspectTest, NamesStayTextInEveryFormat) {
 
 TEST_F(InspectTest, GraphRendersSvgOrAsksForGraphviz) {
   if (Start("graph " + model_ + "--output=net.svg") == 0) {
-    ExpectContains(Output("net.svg"), ">FC layer</text>");
+    ExpectContains(Output("net.svg"), ">0: FC layer</text>");
   } else {
     ExpectContains(Output("stderr"), "cannot start dot");
   }

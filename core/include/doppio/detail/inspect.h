@@ -54,8 +54,15 @@ DOPPIO_API NetReport CheckNet(Model model, const InspectOptions& options = {});
 DOPPIO_API NetReport CheckPlan(const ModelFile& file, const Model& model,
                                const InspectOptions& options = {});
 
+// The operators within `depth` steps of a blob. Those that write or read it are one step away.
+struct Surroundings {
+  std::string blob{};  // Empty for the whole net.
+  int depth = 3;
+};
+
 // The net in Graphviz's language, as written or as it runs, with the types that can be inferred on
 // its edges. Operators with problems are drawn in red, and then the net cannot be rewritten.
-DOPPIO_API std::string DrawNet(Model model, bool rewritten, const InspectOptions& options = {});
+DOPPIO_API std::string DrawNet(Model model, bool rewritten, const InspectOptions& options = {},
+                               const Surroundings& part = {});
 
 }  // namespace doppio
