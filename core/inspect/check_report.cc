@@ -186,12 +186,12 @@ std::string CheckReportText(const NetReport& report, const std::string& path,
     if (!report.complete && count == 0) return std::string("unknown");
     return Text(report.complete ? "" : "at least ", Count(count, unit), suffix);
   };
-  text +=
-      Text("Operators: ", report.operators.size(), "\nWeights: ", report.weights.size(), ", of ",
-           Count(static_cast<double>(report.weight_bytes), "B"),
-           checksums.empty() ? "" : "; checksums " + checksums, '\n', Sources(report.weights),
-           "Activations: ", amount(static_cast<double>(report.peak_activation_bytes), "B", " at the peak"),
-           "\nMultiply-adds: ", amount(report.multiply_adds, "", ""), '\n');
+  text += Text("Operators: ", report.operators.size(), "\nWeights: ", report.weights.size(),
+               ", of ", Count(static_cast<double>(report.weight_bytes), "B"),
+               checksums.empty() ? "" : "; checksums " + checksums, '\n', Sources(report.weights),
+               "Activations: ",
+               amount(static_cast<double>(report.peak_activation_bytes), "B", " at the peak"),
+               "\nMultiply-adds: ", amount(report.multiply_adds, "", ""), '\n');
   if (std::ranges::any_of(report.inputs, [](const BlobInfo& input) { return !input.type; })) {
     text += "To check all shapes, give the inputs with --input or --input_shapes.\n";
   }

@@ -99,7 +99,8 @@ void ForEachSimdTarget(const std::function<void()>& action) {
 }
 
 size_t ExpectRewriteKeepsResults(std::string_view prototxt, const TensorMap& weights,
-                                 const TensorMap& inputs, Tolerance tolerance, std::source_location where) {
+                                 const TensorMap& inputs, Tolerance tolerance,
+                                 std::source_location where) {
   static const auto pool = std::make_shared<ThreadPool>(3);
   const Model model{ParseNet(prototxt), BlobMap(weights.begin(), weights.end())};
   size_t steps = 0;

@@ -23,6 +23,7 @@ struct Colors {
 };
 constexpr Colors kCaffe = {{2, 1, 0}, {104, 117, 123}, {1, 1, 1}};
 constexpr Colors kTorch = {{0, 1, 2}, {123.7F, 116.3F, 103.5F}, {58.4F, 57.1F, 57.4F}};
+constexpr Colors kTorchBgr = {{2, 1, 0}, {103.5F, 116.3F, 123.7F}, {57.4F, 57.1F, 58.4F}};
 
 // The picture's central square as one NCHW image. Each pixel is the mean of those that it covers.
 doppio::Tensor ReadPicture(const char* path, const Colors& colors) {
@@ -78,20 +79,22 @@ void PrintBest(const std::vector<float>& scores) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const bool torch = argc == 5 && std::string(argv[4]) == "--rgb";
-  if (argc != 4 && !torch) {
+  const std::string mode = argc == 5 ? argv[4] : "";
+  if (argc != 4 && mode != "--rgb" && mode != "--bgr") {
     std::fputs(
-        "usage: classify INIT_NET PREDICT_NET PICTURE [--rgb]\n"
-        "Colors are BGR less their means, as Caffe has them, or with --rgb, standardized RGB.\n",
+        "usage: classify INIT_NET PREDICT_NET PICTURE [--rgb | --bgr]\n"
+        "Colors are BGR less their means, as Caffe has them. With --rgb or --bgr they are\n"
+        "standardized, in that order. The zoo's int8 MobileNet needs --bgr.\n",
         stderr);
     return 1;
   }
+  const Colors& colors = mode.empty() ? kCaffe : mode == "--rgb" ? kTorch : kTorchBgr;
   try {
     const auto predictor = doppio::Predictor::Load(argv[1], argv[2]);
     DOPPIO_CHECK(predictor.inputs().size() == 1 && !predictor.outputs().empty(),
                  "expected a model with one input, and an output");
     const doppio::TensorMap outputs =
-        predictor.Run({{predictor.inputs()[0], ReadPicture(argv[3], torch ? kTorch : kCaffe)}});
+        predictor.Run({{predictor.inputs()[0], ReadPicture(argv[3], colors)}});
     PrintBest(Scores(outputs.at(predictor.outputs()[0])));
   } catch (const doppio::Error& error) {
     std::fprintf(stderr, "%s\n", error.what());

@@ -44,15 +44,18 @@ Tensor MakeTensor(const Shape& shape, const std::vector<T>& values,
 }
 
 // Fails the test unless the types are equal and the values close.
-void ExpectNear(const Tensor& got, const Tensor& want, Tolerance tolerance = {}, std::source_location where = std::source_location::current());
+void ExpectNear(const Tensor& got, const Tensor& want, Tolerance tolerance = {},
+                std::source_location where = std::source_location::current());
 // Fails the test unless `action` throws an Error whose message contains `text`.
-void ExpectThrows(const std::function<void()>& action, std::string_view text, std::source_location where = std::source_location::current());
+void ExpectThrows(const std::function<void()>& action, std::string_view text,
+                  std::source_location where = std::source_location::current());
 // Calls `action` with kernels held to each SIMD target in turn.
 void ForEachSimdTarget(const std::function<void()>& action);
 // Runs a prototxt with and without rewriting, on every SIMD target, and expects close outputs.
 // Returns the number of steps of the rewritten net.
 size_t ExpectRewriteKeepsResults(std::string_view prototxt, const TensorMap& weights,
-                                 const TensorMap& inputs, Tolerance tolerance = {}, std::source_location where = std::source_location::current());
+                                 const TensorMap& inputs, Tolerance tolerance = {},
+                                 std::source_location where = std::source_location::current());
 
 // Runs one operator through the real registry. Each Expect of a result runs it on every SIMD
 // target, on one thread and on three, twice over poisoned outputs, with its inputs as constants,
@@ -102,15 +105,18 @@ class OpTester {
   // the declaration needs.
   OpTester& Outputs(std::vector<std::string> names);
 
-  OpTester& Expect(const std::string& name, const Tensor& want, std::source_location where = std::source_location::current());
+  OpTester& Expect(const std::string& name, const Tensor& want,
+                   std::source_location where = std::source_location::current());
   template <class T>
   OpTester& Expect(const std::string& name, const Shape& shape, const std::vector<T>& values,
-                   const Quantization& quantization = {}, std::source_location where = std::source_location::current()) {
+                   const Quantization& quantization = {},
+                   std::source_location where = std::source_location::current()) {
     return Expect(name, MakeTensor<T>(shape, values, quantization), where);
   }
   // Expects `reference` of each element of the first input, which is of type T.
   template <class T = float, class F>
-  OpTester& ExpectEach(const std::string& name, const F& reference, std::source_location where = std::source_location::current()) {
+  OpTester& ExpectEach(const std::string& name, const F& reference,
+                       std::source_location where = std::source_location::current()) {
     const Tensor& x = input(spec_.inputs.at(0));
     std::vector<decltype(reference(T{}))> want;
     for (const T& value : x.values<T>()) want.push_back(reference(value));
@@ -118,8 +124,10 @@ class OpTester {
   }
 
   // The message must contain `text`. A load error comes before any input is seen.
-  void ExpectLoadError(std::string_view text, std::source_location where = std::source_location::current()) const;
-  void ExpectError(std::string_view text, std::source_location where = std::source_location::current()) const;
+  void ExpectLoadError(std::string_view text,
+                       std::source_location where = std::source_location::current()) const;
+  void ExpectError(std::string_view text,
+                   std::source_location where = std::source_location::current()) const;
 
   // Runs once, on the current SIMD target, and returns the outputs in order.
   std::vector<Tensor> Run(int threads = 1) const;
