@@ -1,3 +1,5 @@
+#include <gtest/gtest.h>
+
 #include "doppio/testing/op_tester.h"
 
 namespace doppio {
