@@ -31,7 +31,8 @@ def locally_connected(g: Case, op: str, variant: tuple[str, int]) -> None:
 @case("SpaceToBatch BatchToSpace IntegralImage NormalizePlanarYUV SumRelu")
 def planes(g: Case, op: str, _: None) -> None:
     side = g.image("NCHW", 12)[2] // 2 * 2
-    shapes = {"NormalizePlanarYUV": [(1, 3)] * 2, "SumRelu": [(4, 3, side, side)]}.get(op, [])
+    others: dict[str, Any] = {"NormalizePlanarYUV": [(1, 3)] * 2, "SumRelu": [(4, 3, side, side)]}
+    shapes = others.get(op, [])
     g.op(op, g.x(4, 3, side, side), *(g.input(g.uniform(1, 2, *shape)) for shape in shapes))
 
 

@@ -25,7 +25,7 @@ import numpy as np
 from caffe2.proto import caffe2_pb2
 from caffe2.python import core, workspace
 from caffe2.python.predictor import mobile_exporter
-from google.protobuf import text_format  # type: ignore[import]
+from google.protobuf import text_format
 
 ROUNDS = 5
 # The syntax of the nets, the number of tensors, and the elements in each.
