@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 COLORS = ("#2a6fb0", "#e08a2e", "#4c9a5a", "#8b5fb0")
-LEFT, PLOT, RIGHT, TOP, BAR, GAP = 250, 560, 50, 70, 9, 6
+LEFT, PLOT, RIGHT, TOP, BAR, GAP = 250, 560, 130, 70, 9, 6
+PEERS = {"caffe2": "Caffe2", "torch": "PyTorch", "ort": "ONNX Runtime", "openvino": "OpenVINO"}
+WHOLE_MODELS = ("cnn/", "dlrm/")
 
 
 def text(x: float, y: float, words: str, anchor: str = "start", size: int = 12) -> str:
@@ -32,6 +34,7 @@ def chart(tables: list[dict[str, Any]]) -> str:
         for table in tables
     ]
     names = list(dict.fromkeys(name for rows in series for name in rows))
+    names.sort(key=lambda name: not name.startswith(WHOLE_MODELS))
     values = [value for rows in series for value in rows.values()]
     low, high = min(0.8, *values) / 1.25, max(2.0, *values)
 
@@ -60,9 +63,11 @@ def chart(tables: list[dict[str, Any]]) -> str:
         for name, value in rows.items():
             y = TOP + names.index(name) * pitch + index * BAR
             begin, end = sorted((place(1), place(value)))
+            times = table["rows"][name]["microseconds"]
+            peer = PEERS[min(times.keys() & PEERS.keys(), key=times.__getitem__)]
             parts += [
                 box(begin, y, end - begin, BAR - 1, color),
-                text(end + 4, y + BAR - 1, f"{value:.{1 if value < 10 else 0}f}", size=9),
+                text(end + 4, y + BAR - 1, f"{value:.{1 if value < 10 else 0}f}x {peer}", size=9),
             ]
     head = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
