@@ -26,7 +26,8 @@ DEFINE_string(input_shapes, "",
 DEFINE_string(fetch, "",
               "The blobs to compute. By default the net's external outputs or, without any, the "
               "final values that nothing reads.");
-DEFINE_int32(threads, 0, "The number of threads, the caller included. By default one per CPU.");
+DEFINE_int32(threads, 0,
+             "The number of threads, the caller included. By default one per physical core.");
 DEFINE_uint64(seed, 0, "For random operators that have no seed of their own. By default entropy.");
 DEFINE_bool(mmap, false,
             "Map safetensors weights instead of reading them. Checksums are then not verified.");

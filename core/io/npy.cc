@@ -168,6 +168,8 @@ void WriteNpy(const std::string& path, const Tensor& tensor) try {
       std::ranges::find(kDTypes, tensor.dtype(), [](auto row) { return row.second; });
   DOPPIO_CHECK(dtype != std::end(kDTypes) && !tensor.quantization(), path, ": .npy cannot hold ",
                tensor.type());
+  DOPPIO_CHECK(tensor.type().row_format == RowFormat::kUnknown, path,
+               ": .npy cannot record the format of fused rows; write a safetensors file");
   std::string text = Text("{'descr': '<", dtype->first, "', 'fortran_order': False, 'shape': (");
   for (const int64_t dim : tensor.shape()) text += Text(dim, ", ");
   text += "), }";

@@ -12,7 +12,7 @@
 #include "doppio/predictor.h"
 
 // Turning a float model into one with 8-bit products and fused embedding rows, and measuring what
-// that gains and loses. It comes with the operator family `quantizer`. docs/quantization.md has the
+// that gains and loses. It comes with the operator family `quantizer`. docs/quantizer.md has the
 // methods. A sample is the inputs of one request; tensors that the net does not read are ignored.
 
 namespace doppio {

@@ -361,6 +361,7 @@ TEST_F(TensorFileTest, RefusesByNameWhatAFormatCannotHoldAndKeepsTheOldFile) {
   expect("f.minidb", "channels", PerChannel());
   expect("f.minidb", "a#%b", number);
   expect("f.npy", "channels", PerChannel());
+  expect("f.npy", "rows", RandomTensor({DType::kUint8, {3, 12}, {}, RowFormat::k4Bit}, 0, 255));
 }
 
 std::string Differences(const Tensor& got, const Tensor& expected, const CompareOptions& options) {
