@@ -32,10 +32,14 @@ def flags_in_build(build: Path) -> dict[Path, list[str]]:
     return flags
 
 
-def flags_outside_build(source: Path) -> list[str]:
+def flags_outside_build(source: Path, build: Path, nanobind: Path) -> list[str]:
     flags = ["-std=c++20", f"-I{ROOT}", f"-I{ROOT}/core/include"]
     if source.parent.name == "windows":
         flags += ["--target=x86_64-w64-mingw32", "-DNOMINMAX", "-DWIN32_LEAN_AND_MEAN"]
+    if source.is_relative_to(ROOT / "python"):
+        patterns = ("include/python3*", "lib/python3*/site-packages/nanobind/include")
+        folders = [folder for pattern in patterns for folder in sorted(nanobind.glob(pattern))]
+        flags += [f"-isystem{folder}" for folder in [*folders, build.resolve() / "generated"]]
     # Debian's place for mpi.h, which the default build does not look for.
     flags += [f"-isystem{folder}" for folder in Path("/usr/include").glob("*/mpi")]
     return [*flags, "-DOMPI_SKIP_MPICXX"]
@@ -43,7 +47,7 @@ def flags_outside_build(source: Path) -> list[str]:
 
 def files_read(source: Path, flags: list[str]) -> list[Path] | None:
     """Returns the source and all that it includes, or None if a header is missing."""
-    command = ["clang++-19", "-M", "-MT", "rule", *flags, str(source)]
+    command = ["clang-19", "-M", "-MT", "rule", *flags, str(source)]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         return None
@@ -59,6 +63,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="a folder with compile_commands.json")
     parser.add_argument("passed", type=Path, help="a folder that remembers what has passed")
+    parser.add_argument("nanobind", type=Path, help="a conda environment that has nanobind")
     parser.add_argument("files", type=Path, nargs="+", help="sources and headers")
     arguments = parser.parse_args()
     arguments.passed.mkdir(parents=True, exist_ok=True)
@@ -67,7 +72,9 @@ def main() -> int:
     version = subprocess.check_output([TIDY, "--version"], text=True)
 
     def passes(source: Path) -> bool:
-        flags = built.get(source) or flags_outside_build(source)
+        flags = built.get(source) or flags_outside_build(
+            source, arguments.build, arguments.nanobind
+        )
         read = files_read(source, flags)
         if read is None:
             print(f"{source}: not checked, because a header is missing", flush=True)
