@@ -34,7 +34,8 @@ size_t NumberIn(const Entries& entries, const char* key, size_t fallback) {
 
 // Empty if the location leads out of the folder, also by way of a link.
 std::optional<std::string> PathInside(const std::string& folder, const std::string& location) try {
-  if (location.starts_with('/')) return std::nullopt;
+  const bool has_drive = location.find(':') == 1;
+  if (location.starts_with('/') || has_drive) return std::nullopt;
   return io::ResolvePath({.root_folder = folder}, location, false);
 } catch (const Error&) {
   return std::nullopt;

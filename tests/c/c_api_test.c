@@ -117,7 +117,7 @@ static void LoadingFailsWithTheRightCode(void) {
   FAILS(doppio_predictor_load(RANKER ".pbtxt", options, &predictor), DOPPIO_INVALID_MODEL,
         "bottom_w");
   doppio_options_free(options);
-  FAILS(doppio_load_plugin(RANKER ".pbtxt"), DOPPIO_UNSUPPORTED, DOPPIO_VERSION);
+  FAILS(doppio_load_plugin(RANKER ".pbtxt"), DOPPIO_UNSUPPORTED, "plugin");
 }
 
 static void CarriesStringsAndQuantizedTensors(void) {

@@ -61,7 +61,8 @@ Tensor Regions(int64_t count, int images, double longest = 50) {
   Tensor rois = Floats({count, 5}, 0, 50);
   const std::span<float> values = rois.mutable_values<float>();
   for (int64_t i = 0; i < count; ++i) {
-    values[5 * i] = static_cast<float>(i * images / count);
+    const int64_t image = i * images / count;
+    values[5 * i] = static_cast<float>(image);
     for (const int k : {3, 4}) {
       values[5 * i + k] =
           values[5 * i + k - 2] + values[5 * i + k] * static_cast<float>(longest / 50);

@@ -19,7 +19,7 @@ TEST(ColumnSearch, CountsBoundariesForAnyBatchAndListLength) {
     const std::vector<I32> lengths = {0, 1, 5, 70};
     std::vector<float> bounds;
     for (const I32 length : lengths) {
-      for (int i = 0; i < length; ++i) bounds.push_back(static_cast<float>(i / 2 - 2));
+      for (int i = 0; i < length; ++i) bounds.push_back(static_cast<float>((i >> 1) - 2));
     }
     const Tensor whole = RandomTensor({DType::kInt32, {rows, 4}}, -4, 36, 1);
     const std::vector<float> x(whole.values<I32>().begin(), whole.values<I32>().end());
