@@ -7,9 +7,9 @@
 namespace doppio {
 namespace {
 
-// The values of legacy_pad. The last two are not Caffe2's, but ONNX's SAME_UPPER and SAME_LOWER.
-constexpr int64_t kExplicit = 0, kValid = 1, kSame = 2, kCaffePooling = 3, kSameUpper = 4,
-                  kSameLower = 5;
+// Values of legacy_pad, where 1 is VALID. 4 and 5 are not Caffe2's, but ONNX's SAME_UPPER and
+// SAME_LOWER.
+constexpr int64_t kExplicit = 0, kSame = 2, kCaffePooling = 3, kSameLower = 5;
 
 constexpr int64_t kMaxExtent = int64_t{1} << 31;
 
