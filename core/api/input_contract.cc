@@ -95,16 +95,17 @@ void InputContract::Check(const std::string& name, const TensorType& type) const
   if (has_types()) CheckType(name, type);
 }
 
-void InputContract::CheckType(const std::string& name, const TensorType& type) const {
+void InputContract::CheckType(const std::string& name, const TensorType& type) const try {
   const auto stated = types_.find(name);
   if (stated == types_.end() || Fits(type, stated->second)) return;
-  AlarmPeers(traits_);
   FailAs(ErrorKind::kInvalidInput, "the input ", Quoted(name), " must be ", stated->second,
          ", but is ", type);
+} catch (const Error&) {
+  AlarmPeers(traits_);
+  throw;
 }
 
-void InputContract::Refuse(const std::string& name) const {
-  AlarmPeers(traits_);
+void InputContract::Refuse(const std::string& name) const try {
   const std::string needs = inputs_.empty() ? "; it needs none" : "; it needs " + Join(inputs_);
   const auto found = uses_.find(name);
   if (found == uses_.end()) {
@@ -117,6 +118,9 @@ void InputContract::Refuse(const std::string& name) const {
   }
   const std::string cause = Text(Quoted(name), " is a weight, which a request cannot replace");
   throw InvalidInput(cause + "; to make it an input, name it in options.inputs", cause);
+} catch (const Error&) {
+  AlarmPeers(traits_);
+  throw;
 }
 
 }  // namespace doppio::internal
