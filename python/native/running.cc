@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <cstdint>
 #include <exception>
 #include <future>
 #include <optional>
@@ -18,7 +19,7 @@ using RunFunction = std::function<void(const RunOptions&)>;
 constexpr std::chrono::milliseconds kSignalInterval{20};
 constexpr std::chrono::milliseconds kQuick{100};  // A wait that nobody minds after Ctrl-C.
 
-unsigned long main_thread = 0;
+uint64_t main_thread = 0;
 
 // While the interpreter exits, Python before 3.14 ends a daemon thread that asks for the GIL by
 // unwinding its stack, which would abort the process at the first noexcept function. The thread
@@ -72,7 +73,7 @@ class SignalWatch : public Observer {
   }
 
  private:
-  const unsigned long thread_ = main_thread;
+  const uint64_t thread_ = main_thread;
   Clock::time_point next_poll_ = Clock::now() + kSignalInterval;
   std::stop_source stop_;
   std::optional<nb::python_error> raised_;
@@ -120,7 +121,7 @@ void Interruptible::Run(int64_t size, const RunOptions& options, const RunFuncti
 }
 
 void BindRunning(nb::module_& module) {
-  module.def("set_main_thread", [](unsigned long ident) { main_thread = ident; });
+  module.def("set_main_thread", [](uint64_t ident) { main_thread = ident; });
 }
 
 }  // namespace doppio::python
