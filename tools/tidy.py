@@ -37,7 +37,7 @@ def flags_outside_build(source: Path, build: Path, nanobind: Path) -> list[str]:
     if source.parent.name == "windows":
         flags += ["--target=x86_64-w64-mingw32", "-DNOMINMAX", "-DWIN32_LEAN_AND_MEAN"]
     if source.is_relative_to(ROOT / "python"):
-        patterns = ("include/python3*", "lib/python3*/site-packages/nanobind/include")
+        patterns = ("include/python3*", "lib/python3*/site-packages/n*/**/include")
         folders = [folder for pattern in patterns for folder in sorted(nanobind.glob(pattern))]
         flags += [f"-isystem{folder}" for folder in [*folders, build.resolve() / "generated"]]
     # Debian's place for mpi.h, which the default build does not look for.
@@ -63,7 +63,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="a folder with compile_commands.json")
     parser.add_argument("passed", type=Path, help="a folder that remembers what has passed")
-    parser.add_argument("nanobind", type=Path, help="a conda environment that has nanobind")
+    parser.add_argument("nanobind", type=Path, help="a conda environment with nanobind and NumPy")
     parser.add_argument("files", type=Path, nargs="+", help="sources and headers")
     arguments = parser.parse_args()
     arguments.passed.mkdir(parents=True, exist_ok=True)
