@@ -51,8 +51,9 @@ if(DOPPIO_FAMILIES STREQUAL "all")
   add_subdirectory(${PROJECT_SOURCE_DIR}/examples/service service)
 endif()
 
-if("checkpoint" IN_LIST DOPPIO_BUILT_FAMILIES AND "clamp" IN_LIST DOPPIO_BUILT_FAMILIES
-   AND "fill" IN_LIST DOPPIO_BUILT_FAMILIES)
+set(missing_for_cli checkpoint clamp elementwise fill matmul quantize)
+list(REMOVE_ITEM missing_for_cli ${DOPPIO_BUILT_FAMILIES})
+if(NOT missing_for_cli)
   doppio_add_tests(cli cli)
   add_dependencies(cli_test doppio_program)
   # A Windows program starts another one by itself, also under Wine.
