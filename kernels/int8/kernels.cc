@@ -80,26 +80,43 @@ struct RealSums {
   }
 };
 
-void RescaleCodes(const uint8_t* x, const float* factors, const float* offsets, bool vary,
-                  CodeRange range, std::span<uint8_t> y) {
-  const Encoder encoder = EncoderFor(range);
-  const auto rescale = [&](int64_t i, int64_t left) HWY_ATTR {
-    const auto term = [&](const float* terms) HWY_ATTR {
-      return vary ? LoadFirst(RealTag(), terms + i, left) : hn::Set(RealTag(), *terms);
-    };
-    if (left <= 0) return hn::Zero(IntTag());
+// Rescales `count` codes, at most one vector of them. A constant count needs no masks.
+template <bool kVary>
+HWY_INLINE void RescaleVector(const uint8_t* x, const float* factors, const float* offsets,
+                              const Encoder& encoder, int64_t count, uint8_t* y) {
+  Ints quarters[4];
+  HWY_UNROLL(4)
+  for (int64_t q = 0; q < 4; ++q) {
+    const int64_t i = std::min(q * kIntLanes, count), left = std::min(count - i, kIntLanes);
     const Ints codes =
         hn::PromoteTo(IntTag(), LoadFirst(hn::Rebind<uint8_t, IntTag>(), x + i, left));
-    return RoundCodes(
-        hn::Add(hn::Mul(hn::ConvertTo(RealTag(), codes), term(factors)), term(offsets)));
-  };
-  for (int64_t i = 0; i < std::ssize(y); i += kCodeLanes) {
-    const int64_t left = std::ssize(y) - i;
-    const auto quarter = [&](int64_t q)
-                             HWY_ATTR { return rescale(i + q * kIntLanes, left - q * kIntLanes); };
-    StoreFirst(encoder.Encode<true>(quarter(0), quarter(1), quarter(2), quarter(3)), CodeTag(),
-               y.data() + i, left);
+    const Reals factor =
+        kVary ? LoadFirst(RealTag(), factors + i, left) : hn::Set(RealTag(), *factors);
+    const Reals offset =
+        kVary ? LoadFirst(RealTag(), offsets + i, left) : hn::Set(RealTag(), *offsets);
+    quarters[q] = RoundCodes(hn::Add(hn::Mul(hn::ConvertTo(RealTag(), codes), factor), offset));
   }
+  StoreFirst(encoder.Encode<true>(quarters[0], quarters[1], quarters[2], quarters[3]), CodeTag(), y,
+             count);
+}
+
+template <bool kVary>
+void RescaleAll(const uint8_t* x, const float* factors, const float* offsets, CodeRange range,
+                std::span<uint8_t> y) {
+  const Encoder encoder = EncoderFor(range);
+  for (int64_t i = 0; i < std::ssize(y); i += kCodeLanes) {
+    const int64_t left = std::ssize(y) - i, k = kVary ? i : 0;
+    if (left >= kCodeLanes) {
+      RescaleVector<kVary>(x + i, factors + k, offsets + k, encoder, kCodeLanes, y.data() + i);
+    } else {
+      RescaleVector<kVary>(x + i, factors + k, offsets + k, encoder, left, y.data() + i);
+    }
+  }
+}
+
+void RescaleCodes(const uint8_t* x, const float* factors, const float* offsets, bool vary,
+                  CodeRange range, std::span<uint8_t> y) {
+  (vary ? RescaleAll<true> : RescaleAll<false>)(x, factors, offsets, range, y);
 }
 
 void AddCodes(std::span<const Addend> addends, int64_t first, float constant, CodeRange range,
